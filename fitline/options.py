@@ -1,0 +1,147 @@
+"""The options of each route. They go in the JSON body or the query string."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
+_ALIAS = r"[A-Za-z][A-Za-z0-9._-]{0,127}"
+NAME_PATTERN = f"^{_NAME}$"
+ALIAS_PATTERN = f"^{_ALIAS}$"
+REFERENCE_PATTERN = f"^{_NAME}(@([0-9]{{1,9}}|{_ALIAS}))?$"
+
+MAX_ITERATIONS = 10_000_000
+
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+Reference = Annotated[str, Field(pattern=REFERENCE_PATTERN)]
+Version = Annotated[int, Field(ge=1, le=999_999_999)]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+
+class ReadOptions(Options):
+    columns: list[str] | None = None
+    """Names for the columns of `X`, `X_sparse` or an npy array."""
+    encoding: str | None = None
+    """The text encoding of a CSV, TSV or NDJSON body, if it is not UTF-8."""
+    separator: str | None = Field(None, pattern=r"^[\t -!#-~]$")
+    """The CSV field separator. Worked out when left out."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of numbers written as text. Worked out when left out."""
+    thousands: Literal[",", ".", " ", "'"] | None = None
+    """The thousands separator of numbers written as text."""
+    date_format: str | None = Field(None, max_length=100)
+    """How dates are written, in strptime notation such as `%d/%m/%Y`."""
+    sheet: str | None = None
+    """The name of the xlsx sheet to read."""
+    missing_values: list[str] | None = Field(None, max_length=1000)
+    """More values that mean a gap. A number matches by value."""
+
+
+class LabelledOptions(ReadOptions):
+    target: str | None = None
+    """The column to predict."""
+    weight_column: str | None = None
+    """The column that holds each row's weight."""
+    missing: Literal["drop", "error"] = "drop"
+    """What to do with a row that has a gap in a used column."""
+
+
+class DesignOptions(LabelledOptions):
+    features: list[str] | None = None
+    """The columns to predict from. By default, all the other usable ones."""
+    exclude: list[str] | None = None
+    """Columns to leave out."""
+    categorical: list[str] | None = None
+    """Columns to treat as categories, besides text and dictionary columns."""
+    degree: int = Field(1, ge=1, le=20)
+    """Adds the powers of each numeric feature, up to this one."""
+    interactions: list[str] | None = Field(None, max_length=10_000)
+    """Pairs of features to multiply, such as `bmi:smoker`."""
+    log_target: bool = False
+    """Fit the logarithm of the target."""
+    fit_intercept: bool = True
+    ridge: float = Field(0.0, ge=0, le=1e200)
+    """Minimise weighted SSE + ridge x the squared length of the coefficients."""
+    learning_rate: float | None = Field(None, gt=0)
+    """A fixed step for textbook descent. Without one, descent picks its own steps."""
+    max_iterations: int = Field(10_000, ge=1, le=MAX_ITERATIONS)
+    tolerance: float = Field(1e-10, ge=0, lt=1)
+    """Descent stops at this relative gradient. 0 runs every step."""
+
+
+class CompareOptions(DesignOptions):
+    learning_rate: float = Field(0.01, gt=0)
+    """The fixed step of both descent solvers."""
+
+
+class FitOptions(DesignOptions):
+    name: Name | None = None
+    """Fitting a name again adds a version. Generated when left out."""
+    solver: Literal["auto", "closed_form", "gradient_descent", "gradient_descent_loop"] = "auto"
+    history: bool = False
+    """Return the loss along the way."""
+    test_size: float | None = Field(None, gt=0, le=1e15)
+    """Rows to hold out for `metrics.test`: a count, or a fraction below 1."""
+    split: Literal["random", "last"] = "random"
+    """How held-out rows are chosen. `last` also makes `cv` folds consecutive."""
+    seed: int = Field(0, ge=0, le=2**32 - 1)
+    tune_ridge: bool = False
+    """Pick `ridge` by generalized cross-validation."""
+    cv: int | None = Field(None, ge=2, le=100)
+    """The number of folds for `metrics.cv`."""
+    robust_errors: bool = False
+    """Give HC3 standard errors in the summary."""
+    keep_sample: bool = True
+    """Keep up to 1,000 training rows with the model, for its report's plots."""
+    half_life: float | None = Field(None, ge=0.01, le=1e15)
+    """A row's weight halves for every so many later rows, through appends too."""
+    keep_versions: Version | None = None
+    """Keep only the newest so many versions, and those that aliases hold."""
+    source: str | None = Field(None, max_length=4096)
+    """A path or glob of CSV or Parquet files under FITLINE_DATA_ROOTS, in place of rows."""
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+
+
+class AppendOptions(LabelledOptions):
+    from_version: Version | None = None
+    """Build on this version, not the newest, to undo a bad batch."""
+
+
+class _ModelOptions(Options):
+    model: Reference
+    """`name` for its newest version, `name@3` or `name@alias`."""
+    unseen_levels: Literal["error", "average"] = "error"
+    """`average` gives a level that training did not see the training mix of levels."""
+
+
+class EvaluateOptions(LabelledOptions, _ModelOptions):
+    pass
+
+
+class PredictOptions(ReadOptions, _ModelOptions):
+    invalid_rows: Literal["error", "return_null"] = "error"
+    """What to do with a row that has a gap or an unseen level."""
+    keep: list[str] | None = None
+    """Input columns to return too, such as an id."""
+    interval: Literal["confidence", "prediction"] | None = None
+    """Adds `lower` and `upper`, for the mean or for one new observation."""
+    level: float = Field(0.95, gt=0, lt=1)
+    """The coverage of the interval."""
+    explain: bool = False
+    """Adds `baseline` and `contributions`, which sum to each prediction."""
+    check_range: bool = False
+    """Adds `extrapolated`: whether a row has a value beyond those seen in training."""
+
+
+class AliasTarget(Options):
+    version: Version

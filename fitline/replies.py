@@ -1,0 +1,232 @@
+"""What the service sends back. A number that is undefined is None."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
+
+
+class Notice(Reply):
+    """A warning."""
+
+    code: str
+    message: str
+
+
+class Problem(Reply):
+    """An error, as RFC 9457 lays out."""
+
+    type: str
+    title: str
+    status: int
+    code: str
+    """Stable, for programs."""
+    detail: str
+    """The cause, the place and the remedy, for people."""
+
+
+class Timing(Reply):
+    parse_ms: float
+    compute_ms: float
+    store_ms: float | None = None
+    total_ms: float
+
+
+class SolverReport(Reply):
+    requested: str
+    used: str
+    method: str
+    reason: str
+    iterations: int
+    converged: bool
+    device: str
+
+
+class FitMetrics(Reply):
+    mse: float | None
+    rmse: float | None
+    r2: float | None
+
+
+class Metrics(FitMetrics):
+    mae: float | None
+    median_absolute_error: float | None
+    max_error: float | None
+    msle: float | None
+    explained_variance: float | None
+    mean_poisson_deviance: float | None
+    mean_gamma_deviance: float | None
+
+
+class ModelMetrics(Reply):
+    train: FitMetrics
+    test: Metrics | None = None
+    cv: FitMetrics | None = None
+
+
+class History(Reply):
+    iterations: list[int]
+    loss: list[float | None]
+    parameters: list[list[float | None]] | None = None
+    """The intercept and coefficients at each point, for up to 50 terms."""
+
+
+class Model(Reply):
+    """One version of a fitted model."""
+
+    model: str
+    """`name@version`."""
+    name: str
+    version: int
+    created_at: str
+    target: str
+    features: list[str]
+    """The input columns."""
+    terms: list[str]
+    """The model's columns, after encoding."""
+    intercept: float
+    coefficients: list[float]
+    """One for each term."""
+    rows: int
+    rows_dropped: int
+    effective_rows: float | None = None
+    """With `half_life`: the number of equal rows that the faded ones are worth."""
+    rank: int | None
+    options: dict[str, Any]
+    solver: SolverReport
+    metrics: ModelMetrics
+    history: History | None = None
+    warnings: list[Notice]
+    timing: Timing
+
+
+class ModelBrief(Reply):
+    model: str
+    name: str
+    version: int
+    created_at: str
+    target: str
+    rows: int
+    term_count: int
+    r2: float | None
+
+
+class ModelList(Reply):
+    models: list[ModelBrief]
+    next: str | None
+    """The `cursor` of the next page."""
+
+
+class VersionList(Reply):
+    versions: list[ModelBrief]
+    aliases: dict[str, int]
+    next: str | None
+
+
+class Alias(Reply):
+    name: str
+    alias: str
+    version: int
+
+
+class Predictions(Reply):
+    model: str
+    predictions: list[float | None]
+    lower: list[float | None] | None = None
+    upper: list[float | None] | None = None
+    extrapolated: list[bool] | None = None
+    baseline: float | None = None
+    contributions: dict[str, list[float | None]] | None = None
+    kept: dict[str, list[Any]] | None = None
+    warnings: list[Notice]
+    timing: Timing
+
+
+class Failure(Reply):
+    error: Problem
+
+
+class BatchPredictions(Reply):
+    results: list[Predictions | Failure]
+
+
+class Evaluation(Reply):
+    model: str
+    rows: int
+    rows_dropped: int
+    metrics: Metrics
+    warnings: list[Notice]
+    timing: Timing
+
+
+class Estimate(Reply):
+    term: str
+    estimate: float
+    std_error: float | None
+    t: float | None
+    p_value: float | None
+    lower: float | None
+    upper: float | None
+    vif: float | None
+
+
+class Summary(Reply):
+    model: str
+    rows: int
+    level: float
+    robust_errors: bool
+    estimates: list[Estimate]
+    r2: float | None
+    adjusted_r2: float | None = None
+    f_statistic: float | None = None
+    f_p_value: float | None = None
+    sigma: float | None = None
+    df_residual: float | None = None
+    log_likelihood: float | None = None
+    aic: float | None = None
+    bic: float | None = None
+    condition_number: float | None = None
+    warnings: list[Notice]
+
+
+class SolverResult(Reply):
+    solver: str
+    intercept: float
+    coefficients: list[float]
+    loss: float | None
+    iterations: int
+    converged: bool
+    compute_ms: float
+    difference: float | None
+    """The distance of θ from the closed form's, relative to that one's length."""
+
+
+class SkippedSolver(Reply):
+    solver: str
+    code: str
+    reason: str
+
+
+class Comparison(Reply):
+    terms: list[str]
+    rows: int
+    results: list[SolverResult]
+    skipped: list[SkippedSolver]
+    warnings: list[Notice]
+
+
+class Job(Reply):
+    id: str
+    status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
+    progress: float
+    """From 0 to 1."""
+    created_at: str
+    result: Model | None = None
+    error: Problem | None = None
+
+
+class Health(Reply):
+    status: str

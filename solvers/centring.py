@@ -1,0 +1,70 @@
+"""Subtracting a shift from a block, one cache-sized slice at a time.
+
+Centre before multiplying. Subtracting n * outer(mean, mean) from X.T @ X instead loses about
+2 * log10(|mean| / std) digits: all of them for Unix timestamps that span a minute.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from solvers.arrays import Floats, Matrix, is_sparse
+from solvers.rows import Block
+
+_SAMPLE_ROWS = 32
+_NARROW_TERMS = 64
+
+
+def harmless_offset(mean: Floats, variance: Floats) -> bool:
+    """Whether the columns sit so near zero that shifting them, a copy, saves under a digit."""
+    return bool((mean * mean <= 6 * variance).all())
+
+
+def guess_shift(block: Block) -> Floats:
+    """A point near the mean of [X y], exact for constant columns."""
+    step = max(1, len(block) // _SAMPLE_ROWS) | 1
+    target = block.y[::step]
+    target_shift = target[:1] + (target - target[0]).sum() / len(target)
+    if is_sparse(block.X):
+        return np.append(np.zeros(block.X.shape[1]), target_shift)
+    sample = block.X[::step] - block.X[0]
+    offset = sample.sum(axis=0) / len(sample)
+    shift = block.X[0] + offset
+    if harmless_offset(shift, (sample * sample).sum(axis=0) / len(sample) - offset * offset):
+        shift = np.zeros_like(shift)
+    return np.concatenate([shift, target_shift])
+
+
+def shifted_slices(
+    block: Block, shift: Floats, rows: int, dtype: Any = np.float64
+) -> Iterator[tuple[slice, Matrix]]:
+    """Yield (span, X[span] - shift). Each array is valid only until the next is asked for."""
+    X, needed = block.X, bool(shift.any())
+    if is_sparse(X):
+        yield slice(None), X - _repeat_sparse(shift, len(block)) if needed else X
+        return
+    if not isinstance(X, np.ndarray):  # A GPU wants few, large operations.
+        yield slice(None), (X - shift if needed else X).astype(dtype, copy=False)
+        return
+    by_column = X.strides[0] < X.strides[1]
+    rows = min(rows, len(block))
+    if not needed and dtype == X.dtype and X.itemsize in X.strides:
+        for first in range(0, len(block), rows):
+            yield slice(first, first + rows), X[first : first + rows]
+        return
+    buffer = np.empty((rows, X.shape[1]), dtype, order="F" if by_column else "C")
+    # NumPy's inner loop covers one short row unless both operands have the same shape.
+    tiled = X.flags.c_contiguous and X.shape[1] < _NARROW_TERMS
+    shifts = np.tile(shift, (rows, 1)) if tiled else shift[None]
+    for first in range(0, len(block), rows):
+        piece = X[first : first + rows]
+        out = buffer[: len(piece)]
+        np.subtract(piece, shifts[: len(piece)], out=out, casting="same_kind")
+        yield slice(first, first + rows), out
+
+
+def _repeat_sparse(row: Floats, count: int) -> Matrix:
+    from scipy import sparse
+
+    return sparse.csr_array(np.ones((count, 1))) @ sparse.csr_array(row[None])

@@ -1,0 +1,80 @@
+"""`fit` for arrays in memory."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from solvers.arrays import Floats, Matrix, is_sparse
+from solvers.errors import InvalidDataError, OutOfRangeError
+from solvers.fitting import fit_rows
+from solvers.rows import ArrayRows
+from solvers.solution import Options, Solution
+
+
+def fit(X: Matrix, y: ArrayLike, *, weights: ArrayLike | None = None, **options: Any) -> Solution:
+    """Minimise sum(weights * (y - intercept - X @ b)²) + ridge * ||b||².
+
+    X is (rows, terms), dense or SciPy sparse; nothing passed in is modified. `options` are
+    the fields of `Options`. Raises a `SolverError` that says what to change.
+    """
+    settings = Options(**options)
+    X, target, checked_weights = checked_arrays(X, y, weights)
+    try:
+        return fit_rows(ArrayRows(X, target, checked_weights), settings)
+    except OutOfRangeError as error:
+        # Looking for NaN only now saves clean data a pass.
+        for name, values in [("X", X.data if is_sparse(X) else X), ("y", target)]:
+            if not np.isfinite(values).all():
+                raise InvalidDataError(
+                    f"{name} holds NaN or infinity. Remove those rows or fill them in."
+                ) from None
+        raise OutOfRangeError("y", error.size) if error.column == X.shape[1] else error from None
+
+
+def checked_arrays(
+    X: Matrix, y: ArrayLike, weights: ArrayLike | None
+) -> tuple[Matrix, Floats, Floats | None]:
+    X = _as_csr(X) if is_sparse(X) else _numbers("X", X)
+    if X.ndim != 2 or 0 in X.shape:
+        raise InvalidDataError(f"X must have rows and columns, but its shape is {X.shape}.")
+    target = _one_per_row("y", y, X.shape[0])
+    if weights is None:
+        return X, target, None
+    checked = _one_per_row("weights", weights, X.shape[0])
+    if not (checked.min() >= 0 and 0 < checked.max() < np.inf):
+        raise InvalidDataError("weights must be finite, none negative and at least one positive.")
+    return X, target, checked
+
+
+def _as_csr(X: Matrix) -> Matrix:
+    from scipy import sparse
+
+    X = sparse.csr_array(X)
+    _numbers("X", X.data)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def _numbers(name: str, values: ArrayLike) -> Any:
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind == "O":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError):
+        array = np.asarray("")
+    if array.dtype.kind not in "biuf":
+        raise InvalidDataError(f"{name} must be a rectangular array of real numbers.")
+    return array
+
+
+def _one_per_row(name: str, values: ArrayLike, rows: int) -> Floats:
+    array: Floats = _numbers(name, values).astype(np.float64, copy=False)
+    if array.shape != (rows,):
+        raise InvalidDataError(
+            f"{name} must have one number for each of the {rows:,} rows of X, "
+            f"but its shape is {array.shape}."
+        )
+    return array

@@ -1,0 +1,128 @@
+"""One pool of threads, shared by every fit in the process."""
+
+import math
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Called between blocks and steps. A caller stops a fit by setting one that raises.
+checkpoint: ContextVar[Callable[[], None]] = ContextVar("checkpoint", default=lambda: None)
+
+_WIDE_TERMS = 1000
+
+
+def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores this process may use, allowing for a container's CPU quota."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+            if quota > 0:
+                return min(cpus, math.ceil(quota / period))
+    return cpus
+
+
+_lanes = available_cpus()
+
+
+def lane_count() -> int:
+    return _lanes
+
+
+def set_lane_count(count: int) -> None:
+    global _lanes
+    _lanes = count
+
+
+@cache
+def _pool(lanes: int, process: int) -> ThreadPoolExecutor:
+    # Keyed by process because a forked child inherits the pool but not its threads.
+    return ThreadPoolExecutor(lanes, thread_name_prefix="lane")
+
+
+def ordered_map(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Run `task` on the lanes, a few items ahead, and yield the results in order.
+
+    The order makes sums independent of scheduling, so a fit is repeatable to the last bit.
+    """
+    check = checkpoint.get()
+    remaining = iter(items)
+    first = list(islice(remaining, 2))
+    alone = len(first) < 2 or _lanes == 1
+    everything = chain(iter(first), remaining)
+    del first
+    if alone:
+        for item in everything:
+            check()
+            yield task(item)
+        return
+    pool = _pool(_lanes, os.getpid())
+    running: deque[Future[Result]] = deque()
+    try:
+        for item in everything:
+            check()
+            running.append(pool.submit(task, item))
+            if len(running) > _lanes + 1:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        # No task may outlive the call, since the caller then closes what it reads.
+        wait([future for future in running if not future.cancel()])
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  SciPy loads a BLAS of its own.
+
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+class _BlasThreads:
+    """BLAS thread counts are process-wide, so overlapping fits share one setting."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._wanted: list[int] = []
+        self._original: list[int] = []
+
+    @contextmanager
+    def __call__(self, threads: int) -> Iterator[None]:
+        with self._lock:
+            if not self._wanted:
+                self._original = [library.get_num_threads() for library in _blas_libraries()]
+            self._change(self._wanted.append, threads)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._change(self._wanted.remove, threads)
+
+    def _change(self, edit: Callable[[int], None], threads: int) -> None:
+        before = max(self._wanted, default=0)
+        edit(threads)
+        after = max(self._wanted, default=0)
+        if after != before:
+            for library, original in zip(_blas_libraries(), self._original, strict=True):
+                library.set_num_threads(after or original)
+
+
+blas_threads = _BlasThreads()
+
+
+def factoring_threads(terms: int) -> int:
+    """A factorisation runs outside the lanes, so a large one may have their cores."""
+    return _lanes if terms >= _WIDE_TERMS else 1

@@ -1,0 +1,132 @@
+"""Reducing rows to a summary: by Cholesky where that is safe, by QR where it is not."""
+
+from functools import partial, reduce
+from typing import Literal
+
+import numpy as np
+
+from solvers import triangular
+from solvers.arrays import Floats, Mask, densify
+from solvers.errors import OutOfRangeError, TooMuchWorkError
+from solvers.lanes import blas_threads, factoring_threads
+from solvers.moments import Centre, Moments, block_moments
+from solvers.residuals import ResidualPass
+from solvers.rows import SLICE_CELLS, Block, Rows
+from solvers.summary import Summary
+
+Method = Literal["cholesky", "qr"]
+
+MAX_SUMMARY_TERMS = 8000
+# A Gram matrix loses condition² x epsilon: under 1e-10 at the first bound, 1e-13 at the second.
+CHOLESKY_CONDITION = 500.0
+_POLISH_CONDITION = 20.0
+# The squared error is a difference of squares, and loses digits as R² nears 1.
+_POLISH_UNEXPLAINED = 1e-5
+LARGEST_SQUARE, SMALLEST_SQUARE = 1e280, 1e-280
+
+
+def summary_fits(rows: Rows) -> bool:
+    return min(rows.count, rows.terms) * rows.terms <= MAX_SUMMARY_TERMS**2
+
+
+def require_summary_fits(rows: Rows) -> None:
+    if not summary_fits(rows):
+        raise TooMuchWorkError(
+            f"{rows.terms:,} terms are too many for the closed form, and for options that need "
+            f"it; the limit is {MAX_SUMMARY_TERMS:,}. Use solver=gradient_descent or fewer terms."
+        )
+
+
+def summarize(rows: Rows) -> tuple[Summary, Method]:
+    require_summary_fits(rows)
+    if rows.count > rows.terms + 1:
+        moments = rows.reduce_products(block_moments, Moments.merge)
+        check_range(rows, moments.centre, moments.squares)
+        summary = _by_cholesky(rows, moments)
+        if summary is not None:
+            return summary, "cholesky"
+    summary = rows.reduce(block_summary, Summary.merge)
+    check_summary_range(rows, summary)
+    return summary, "qr"
+
+
+def block_summary(block: Block) -> Summary:
+    terms = block.X.shape[1]
+    pieces = block.slices(max(2 * SLICE_CELLS // terms, min(16 * terms, (1 << 24) // terms), 1))
+    return reduce(Summary.merge, map(Summary.by_qr, pieces))
+
+
+class GramFactor:
+    """The Cholesky factor of the columns that vary. `condition` is infinite if there is none."""
+
+    def __init__(self, moments: Moments) -> None:
+        self._moments = moments
+        self.varying = np.flatnonzero(moments.squares[:-1] > SMALLEST_SQUARE)
+        scatter = moments.scatter
+        whole = len(self.varying) == len(scatter) - 1
+        gram = scatter[:-1, :-1].copy() if whole else scatter[np.ix_(self.varying, self.varying)]
+        with blas_threads(factoring_threads(len(gram))):
+            triangle = triangular.cholesky(gram)
+        self.condition = np.inf if triangle is None else triangular.condition(triangle)
+        if triangle is not None:
+            self.triangle = triangle
+            self.target = triangular.solve(triangle, scatter[-1, self.varying], transposed=True)
+            self.error = float(scatter[-1, -1] - self.target @ self.target)
+
+    @property
+    def needs_polish(self) -> bool:
+        total = self._moments.scatter[-1, -1]
+        return bool(self.condition > _POLISH_CONDITION or self.error < _POLISH_UNEXPLAINED * total)
+
+    def polish(self, rows: Rows) -> None:
+        """Recompute the target's column from residuals, which gives it QR's accuracy."""
+        centre = self._moments.centre
+        coefficients = np.zeros(rows.terms)
+        coefficients[self.varying] = triangular.solve(self.triangle, self.target)
+        residuals = ResidualPass(rows, centre.mean, self._moments.squares / centre.weight)
+        gradient, error, total = residuals(coefficients)
+        missed = triangular.solve(self.triangle, gradient[self.varying], transposed=True)
+        self.target = self.triangle @ coefficients[self.varying] + missed
+        self.error = error - total**2 / centre.weight - float(missed @ missed)
+
+    def summary(self) -> Summary:
+        factor = np.zeros((len(self.varying) + 1, len(self._moments.scatter)))
+        whole = factor.shape[0] == factor.shape[1]
+        factor[:-1, slice(-1) if whole else self.varying] = self.triangle
+        factor[:-1, -1], factor[-1, -1] = self.target, max(self.error, 0.0) ** 0.5
+        return Summary(self._moments.centre, factor)
+
+
+def _by_cholesky(rows: Rows, moments: Moments) -> Summary | None:
+    factor = GramFactor(moments)
+    if factor.condition > CHOLESKY_CONDITION:
+        return None
+    if factor.needs_polish:
+        factor.polish(rows)
+    return factor.summary()
+
+
+def check_summary_range(rows: Rows, summary: Summary) -> None:
+    check_range(rows, summary.centre, np.einsum("ij,ij->j", summary.factor, summary.factor))
+
+
+def check_range(rows: Rows, centre: Centre, squares: Floats) -> None:
+    """Refuse columns whose squares overflow, or underflow and so pass for constants."""
+    with np.errstate(all="ignore"):
+        sizes = squares + centre.weight * centre.mean.high**2
+    if not (sizes < LARGEST_SQUARE).all():
+        raise OutOfRangeError(int(np.argmin(sizes < LARGEST_SQUARE)), "large")
+    faint = (squares <= SMALLEST_SQUARE) & (sizes < SMALLEST_SQUARE * 1e40)
+    if faint.any():
+        tiny = rows.reduce(partial(_has_tiny_values, faint), np.logical_or)
+        if tiny.any() or centre.weight < 1e-100:
+            raise OutOfRangeError(int(np.flatnonzero(faint)[tiny.argmax()]), "small")
+
+
+def _has_tiny_values(columns: Mask, block: Block) -> Mask:
+    peaks = np.empty(0)
+    if columns[:-1].any():
+        peaks = densify(abs(block.X[:, np.flatnonzero(columns[:-1])]).max(axis=0)).ravel()
+    if columns[-1]:
+        peaks = np.append(peaks, np.abs(block.y).max())
+    return (peaks > 0) & (peaks < 1e-60)
