@@ -46,7 +46,7 @@ def solve_closed_form(system: System, rows: Rows | None = None) -> tuple[Pair, f
         moved = factor[:, :-1] @ step
         if not moved @ moved < previous:
             break
-        previous = moved @ moved
+        previous = float(moved @ moved)
         shift = level - mean.high[:-1] @ step if system.fit_intercept else 0.0
         theta += np.append(shift, step)
         error = totals.high[-1] - level * total.high - 2 * step @ gradient.high + previous

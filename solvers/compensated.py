@@ -41,7 +41,7 @@ class Pair:
         return Pair(-self.high, -self.low)
 
     def __sub__(self, other: Any) -> "Pair":
-        return self + -other
+        return self.__add__(-other)
 
     def __mul__(self, factor: Any) -> "Pair":
         """Dekker's error-free product with a plain float."""

@@ -42,7 +42,7 @@ class FoldSummaries:
 
 
 def summarize_folds(rows: Rows, folds: Folds) -> FoldSummaries:
-    require_summary_fits(rows)
+    require_summary_fits(rows.count, rows.terms)
     with blas_threads(1):
         if rows.count > 2 * folds.folds * rows.terms:
             moments = _by_fold(rows, folds, block_moments)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from solvers.arrays import Floats
-from solvers.rows import Block, Rows
+from solvers.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,12 @@ class Fading:
         return float(0.5 ** (later_rows / self.half_life))
 
     def apply(self, rows: Rows) -> Rows:
-        last, half_life = rows.count - 1, self.half_life
+        count = rows.count
+        return rows.reweighted(lambda b: self.weights(count, b.start, b.start + len(b)))
 
-        def factors(block: Block) -> Floats:
-            return np.exp2((np.arange(block.start, block.start + len(block)) - last) / half_life)
-
-        return rows.reweighted(factors)
+    def weights(self, rows: int, start: int, stop: int) -> Floats:
+        """Of the rows from `start` to `stop`, among so many."""
+        return np.exp2((np.arange(start, stop) + 1 - rows) / self.half_life)
 
     def total(self, rows: int) -> float:
         """The sum of the weights of so many rows."""

@@ -43,7 +43,7 @@ def _fit_placed(
                 if outcome.converged or options.textbook:
                     null_error = float(problem.squares[-1])
                     return _describe(outcome, problem.centre, null_error, options, solver, reason)
-                if options.solver != "auto" or not summary_fits(rows):
+                if options.solver != "auto" or not summary_fits(rows.count, rows.terms):
                     raise _not_converged(outcome)
                 solver, reason = "closed_form", _taken_over(reason)
         summary, method = summarized or summarize(rows)

@@ -1,5 +1,6 @@
 """One pass over the rows for a line's gradient and squared error, in plain float64."""
 
+import operator
 from functools import partial
 
 import numpy as np
@@ -27,7 +28,7 @@ class ResidualPass:
         """For r = target * y - level - X @ coefficients: XᵀWr, rᵀWr and the sum of Wr."""
         level += target * self._rest[-1] - self._rest[:-1] @ coefficients
         task = partial(_products, self._shift, coefficients, target, level)
-        totals = self._rows.reduce_products(task, np.add)
+        totals: Floats = self._rows.reduce_products(task, operator.add)
         return totals[:-2] - self._rest[:-1] * totals[-1], float(totals[-2]), float(totals[-1])
 
 

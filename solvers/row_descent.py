@@ -64,7 +64,7 @@ def descend_preconditioned(rows: Rows, options: Options) -> tuple[Outcome, RowPr
     Returns None when that matrix is too ill-conditioned to show that the answer is unique.
     """
     sketch = rows.reduce_products(partial(block_moments, dtype=np.float32), Moments.merge)
-    if not (1e-25 < sketch.squares[:-1].min() and sketch.squares.max() < 1e30):
+    if not (sketch.squares[:-1].min() > 1e-25 and sketch.squares.max() < 1e30):
         return None
     gram = sketch.scatter[:-1, :-1].copy()
     if not options.fit_intercept:

@@ -1,5 +1,6 @@
 """Reducing rows to a summary: by Cholesky where that is safe, by QR where it is not."""
 
+import operator
 from functools import partial, reduce
 from typing import Literal
 
@@ -25,20 +26,20 @@ _POLISH_UNEXPLAINED = 1e-5
 LARGEST_SQUARE, SMALLEST_SQUARE = 1e280, 1e-280
 
 
-def summary_fits(rows: Rows) -> bool:
-    return min(rows.count, rows.terms) * rows.terms <= MAX_SUMMARY_TERMS**2
+def summary_fits(rows: int, terms: int) -> bool:
+    return min(rows, terms) * terms <= MAX_SUMMARY_TERMS**2
 
 
-def require_summary_fits(rows: Rows) -> None:
-    if not summary_fits(rows):
+def require_summary_fits(rows: int, terms: int) -> None:
+    if not summary_fits(rows, terms):
         raise TooMuchWorkError(
-            f"{rows.terms:,} terms are too many for the closed form, and for options that need "
+            f"{terms:,} terms are too many for the closed form, and for options that need "
             f"it; the limit is {MAX_SUMMARY_TERMS:,}. Use solver=gradient_descent or fewer terms."
         )
 
 
 def summarize(rows: Rows) -> tuple[Summary, Method]:
-    require_summary_fits(rows)
+    require_summary_fits(rows.count, rows.terms)
     if rows.count > rows.terms + 1:
         moments = rows.reduce_products(block_moments, Moments.merge)
         check_range(rows, moments.centre, moments.squares)
@@ -118,7 +119,7 @@ def check_range(rows: Rows, centre: Centre, squares: Floats) -> None:
         raise OutOfRangeError(int(np.argmin(sizes < LARGEST_SQUARE)), "large")
     faint = (squares <= SMALLEST_SQUARE) & (sizes < SMALLEST_SQUARE * 1e40)
     if faint.any():
-        tiny = rows.reduce(partial(_has_tiny_values, faint), np.logical_or)
+        tiny: Mask = rows.reduce(partial(_has_tiny_values, faint), operator.or_)
         if tiny.any() or centre.weight < 1e-100:
             raise OutOfRangeError(int(np.flatnonzero(faint)[tiny.argmax()]), "small")
 

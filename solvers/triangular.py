@@ -22,9 +22,9 @@ def triangle_of(rows: Floats) -> Floats:
     if size == 0:
         return rows[:0]
     if rows.size * size > _BRIEF_WORK:
-        return np.linalg.qr(rows, mode="r")
+        return np.asarray(np.linalg.qr(rows, mode="r"))
     packed, _, _ = lapack.dgeqrt(min(_PANEL, size), rows)
-    return np.triu(packed[:size])
+    return np.asarray(np.triu(packed[:size]))
 
 
 def stack(triangle: Floats, rows: Floats) -> Floats:
