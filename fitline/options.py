@@ -52,6 +52,8 @@ class LabelledOptions(ReadOptions):
     """The column to predict."""
     weight_column: str | None = None
     """The column that holds each row's weight."""
+    weights_last: bool = False
+    """The table's last column is `weights`, for this request only. It then is not the target."""
     missing: Literal["drop", "error"] = "drop"
     """What to do with a row that has a gap in a used column."""
 
@@ -141,6 +143,11 @@ class PredictOptions(ReadOptions, _ModelOptions):
     """Adds `baseline` and `contributions`, which sum to each prediction."""
     check_range: bool = False
     """Adds `extrapolated`: whether a row has a value beyond those seen in training."""
+
+
+class ImportOptions(Options):
+    name: Name | None = None
+    """The name to store it under, if not its own."""
 
 
 class AliasTarget(Options):

@@ -1,0 +1,204 @@
+"""Choosing the quickest wire format for the rows that a caller holds."""
+
+import io
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from fitline import media
+from fitline.errors import InvalidRequestError
+
+_PIECE_BYTES = 1 << 20
+# Up to this many cells, JSON is no slower than a binary format.
+_JSON_CELLS = 200
+
+
+@dataclass
+class Body:
+    """`pieces` can be called again for a retry. `size` is None when it is not known."""
+
+    media_type: str
+    pieces: Callable[[], Iterator[bytes]]
+    size: int | None
+    query: dict[str, Any] = field(default_factory=dict)
+    encoding: str | None = None
+
+
+def dumps(document: Any) -> bytes:
+    """NaN becomes null, a gap."""
+    return orjson.dumps(document, default=_plain, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "to_list"):
+        return value.to_list()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    return str(value)
+
+
+def json_body(document: Any) -> Body:
+    data = dumps(document)
+    return Body(media.JSON, lambda: iter([data]), len(data))
+
+
+def _invalid(detail: str) -> InvalidRequestError:
+    return InvalidRequestError(None, "invalid_input", detail)
+
+
+def labelled_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> Body:
+    if isinstance(data, np.ndarray) and y is None and not options.get("target"):
+        # The service would take a large array's last column, and refuse a small one.
+        raise _invalid("Give y, or name the array's columns and target.")
+    return rows_body(data, y, weights, options)
+
+
+def rows_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> Body:
+    options = {key: value for key, value in options.items() if value is not None}
+    lists = {key: value for key, value in (("y", y), ("weights", weights)) if value is not None}
+    if isinstance(data, str | os.PathLike):
+        if lists:
+            raise _invalid("With a file, name its columns with target and weight_column.")
+        return _file_body(Path(data), options)
+    if hasattr(data, "tocsr"):
+        csr = data.tocsr()
+        _refuse_infinity(csr.data, *lists.values())
+        parts = {key: getattr(csr, key) for key in ("shape", "indptr", "indices", "data")}
+        return json_body({"X_sparse": parts | {"data": csr.data.astype(float)}, **lists, **options})
+    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
+        return _frame_body(data, lists, options)
+    if hasattr(data, "__array__"):
+        data = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
+        if data.dtype.kind in "biuf" and data.ndim == 2 and data.size > _JSON_CELLS:
+            return _array_body(data, lists, options)
+        data = data.tolist()
+    _refuse_infinity(data, *lists.values())
+    lists = {key: v.tolist() if isinstance(v, np.ndarray) else v for key, v in lists.items()}
+    if isinstance(data, Mapping):
+        data = [data]
+    is_records = isinstance(data, Sequence) and len(data) and isinstance(data[0], Mapping)
+    rows = {} if data is None else {"records" if is_records else "X": data}
+    return json_body(rows | lists | options)
+
+
+def _refuse_infinity(*values: Any) -> None:
+    """JSON would carry it as null, and the row would be dropped as a gap."""
+    for value in values:
+        if isinstance(value, float):
+            found = value in (np.inf, -np.inf)
+        elif isinstance(value, list | tuple | Mapping):
+            found = False
+            _refuse_infinity(*(value.values() if isinstance(value, Mapping) else value))
+        else:
+            array = np.asarray(value) if hasattr(value, "__array__") else None
+            found = array is not None and array.dtype.kind == "f" and bool(np.isinf(array).any())
+        if found:
+            raise _invalid("A value is infinite. Correct it, or use None for a gap.")
+
+
+def _file_body(path: Path, options: dict[str, Any]) -> Body:
+    media_type, encoding = media.of_file(path.name)
+    if media_type is None:
+        raise _invalid(
+            f"The format of {path.name} is not known. Use {', '.join(media.BY_EXTENSION)}."
+        )
+
+    def pieces() -> Iterator[bytes]:
+        with path.open("rb") as file:
+            yield from iter(partial(file.read, _PIECE_BYTES), b"")
+
+    return Body(media_type, pieces, path.stat().st_size, options, encoding)
+
+
+def _one_per_row(name: str, values: Any, rows: int) -> Any:
+    try:
+        array = np.ma.filled(np.asanyarray(values, np.float64), np.nan)
+    except (TypeError, ValueError):
+        raise _invalid(f"{name} must be numbers.") from None
+    if array.shape != (rows,):
+        raise _invalid(f"{name} must have one number for each of the {rows:,} rows.")
+    return array
+
+
+def _array_body(X: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body:
+    """npy, with the target and then the weights as its last columns."""
+    extra = {name: _one_per_row(name, values, len(X)) for name, values in lists.items()}
+    labels = [_label_column(role, options.get("columns", ()), options) for role in extra]
+    if "columns" in options:
+        options["columns"] = [*options["columns"], *labels]
+    shape = (len(X), X.shape[1] + len(extra))
+    dtype = np.dtype("<f8") if extra else X.dtype
+    header = io.BytesIO()
+    description = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, description)
+    step = max(1, _PIECE_BYTES // (dtype.itemsize * shape[1]))
+
+    def pieces() -> Iterator[bytes]:
+        lead = header.getvalue()
+        for first in range(0, len(X), step):
+            parts = [values[first : first + step] for values in (X, *extra.values())]
+            data = (
+                (np.column_stack(parts) if extra else parts[0]).astype(dtype, copy=False).tobytes()
+            )
+            yield lead + data if first == 0 else data
+
+    return Body(media.NPY, pieces, header.tell() + shape[0] * shape[1] * dtype.itemsize, options)
+
+
+def _label_column(role: str, taken: Sequence[str], options: dict[str, Any]) -> str:
+    """Name a column for `y` or `weights`, and point the matching option at it."""
+    if role == "weights":
+        options["weights_last"] = True
+        return "(weights)"
+    if "columns" not in options and not taken:
+        return role
+    name = options.setdefault("target", role)
+    if name in taken:
+        raise _invalid(f"Both y and the column {name!r} give the target. Drop one.")
+    return str(name)
+
+
+def _frame_body(frame: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body:
+    import pyarrow as pa
+
+    try:
+        is_pandas = hasattr(frame, "iloc")
+        table = pa.Table.from_pandas(frame, preserve_index=False) if is_pandas else pa.table(frame)
+    except (pa.ArrowException, ValueError) as error:
+        raise _invalid(
+            f"The frame cannot be sent: {'; '.join(map(str, error.args))[:300]}"
+        ) from None
+    table = table.replace_schema_metadata()
+    if isinstance(name := getattr(lists.get("y"), "name", None), str) and name:
+        options.setdefault("target", name)
+    for role, values in lists.items():
+        column = pa.array(_one_per_row(role, values, len(table)))
+        table = table.append_column(_label_column(role, table.column_names, options), column)
+
+    def pieces() -> Iterator[bytes]:
+        sink = io.BytesIO()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            for batch in table.to_batches(
+                max(1024, 4 * _PIECE_BYTES // (8 * table.num_columns + 1))
+            ):
+                writer.write_batch(batch)
+                if sink.tell() >= _PIECE_BYTES:
+                    yield sink.getvalue()
+                    sink.seek(0)
+                    sink.truncate()
+        yield sink.getvalue()
+
+    return Body(media.ARROW_STREAM, pieces, None, options)
+
+
+def wants_npy(body: Body) -> bool:
+    """Whether a binary reply would lose nothing: predictions alone, and no row to warn of."""
+    return body.media_type == media.NPY and body.query.keys() == {"model"}

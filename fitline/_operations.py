@@ -1,0 +1,239 @@
+"""Every route of the service, written once for both clients.
+
+`data` is a NumPy array, a SciPy sparse matrix, a pandas or Polars frame, an Arrow table, a list of
+rows or of records, or a file's path. `options` are the route's, as in the API reference.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
+from urllib.parse import quote
+
+import orjson
+
+from fitline import media, replies
+from fitline._bodies import Body, json_body, labelled_body, rows_body, wants_npy
+from fitline._exchange import Operation, Progress, Request
+from fitline.errors import ConflictError, FitlineError, InvalidRequestError, from_problem
+from fitline.progress import job_bar
+from fitline.results import Prediction
+
+_PAGE = 1000
+_FIRST_POLL, _LONGEST_POLL = 0.05, 1.0
+
+
+def _path(*parts: str) -> str:
+    """A name stays one segment, whatever it holds."""
+    if any(part.strip(".") == "" for part in parts):
+        raise InvalidRequestError(None, "invalid_option", "A name cannot be empty or only dots.")
+    return "/".join(quote(part, safe="@") for part in parts)
+
+
+def _labelled(
+    path: str, data: Any, y: Any, weights: Any, progress: Progress | None, options: dict[str, Any]
+) -> Request:
+    return Request("POST", path, labelled_body(data, y, weights, options), progress=progress)
+
+
+def fit(
+    data: Any = None,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    progress: Progress | None = None,
+    idempotency_key: str | None = None,
+    **options: Any,
+) -> Operation[replies.Model]:
+    """Fit and store a model. The target is `y`, or the column that `target` names."""
+    response = yield _labelled("fit", data, y, weights, progress, options).once(idempotency_key)
+    return replies.Model.model_validate_json(response.content)
+
+
+def append(
+    name: str,
+    data: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    progress: Progress | None = None,
+    idempotency_key: str | None = None,
+    **options: Any,
+) -> Operation[replies.Model]:
+    """Add rows to a model, as a new version."""
+    request = _labelled(_path("models", name, "append"), data, y, weights, progress, options)
+    return replies.Model.model_validate_json((yield request.once(idempotency_key)).content)
+
+
+def evaluate(
+    model: str,
+    data: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Operation[replies.Evaluation]:
+    """Score a model on labelled rows."""
+    response = yield _labelled("evaluate", data, y, weights, progress, options | {"model": model})
+    return replies.Evaluation.model_validate_json(response.content)
+
+
+def compare(
+    data: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Operation[replies.Comparison]:
+    """Run the three solvers on the same rows."""
+    response = yield _labelled("compare", data, y, weights, progress, options)
+    return replies.Comparison.model_validate_json(response.content)
+
+
+def compare_chart(
+    data: Any, y: Any = None, *, weights: Any = None, **options: Any
+) -> Operation[str]:
+    """The three solvers' times, as SVG."""
+    request = _labelled("compare", data, y, weights, None, options)
+    request.headers["Accept"] = media.SVG
+    return str((yield request).text)
+
+
+def predict(
+    model: str, data: Any, *, progress: Progress | None = None, **options: Any
+) -> Operation[Prediction]:
+    """Predict with `name`, `name@3` or `name@alias`."""
+    body = rows_body(data, None, None, options | {"model": model})
+    headers = {"Accept": media.NPY} if wants_npy(body) else {}
+    return Prediction.from_response((yield Request("POST", "predict", body, {}, headers, progress)))
+
+
+def predict_as(
+    media_type: str, model: str, data: Any, *, progress: Progress | None = None, **options: Any
+) -> Operation[tuple[bytes, list[str]]]:
+    """The predictions as the bytes of a file, such as `text/csv`, and any warning codes."""
+    body = rows_body(data, None, None, options | {"model": model})
+    response = yield Request("POST", "predict", body, {}, {"Accept": media_type}, progress)
+    return response.content, response.headers.get_list("fitline-warnings", split_commas=True)
+
+
+def predict_batch(
+    requests: Iterable[Mapping[str, Any]],
+) -> Operation[list[Prediction | FitlineError]]:
+    """Many predict bodies at once. One that fails gives its error in its place."""
+    response = yield Request("POST", "predict/batch", json_body({"requests": list(requests)}))
+    return [
+        from_problem(replies.Problem(**each["error"]))
+        if "error" in each
+        else Prediction.from_document(each)
+        for each in orjson.loads(response.content)["results"]
+    ]
+
+
+def model(reference: str) -> Operation[replies.Model]:
+    """The fit reply again."""
+    return replies.Model.model_validate_json(
+        (yield Request("GET", _path("models", reference))).content
+    )
+
+
+def summary(reference: str, *, level: float | None = None) -> Operation[replies.Summary]:
+    """Standard errors, tests and intervals."""
+    response = yield Request("GET", _path("models", reference, "summary"), query={"level": level})
+    return replies.Summary.model_validate_json(response.content)
+
+
+def report(reference: str) -> Operation[str]:
+    """The model's report, as a page that stands alone."""
+    return str((yield Request("GET", _path("models", reference, "report"))).text)
+
+
+def _all_pages(path: str, key: str, query: dict[str, Any]) -> Operation[dict[str, Any]]:
+    entries, cursor = [], None
+    while True:
+        response = yield Request("GET", path, query=query | {"limit": _PAGE, "cursor": cursor})
+        page: dict[str, Any] = orjson.loads(response.content)
+        entries += page[key]
+        if (cursor := page["next"]) is None:
+            return page | {key: entries}
+
+
+def models(prefix: str | None = None) -> Operation[list[replies.ModelBrief]]:
+    """The newest version of every name."""
+    return replies.ModelList(
+        **(yield from _all_pages("models", "models", {"prefix": prefix}))
+    ).models
+
+
+def versions(name: str) -> Operation[replies.VersionList]:
+    """All of a name's versions, and its aliases."""
+    return replies.VersionList(
+        **(yield from _all_pages(_path("models", name, "versions"), "versions", {}))
+    )
+
+
+def delete(reference: str) -> Operation[None]:
+    """Delete one version, or with a bare name all of them."""
+    yield Request("DELETE", _path("models", reference))
+
+
+def set_alias(name: str, alias: str, version: int) -> Operation[None]:
+    yield Request("PUT", _path("models", name, "aliases", alias), json_body({"version": version}))
+
+
+def delete_alias(name: str, alias: str) -> Operation[None]:
+    yield Request("DELETE", _path("models", name, "aliases", alias))
+
+
+def export_model(reference: str, format: Literal["json", "onnx"] = "json") -> Operation[bytes]:
+    response = yield Request("GET", _path("models", reference, "export"), query={"format": format})
+    return bytes(response.content)
+
+
+def import_model(
+    export: bytes, *, name: str | None = None, idempotency_key: str | None = None
+) -> Operation[replies.Model]:
+    """Store a JSON export as the next version of its own name, or of `name`."""
+    body = Body(media.JSON, lambda: iter([export]), len(export))
+    response = yield Request("POST", "import", body, {"name": name}).once(idempotency_key)
+    return replies.Model.model_validate_json(response.content)
+
+
+def submit_job(
+    data: Any = None,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    progress: Progress | None = None,
+    idempotency_key: str | None = None,
+    **options: Any,
+) -> Operation[replies.Job]:
+    """Start a fit in the background. Takes what `fit` takes."""
+    response = yield _labelled("jobs", data, y, weights, progress, options).once(idempotency_key)
+    return replies.Job.model_validate_json(response.content)
+
+
+def job(job_id: str) -> Operation[replies.Job]:
+    return replies.Job.model_validate_json((yield Request("GET", _path("jobs", job_id))).content)
+
+
+def cancel_job(job_id: str) -> Operation[replies.Job]:
+    return replies.Job.model_validate_json((yield Request("DELETE", _path("jobs", job_id))).content)
+
+
+def wait_for_job(
+    job_id: str, *, progress: bool | Callable[[float], None] = False
+) -> Operation[replies.Model]:
+    """The job's model, or its error raised. `progress` is True for a bar, or a function."""
+    wait = _FIRST_POLL
+    with job_bar(progress) as show:
+        while (state := (yield from job(job_id))).status in ("queued", "running"):
+            show(state.progress)
+            yield wait
+            wait = min(1.5 * wait, _LONGEST_POLL)
+        show(state.progress)
+    if state.error is not None:
+        raise from_problem(state.error)
+    if state.result is None:
+        raise ConflictError(None, "job_cancelled", "The job was cancelled.")
+    return state.result

@@ -1,0 +1,44 @@
+"""Replies as plain-text tables."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+
+def figure(value: Any, digits: int = 6) -> str:
+    """A number for reading, or text with nothing in it that a terminal would act on."""
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 6) -> str:
+    """The first column is aligned left and the rest right."""
+    cells = [[figure(value, digits) for value in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = (
+        [first.ljust(widths[0]), *map(str.rjust, others, widths[1:])] for first, *others in cells
+    )
+    return "".join("  ".join(line).rstrip() + "\n" for line in lines)
+
+
+def summary_text(summary: Mapping[str, Any]) -> str:
+    columns = ["term", "estimate", "std_error", "t", "p_value", "lower", "upper", "vif"]
+    figures = [
+        *("r2", "adjusted_r2", "f_statistic", "f_p_value", "sigma", "df_residual"),
+        *("log_likelihood", "aic", "bic", "condition_number"),
+    ]
+    errors = "HC3" if summary["robust_errors"] else "ordinary"
+    parts = [
+        f"{summary['model']}: {summary['rows']:,} rows, {errors} standard errors, "
+        f"{100 * summary['level']:g}% intervals\n",
+        table(columns, ([row[key] for key in columns] for row in summary["estimates"])),
+        table(["statistic", "value"], ((key, summary[key]) for key in figures)),
+        *(f"warning: {figure(each['message'])}\n" for each in summary["warnings"]),
+    ]
+    return "\n".join(parts)
