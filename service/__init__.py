@@ -1,0 +1,1 @@
+"""The server. Each subpackage is one step of a request; docs/architecture.md has the map."""

@@ -1,0 +1,144 @@
+"""Adding rows to a model without its old rows: summarise the new ones, merge, and solve."""
+
+import numpy as np
+import orjson
+
+from fitline.options import AppendOptions
+from service.actions.preparing import Prepared, naming_terms, read_upload
+from service.actions.saving import Write
+from service.encoding.labelled import LabelledRows
+from service.encoding.planning import with_levels
+from service.encoding.profile import merge_samples, sample_size
+from service.encoding.schema import Schema
+from service.encoding.terms import Terms
+from service.models.describing import build_model
+from service.models.model import Model
+from service.reading.request import Payload, RowRequest, decode
+from service.runtime.notices import notice
+from service.storage.store import load_model, resolve
+from solvers.fading import Fading
+from solvers.fitting import fit_summary
+from solvers.lanes import blas_threads
+from solvers.rows import Rows
+from solvers.selection import summary_bytes
+from solvers.solution import Options
+from solvers.summarize import check_summary_range, summarize
+from solvers.summary import Summary
+
+# What describes the first fit only.
+_FIT_ONLY = {
+    *("test_size", "split", "seed", "cv", "robust_errors", "history"),
+    *("learning_rate", "max_iterations", "tolerance"),
+}
+_NEEDS_OLD_ROWS = {"robust_errors": "HC3 errors", "test_size": "test metrics", "cv": "cv metrics"}
+_SMALLEST_SAMPLE = 100
+# Past this, errors that refinement would have removed can exceed 1e-9.
+_UNREFINED_CONDITION = 1e6
+
+
+def append(name: str, payload: Payload, write: Write) -> bytes:
+    """Stores nothing if no row is usable, and then describes the version it found."""
+    request = decode(payload, AppendOptions, write.scratch)
+    version, store = request.options.from_version, write.services.store
+    reference = name if version is None else f"{name}@{version}"
+    parent, batch = store.model(reference), _Batch(request, write)
+    model = batch.added_to(parent)
+    if model is None:
+        message = batch.prepared.dataset.profile.dropped.nothing_left().detail
+        warnings = [*batch.prepared.notices, notice("nothing_appended", message)]
+        return orjson.dumps(parent.description | {"warnings": warnings})
+    with store.writing(name) as writer:
+        if resolve(writer.connection, reference)[1] != parent.description["version"]:
+            # Another write came first. The name is now ours, so this second try is the last.
+            model = batch.added_to(load_model(writer.connection, reference))
+            if model is None:
+                raise batch.prepared.dataset.profile.dropped.nothing_left()
+        reply = write.add(writer, model, model.contents())
+    write.preload(name, model)
+    return reply
+
+
+class _Batch:
+    prepared: Prepared
+
+    def __init__(self, request: RowRequest[AppendOptions], write: Write) -> None:
+        self._request, self._scratch, self._watch = request, write.scratch, write.watch
+        self._schema: Schema | None = None
+
+    def _read(self, parent: Model) -> None:
+        schema, request = parent.parameters.encoding.reading, self._request
+        if schema != self._schema:
+            table = request.table([*schema.features, request.options.target or schema.target])
+            rows = LabelledRows(
+                table, schema, request.options, request.lists, self._scratch.settings
+            )
+            self.prepared = read_upload(rows, self._scratch, parent.statistics.sample is not None)
+            self._schema = schema
+        self._watch.lap("parse_ms")
+
+    def added_to(self, parent: Model) -> Model | None:
+        """None if no row is usable."""
+        old = parent.summary()
+        self._read(parent)
+        profile, parameters = self.prepared.dataset.profile, parent.parameters
+        if not profile.rows:
+            return None
+        terms, rows = self.prepared.encode(with_levels(parameters.encoding, profile))
+        size = summary_bytes(old.centre.rows + rows.count, terms.count)
+        self._scratch.reserve(size, f"A model of {terms.count:,} terms")
+        fading, squared = parent.fading, parent.statistics.squared
+        with naming_terms(terms), blas_threads(1):
+            summary = _merged(old, parent, terms, rows, fading)
+            merged_squared = None
+            if fading is not None and squared is not None:
+                merged_squared = _merged(squared.summary(), parent, terms, rows, fading.squared)
+        tuned = bool(parent.options.get("tune_ridge"))
+        options = Options(
+            fit_intercept=terms.encoding.fit_intercept,
+            ridge=0.0 if tuned else parent.options["ridge"],
+            tune_ridge=tuned,
+            basis=terms.basis,
+        )
+        solution = fit_summary(summary, options, f"Appended to {parent.description['model']}.")
+        lost = [what for option, what in _NEEDS_OLD_ROWS.items() if parent.options.get(option)]
+        if solution.system is not None and solution.system.condition > _UNREFINED_CONDITION:
+            lost.append("refinement, which these ill-conditioned terms need for their last digits")
+        message = f"Left out what needs the old rows: {', '.join(lost)}. Fit afresh to get it."
+        sample = None
+        if parent.statistics.sample is not None and profile.sample is not None:
+            kept = parent.statistics.sample.chunk()
+            # No larger than its parts, so that a version's size does not grow with its age.
+            wanted = max(len(kept), len(profile.sample), _SMALLEST_SAMPLE)
+            limit = sample_size(len(parameters.low))
+            parts = [(kept, old.centre.rows), (profile.sample, profile.rows)]
+            sample = merge_samples(parts, min(wanted, limit))
+        model = build_model(
+            solution,
+            terms,
+            requested="closed_form",
+            options={key: value for key, value in parent.options.items() if key not in _FIT_ONLY},
+            ranges=(
+                np.minimum(parameters.low, profile.low),
+                np.maximum(parameters.high, profile.high),
+            ),
+            dropped=parent.description["rows_dropped"] + profile.dropped.rows,
+            notices=self.prepared.notices + ([notice("needs_old_rows", message)] if lost else []),
+            sample=sample,
+            squared=merged_squared,
+        )
+        self._watch.lap("compute_ms")
+        return model
+
+
+def _merged(
+    old: Summary, parent: Model, terms: Terms, rows: Rows, fading: Fading | None
+) -> Summary:
+    if terms.count != old.terms:
+        position = {key: index for index, key in enumerate(terms.keys())}
+        places = [position[key] for key in Terms(parent.parameters.encoding).keys()]  # noqa: SIM118
+        old = old.widened(np.array(places, np.intp), terms.count)
+    if fading is not None:
+        old, rows = old.faded(fading.share(rows.count)), fading.apply(rows)
+    summary = old.merge(summarize(rows)[0])
+    check_summary_range(rows, summary)
+    return summary

@@ -1,0 +1,60 @@
+"""The three solvers on the same rows, with the same descent settings. Nothing is stored."""
+
+from dataclasses import replace
+from time import perf_counter
+from typing import Any, get_args
+
+import numpy as np
+
+from fitline.options import CompareOptions
+from service.actions.preparing import naming_terms, prepare, solver_options
+from service.models.describing import defined, solution_notices
+from service.reading.request import Payload, decode
+from service.runtime.scratch import Scratch
+from solvers.errors import DivergedError, TooMuchWorkError
+from solvers.fitting import fit_rows
+from solvers.selection import summary_bytes
+from solvers.solution import SolverName
+
+
+def compare(payload: Payload, scratch: Scratch) -> dict[str, Any]:
+    request = decode(payload, CompareOptions, scratch)
+    results: list[dict[str, Any]] = []
+    skipped, exact = [], None
+    with prepare(request, scratch) as prepared:
+        terms, rows = prepared.plan(request.options, raw_powers=True)
+        scratch.reserve(summary_bytes(rows.count, rows.terms), f"A fit of {rows.terms:,} terms")
+        options, notices = solver_options(request.options, scratch), prepared.notices
+        for solver in get_args(SolverName):
+            start = perf_counter()
+            try:
+                with naming_terms(terms):
+                    solution = fit_rows(rows, replace(options, solver=solver))
+            except (DivergedError, TooMuchWorkError) as error:
+                skipped.append({"solver": solver, "code": error.code, "reason": str(error)})
+                continue
+            elapsed = perf_counter() - start
+            theta = np.append(solution.intercept, solution.coefficients)
+            exact = theta if exact is None else exact
+            notices += [each for each in solution_notices(solution, terms) if each not in notices]
+            with np.errstate(all="ignore"):
+                difference = np.linalg.norm(theta - exact) / (np.linalg.norm(exact) or 1.0)
+            results.append(
+                {
+                    "solver": solver,
+                    "intercept": solution.intercept,
+                    "coefficients": solution.coefficients.tolist(),
+                    "loss": defined(solution.loss),
+                    "iterations": solution.iterations,
+                    "converged": solution.converged,
+                    "compute_ms": round(1000 * elapsed, 3),
+                    "difference": defined(float(difference)),
+                }
+            )
+    return {
+        "terms": terms.names,
+        "rows": rows.count,
+        "results": results[::-1],
+        "skipped": skipped[::-1],
+        "warnings": notices,
+    }

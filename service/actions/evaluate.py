@@ -1,0 +1,55 @@
+"""Scoring a stored model on labelled rows."""
+
+from typing import Any
+
+import numpy as np
+
+from fitline.options import EvaluateOptions
+from service.actions.predict import store_notices
+from service.actions.services import Services
+from service.encoding.labelled import Dropped, LabelledRows
+from service.models.predictor import averaged_notices
+from service.models.scoring import Tally, undefined_notices
+from service.reading.request import Payload, decode
+from service.runtime.errors import RowError
+from service.runtime.scratch import Scratch
+from service.runtime.timing import Stopwatch
+
+# The median keeps each row's error, and its weight and rank if it has a weight.
+_BYTES_PER_ROW, _BYTES_PER_WEIGHTED_ROW = 16, 48
+
+
+def evaluate(payload: Payload, services: Services, scratch: Scratch) -> dict[str, Any]:
+    watch = Stopwatch()
+    request = decode(payload, EvaluateOptions, scratch)
+    options = request.options
+    predictor, stale = services.cache.get(options.model)
+    # Scoring is in the target's own units, where zero and less are as good as any value.
+    schema = predictor.schema.model_copy(update={"log_target": False})
+    table = request.table([*schema.features, options.target or schema.target])
+    rows = LabelledRows(table, schema, options, request.lists, scratch.settings)
+    tally, dropped = Tally(), Dropped()
+    for before, kept, chunk in rows.numbered_chunks(dropped):
+        watch.lap("parse_ms")
+        size = _BYTES_PER_ROW if chunk.weights is None else _BYTES_PER_WEIGHTED_ROW
+        scratch.reserve(size * len(chunk), "The median error")
+        try:
+            if len(chunk):
+                tally.see(predictor, chunk, allow_unseen=options.unseen_levels == "average")
+        except RowError as error:
+            error.index = error.index if kept is None else int(np.flatnonzero(kept)[error.index])
+            raise error.at(before) from None
+        watch.lap("compute_ms")
+    if not tally.rows:
+        raise dropped.nothing_left()
+    metrics = tally.metrics()
+    watch.lap("compute_ms")
+    notices = dropped.notices() + averaged_notices(tally.averaged) + undefined_notices(metrics)
+    return {
+        "model": predictor.reference,
+        "rows": tally.rows,
+        "rows_dropped": dropped.rows,
+        "metrics": metrics,
+        "warnings": notices + store_notices(stale),
+        "timing": watch.report(),
+    }

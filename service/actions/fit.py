@@ -1,0 +1,136 @@
+"""Fitting a new version of a model."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from fitline.options import FitOptions
+from service.actions import validation
+from service.actions.preparing import Prepared, naming_terms, prepare, solver_options
+from service.actions.saving import Write
+from service.models.describing import build_model
+from service.models.model import Model
+from service.reading.request import Payload, decode
+from service.runtime.errors import UnusableError
+from solvers.cross_validation import summarize_folds
+from solvers.fading import Fading
+from solvers.fitting import fit_rows
+from solvers.inference import Inference
+from solvers.lanes import blas_threads
+from solvers.rows import Rows
+from solvers.selection import working_bytes
+from solvers.solution import Solution
+from solvers.splits import Folds, Holdout
+from solvers.summarize import summarize
+from solvers.summary import Summary
+from solvers.textbook import DEFAULT_RATE
+
+# These are reported elsewhere in the reply, or say only where the rows were.
+_NOT_ECHOED = {
+    "name",
+    "solver",
+    "target",
+    "features",
+    "columns",
+    "source",
+    "device",
+    "weights_last",
+}
+
+
+def fit(payload: Payload, write: Write) -> bytes:
+    request = decode(payload, FitOptions, write.scratch)
+    with prepare(request, write.scratch) as prepared:
+        write.watch.lap("parse_ms")
+        model = _train(prepared, request.options)
+    write.watch.lap("compute_ms")
+    return write.save(request.options.name, model)
+
+
+def _train(prepared: Prepared, options: FitOptions) -> Model:
+    scratch, held = prepared.dataset.scratch, None
+    seed = options.seed if options.split == "random" else None
+    if options.test_size is not None:
+        count = prepared.dataset.profile.rows
+        holdout = Holdout(count, _held_rows(options.test_size, count), seed)
+        prepared.dataset, held = prepared.dataset.split(holdout)
+    needs_summary = bool(options.cv or options.half_life or options.robust_errors)
+    settings = solver_options(options, scratch, need_summary=needs_summary)
+    raw_powers = settings.textbook and options.solver != "closed_form"
+    terms, plain_rows = prepared.plan(options, raw_powers=raw_powers)
+    settings = replace(settings, basis=terms.basis)
+    fading = None if options.half_life is None else Fading(options.half_life)
+    rows = plain_rows if fading is None else fading.apply(plain_rows)
+    scratch.reserve(
+        working_bytes(rows, settings, options.cv or 0), f"A fit of {rows.terms:,} terms"
+    )
+
+    metrics: dict[str, Any] = {}
+    with naming_terms(terms), blas_threads(1):
+        if options.cv is None:
+            solution = fit_rows(rows, settings)
+        else:
+            folds = _folds(options.cv, rows.count, seed)
+            summaries = summarize_folds(rows, folds)
+            solution = fit_rows(rows, settings, summaries.whole())
+            chosen = replace(settings, tune_ridge=False, ridge=solution.ridge)
+            metrics["cv"] = validation.cross_validate(
+                summaries, folds, chosen, terms, prepared.dataset, fading
+            )
+        squared = None if fading is None else summarize(fading.squared.apply(plain_rows))[0]
+        robust = _robust(solution, rows, fading, squared) if options.robust_errors else None
+    profile = prepared.dataset.profile
+    model = build_model(
+        solution,
+        terms,
+        requested=options.solver,
+        options=_echo(options, solution),
+        ranges=(profile.low, profile.high),
+        dropped=profile.dropped.rows,
+        notices=prepared.notices,
+        metrics=metrics,
+        sample=profile.sample,
+        squared=squared,
+        robust=robust,
+    )
+    if held is not None:
+        validation.add_test_metrics(model, prepared.dataset, held)
+    return model
+
+
+def _held_rows(size: float, rows: int) -> int:
+    # Rounded first, or 0.07 x 100 would come to 8.
+    count = math.ceil(round(size * rows, 6)) if size < 1 else size
+    if count != int(count) or not 0 < count < rows:
+        raise UnusableError(
+            "invalid_option",
+            f"test_size must be a fraction below 1 or a whole count, and leave at least one of "
+            f"the {rows:,} usable rows on each side.",
+        )
+    return int(count)
+
+
+def _folds(count: int, rows: int, seed: int | None) -> Folds:
+    if count > rows:
+        raise UnusableError("invalid_option", f"cv cannot exceed the {rows:,} training rows.")
+    return Folds(rows, count, seed)
+
+
+def _robust(
+    solution: Solution, rows: Rows, fading: Fading | None, squared: Summary | None
+) -> Summary | None:
+    if solution.system is None or solution.ridge or not solution.converged:
+        return None
+    inference = Inference(solution.system, solution.squared_error, None, fading, squared)
+    return inference.hc3_summary(rows, solution.working)
+
+
+def _echo(options: FitOptions, solution: Solution) -> dict[str, Any]:
+    """The options in force: the model's form, descent's settings, and whatever else was changed."""
+    always = {"fit_intercept", "ridge"}
+    if solution.solver != "closed_form":
+        always |= {"max_iterations", "tolerance"}
+    echo = options.model_dump(include=always)
+    if solution.solver == "gradient_descent_loop":
+        echo["learning_rate"] = DEFAULT_RATE
+    return echo | options.model_dump(exclude=_NOT_ECHOED, exclude_defaults=True)

@@ -1,0 +1,59 @@
+"""Giving a model its name and version, and storing it."""
+
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+
+from service.actions.services import Services
+from service.models.model import Model
+from service.runtime.errors import ServiceError
+from service.runtime.scratch import Scratch
+from service.runtime.timing import Stopwatch, timestamp
+from service.storage.writer import NameWriter
+
+_PRELOADED_TERMS = 1000
+
+
+@dataclass
+class Write:
+    """One request that stores a version. `also` joins its transaction, and is given the reply."""
+
+    services: Services
+    scratch: Scratch
+    also: Callable[[sa.Connection, bytes], None] = lambda connection, reply: None
+    watch: Stopwatch = field(default_factory=Stopwatch)
+    stored: bool = False
+
+    def save(self, name: str | None, model: Model) -> bytes:
+        name = name or f"model-{secrets.token_hex(6)}"
+        contents = model.contents()
+        with self.services.store.writing(name) as writer:
+            reply = self.add(writer, model, contents)
+        self.preload(name, model)
+        return reply
+
+    def add(self, writer: NameWriter, model: Model, contents: tuple[bytes, bytes]) -> bytes:
+        self.scratch.check()
+        name, version = writer.name, writer.last_version + 1
+        writer.add_contents(version, *contents)
+        self.watch.lap("store_ms")
+        identity = {"model": f"{name}@{version}", "name": name, "version": version}
+        # An import brings its own time and timing, and keeps them.
+        description: dict[str, Any] = identity | {"created_at": timestamp()} | model.description
+        description.setdefault("timing", self.watch.report())
+        reply = writer.add_description(description | identity)
+        if keep := model.options.get("keep_versions"):
+            writer.trim(keep)
+        self.also(writer.connection, reply)
+        self.stored = True
+        return reply
+
+    def preload(self, name: str, model: Model) -> None:
+        """The first prediction usually follows at once."""
+        if len(model.parameters.theta) <= _PRELOADED_TERMS:
+            with suppress(ServiceError):
+                self.services.cache.get(name)

@@ -1,0 +1,40 @@
+"""What one worker process holds for as long as it lives."""
+
+from pathlib import Path
+
+from service.runtime.pools import Pool
+from service.runtime.scratch import Resources
+from service.runtime.settings import Settings
+from service.storage.cache import ModelCache
+from service.storage.database import open_database
+from service.storage.jobs import JobQueue
+from service.storage.stamps import Stamps
+from service.storage.store import Store
+
+_READ_THREADS, _READ_QUEUE = 4, 256
+_STORE_THREADS, _STORE_QUEUE = 8, 1024
+
+
+def open_store(settings: Settings) -> Store:
+    database = open_database(settings.database_url)
+    if database.path is not None:
+        return Store(database, Stamps(Path(f"{database.path}-changes")))
+    return Store(database, Stamps(settings.run_dir and settings.run_dir / "changes"))
+
+
+class Services:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.resources = settings, Resources(settings)
+        self.store = open_store(settings)
+        self.cache = ModelCache(self.store, settings.cache_bytes)
+        self.jobs = JobQueue(self.store.database, settings)
+        # Apart, so that long fits delay neither large predictions nor quick look-ups.
+        self.fits = Pool("fit", settings.concurrent_fits, settings.queued_fits)
+        self.reads = Pool("prediction", _READ_THREADS, _READ_QUEUE)
+        self.lookups = Pool("store", _STORE_THREADS, _STORE_QUEUE)
+        self.draining = False
+
+    def close(self) -> None:
+        for pool in (self.fits, self.reads, self.lookups):
+            pool.close()
+        self.store.database.close()

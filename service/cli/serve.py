@@ -1,0 +1,88 @@
+"""Starting the server."""
+
+import logging.config
+import os
+import signal
+import sys
+import tempfile
+from argparse import Namespace
+from contextlib import ExitStack
+from typing import Any
+
+import uvicorn
+from pydantic import ValidationError
+
+from service.runtime import logs
+from service.runtime.allocator import keep_freed_memory
+from service.runtime.settings import Settings, is_loopback
+
+# Longer than a load balancer's, or it would reuse a connection that has just been closed.
+_KEEP_ALIVE_SECONDS = 75
+_BUSY_WORKER_SECONDS = 60
+
+
+def load_settings(**flags: Any) -> Settings:
+    """Flags go into the environment, where worker processes will find them too."""
+    os.environ.update({f"FITLINE_{k.upper()}": str(v) for k, v in flags.items() if v is not None})
+    try:
+        return Settings()
+    except ValidationError as error:
+        fault = error.errors()[0]
+        sys.exit(f"FITLINE_{str(fault['loc'][0]).upper()}: {fault['msg']}.")
+
+
+def create_app() -> Any:
+    keep_freed_memory()
+    from service.web.app import create_app
+
+    return create_app()
+
+
+def run(arguments: Namespace) -> int:
+    names = ("host", "port", "workers", "root_path", "database_url")
+    serve(load_settings(**{name: getattr(arguments, name) for name in names}))
+    return 0
+
+
+def serve(settings: Settings) -> None:
+    if not (
+        is_loopback(settings.host) or settings.api_keys or settings.read_keys or settings.no_auth
+    ):
+        sys.exit(
+            f"Listening on {settings.host} without a key would let anyone who can reach it read "
+            "and change models. Set FITLINE_API_KEYS, or FITLINE_NO_AUTH=true on a trusted network."
+        )
+    # BLAS and Arrow size their pools from the machine's cores, not the container's share.
+    for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+        os.environ.setdefault(variable, str(settings.thread_count))
+    logging.config.dictConfig(logs.CONFIG)
+    from service.storage.database import StoreSetupError, open_database
+
+    try:
+        open_database(settings.database_url).close()
+    except StoreSetupError as error:
+        sys.exit(str(error))
+    # uvicorn raises the signal again once it has stopped; exit normally, so as to clean up.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with ExitStack() as stack:
+        if settings.workers > 1:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fitline-"))
+            os.environ["FITLINE_RUN_DIR"] = os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        uvicorn.run(
+            f"{__name__}:create_app",
+            factory=True,
+            host=settings.host,
+            port=settings.port,
+            workers=settings.workers,
+            root_path=settings.root_path.rstrip("/"),
+            log_config=logs.CONFIG,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            ws="none",
+            lifespan="on",
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_lame_duck=settings.drain_seconds,
+            timeout_graceful_shutdown=settings.shutdown_seconds,
+            timeout_worker_healthcheck=_BUSY_WORKER_SECONDS,
+        )

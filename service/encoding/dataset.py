@@ -1,0 +1,160 @@
+"""A request's rows as the solvers want them, whether this machine reads them or a cluster."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, Protocol, TypeVar
+
+from service.encoding.chunks import Chunk, regroup
+from service.encoding.labelled import Dropped
+from service.encoding.parts import Part
+from service.encoding.planning import check_levels
+from service.encoding.profile import Profile
+from service.encoding.schema import Schema
+from service.encoding.terms import Terms
+from service.runtime.scratch import Scratch
+from service.runtime.settings import Settings
+from solvers.lanes import ordered_map
+from solvers.rows import Block, Rows, block_rows
+from solvers.splits import Holdout
+
+Result = TypeVar("Result")
+
+_SPARSE_CACHE_BYTES = 1 << 30
+
+
+class Runner(Protocol):
+    """Runs a task on every share, here or elsewhere, and yields the results in order."""
+
+    def __call__(
+        self, task: Callable[[Any], Result], shares: Sequence[Any]
+    ) -> Iterable[Result]: ...
+
+
+@dataclass(frozen=True)
+class Share:
+    """One part's training rows, or its held-out ones."""
+
+    part: Part
+    # Where the part starts among all usable rows, and where the share starts among its like.
+    offset: int = 0
+    start: int = 0
+    holdout: Holdout | None = None
+    held: bool = False
+
+    def chunks(self, dropped: Dropped | None = None) -> Iterator[Chunk]:
+        at = self.offset
+        for chunk in self.part.chunks(dropped or Dropped()):
+            at += len(chunk)
+            if self.holdout is not None:
+                chunk = chunk.take(self.holdout.mask(at - len(chunk), at) == self.held)
+            if len(chunk):
+                yield chunk
+
+    def numbered(self, least: int, most: int) -> Iterator[tuple[int, Chunk]]:
+        start = self.start
+        for chunk in regroup(self.chunks(), least, most):
+            yield start, chunk
+            start += len(chunk)
+
+
+def _profile(schema: Schema, sample_rows: int, settings: Settings, share: Share) -> Profile:
+    profile = Profile(sample_rows)
+    for chunk in share.chunks(profile.dropped):
+        profile.see(chunk)
+        check_levels(schema, profile, settings)
+    if share.part.spreadsheet and share.holdout is None:
+        profile.check_totals()
+    return profile
+
+
+class Dataset:
+    """Creating one reads every row once, for `profile`."""
+
+    def __init__(
+        self,
+        shares: list[Share],
+        schema: Schema,
+        sample_rows: int,
+        scratch: Scratch,
+        runner: Runner | None = None,
+    ) -> None:
+        self.schema, self.scratch, self.runner = schema, scratch, runner
+        self.profile = Profile(sample_rows)
+        self.shares = []
+        task = partial(_profile, schema, sample_rows, scratch.settings)
+        for done, profile in enumerate(self.run(task, shares)):
+            if profile.rows:
+                start = self.profile.rows
+                offset = start if shares[done].holdout is None else shares[done].offset
+                self.shares.append(replace(shares[done], start=start, offset=offset))
+            self.profile.add(profile)
+            check_levels(schema, self.profile, scratch.settings)
+            scratch.advance(0.5 * (done + 1) / len(shares))
+
+    def run(self, task: Callable[[Share], Result], shares: list[Share]) -> Iterable[Result]:
+        return map(task, shares) if self.runner is None else self.runner(task, shares)
+
+    def split(self, holdout: Holdout) -> tuple["Dataset", list[Share]]:
+        """The training rows, profiled afresh so that they owe nothing to the rest; the rest."""
+        shares = [replace(share, holdout=holdout) for share in self.shares]
+        training = Dataset(shares, self.schema, self.profile.sample_rows, self.scratch, self.runner)
+        training.profile.dropped = self.profile.dropped
+        return training, [replace(share, held=True) for share in shares]
+
+
+def _block(terms: Terms, start: int, chunk: Chunk) -> Block:
+    design = terms.design(chunk.values, terms.codes(chunk))
+    return Block(design, terms.target(chunk), chunk.weights, start)
+
+
+def _reduce_share(
+    terms: Terms,
+    sizes: tuple[int, int],
+    task: Callable[[Block], Result],
+    merge: Callable[[Result, Result], Result],
+    share: Share,
+) -> Result:
+    return reduce(
+        merge, ordered_map(lambda item: task(_block(terms, *item)), share.numbered(*sizes))
+    )
+
+
+class TrainingRows(Rows):
+    def __init__(self, dataset: Dataset, terms: Terms, sparse_entries: float | None = None) -> None:
+        """`sparse_entries` is the mean count in a row, for rows that came sparse."""
+        self._dataset, self._terms = dataset, terms
+        self.count, self.terms = dataset.profile.rows, terms.count
+        self.sparse = terms.sparse or sparse_entries is not None
+        self.costly_to_read = dataset.runner is not None or len(dataset.shares) > 1
+        self.device = "cpu" if dataset.runner is None else "dask"
+        entries = (sparse_entries or terms.entries) if self.sparse else terms.count
+        most = block_rows(terms.count, entries)
+        self._sizes = min(most, max(most // 10, 4 * terms.count)), most
+        # Descent reads sparse rows many times, and they are small but slow to build.
+        size = int(self.count * (16 * entries + 24))
+        keep = self.sparse and dataset.runner is None
+        self._keep = keep and dataset.scratch.try_hold(size, _SPARSE_CACHE_BYTES)
+        self._blocks: list[Block] | None = None
+
+    def reduce(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        if not self._keep:
+            return self._read(task, merge)
+        if self._blocks is None:
+            self._blocks = self._read(lambda block: [block], list.__iadd__)
+        return reduce(merge, ordered_map(task, self._blocks))
+
+    def _read(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        dataset = self._dataset
+
+        def results() -> Iterator[Result]:
+            each = partial(_reduce_share, self._terms, self._sizes, task, merge)
+            for done, result in enumerate(dataset.run(each, dataset.shares), 1):
+                dataset.scratch.advance(0.5 + 0.45 * done / len(dataset.shares))
+                yield result
+
+        return reduce(merge, results())

@@ -1,0 +1,123 @@
+"""From a batch of any format to a chunk: the one path that every route's columns take."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from service.encoding.chunks import Chunk
+from service.encoding.matching import Binding
+from service.encoding.schema import Schema
+from service.reading.style import Style
+from service.reading.table import Batch, as_floats
+from service.runtime.errors import UnusableError
+from solvers.arrays import Floats, Matrix, densify, is_sparse
+
+_PLAIN_TYPES = {int, float, bool}
+
+
+class FeatureReader:
+    """`known` gives a model's levels by feature position, when it is reading for one."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        binding: Binding,
+        style: Style,
+        date_format: str | None = None,
+        known: Mapping[int, tuple[list[str], Mapping[Any, int]]] | None = None,
+    ) -> None:
+        self.schema, self._binding, self._style = schema, binding, style
+        self._date_format, self._known = date_format, known
+        features = binding.features
+        special = {i for i, n in zip(features, schema.features, strict=True) if n in schema.kinds}
+        labels = [index for index in (binding.target, binding.weight) if index is not None]
+        self.numbers = {*features, *labels} - special
+        self.others = special
+        self._numbers_only = not any(map(schema.is_categorical, schema.kinds))
+        self._levels = {position: levels for position, (levels, _) in (known or {}).items()}
+        consecutive = list(features) == list(range(features[0], features[0] + len(features)))
+        self._columns = slice(features[0], features[-1] + 1) if consecutive else list(features)
+
+    def read(self, batch: Batch) -> Chunk:
+        chunk = None
+        if batch.matrix is not None and self._numbers_only:
+            chunk = Chunk(self._from_matrix(batch.matrix, self._columns))
+        elif batch.matrix is not None and is_sparse(batch.matrix):
+            raise UnusableError("not_numbers", "X_sparse cannot hold categories. Send records.")
+        elif batch.cells is not None and self._known is not None:
+            chunk = self._from_clean_cells(batch.cells, batch.keys)
+        if chunk is None:
+            chunk = self._from_columns(batch)
+        if self._binding.target is not None:
+            chunk.target = self._numbers(batch, self._binding.target, self.schema.target)
+        if self._binding.weight is not None:
+            chunk.weights = self._numbers(batch, self._binding.weight, "weights")
+        return chunk
+
+    def _from_matrix(self, matrix: Matrix, columns: slice | list[int]) -> Matrix:
+        whole = columns == slice(0, matrix.shape[1])
+        return self._style.without_missing(as_floats(matrix if whole else matrix[:, columns]))
+
+    def _numbers(self, batch: Batch, index: int, name: str) -> Floats:
+        if batch.matrix is not None:
+            return densify(self._from_matrix(batch.matrix, [index])).ravel()
+        from service.reading.numbers import to_numbers
+
+        return to_numbers(batch.column(index), name, self._style)
+
+    def _from_clean_cells(self, cells: Sequence[Any], keys: Sequence[Any]) -> Chunk | None:
+        """Numbers and known levels need no parsing, and Arrow's overhead would dwarf one row."""
+        assert self._known is not None
+        wanted = [keys[index] for index in self._binding.features]
+        try:
+            rows = [list(map(row.__getitem__, wanted)) for row in cells]
+            for position, (_, codes) in self._known.items():
+                for row in rows:
+                    row[position] = codes[row[position]]
+        except (KeyError, TypeError):
+            return None
+        if not _PLAIN_TYPES.issuperset(map(type, chain.from_iterable(rows))):
+            return None
+        values = np.array(rows, np.float64)
+        if self._style.missing and np.isin(values, self._style.missing_numbers).any():
+            return None
+        return Chunk(values, self._levels)
+
+    def _from_columns(self, batch: Batch) -> Chunk:
+        from service.reading.dates import to_days
+        from service.reading.levels import to_levels
+        from service.reading.numbers import to_numbers
+
+        schema, style = self.schema, self._style
+        chunk = Chunk(np.empty((batch.rows, len(schema.features)), order="F"))
+        for position, index in enumerate(self._binding.features):
+            name, column = schema.features[position], batch.column(index)
+            kind = schema.kind(name)
+            if kind in ("category", "code"):
+                values, chunk.levels[position] = to_levels(
+                    column, name, style, coded=kind == "code"
+                )
+            elif kind == "date":
+                form = self._date_format or schema.date_formats.get(name)
+                values = to_days(column, name, style, form)
+            else:
+                values = to_numbers(column, name, style, booleans=kind == "boolean")
+            chunk.values[:, position] = values
+        return chunk
+
+
+def all_finite(values: Matrix) -> bool:
+    """True proves it. False may also mean only that the squares overflow."""
+    flat = values.data if is_sparse(values) else values.ravel("K")
+    return bool(np.vdot(flat, flat) < np.inf)
+
+
+def cells_where(test: Any, values: Matrix) -> tuple[Any, Any]:
+    """The rows and columns, in row order, of the cells that pass `test`."""
+    if not is_sparse(values):
+        rows, columns = np.nonzero(test(values))
+        return rows, columns
+    found = np.flatnonzero(test(values.data))
+    return np.searchsorted(values.indptr, found, side="right") - 1, values.indices[found]

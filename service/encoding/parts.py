@@ -1,0 +1,139 @@
+"""Pieces of a data set that can each be read again: an upload, or a stretch of a file."""
+
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fitline import media
+from fitline.options import LabelledOptions
+from service.encoding.chunks import Chunk, regroup
+from service.encoding.labelled import Dropped, LabelledRows
+from service.encoding.schema import Schema
+from service.reading.request import open_table
+from service.reading.sources import SourceFile
+from service.reading.table import Table
+from service.runtime.errors import ServiceError, quote
+from service.runtime.scratch import Resources, Scratch
+from service.runtime.settings import Settings
+
+_LEAST_CELLS = 1 << 17
+_PART_CELLS = 1 << 26
+
+
+class Part(ABC):
+    # Whether its table is of a kind that may end in a row of totals.
+    spreadsheet = False
+
+    @abstractmethod
+    def chunks(self, dropped: Dropped) -> Iterator[Chunk]:
+        """The usable rows. The first pass, at least, counts the others in `dropped`."""
+
+
+def _sizeable(rows: LabelledRows, dropped: Dropped) -> Iterator[Chunk]:
+    least = 1 if rows.table.sparse else max(1, _LEAST_CELLS // rows.table.width)
+    return regroup(rows.chunks(dropped), least, 1 << 40)
+
+
+class UploadPart(Part):
+    """Parses once, and keeps the result in memory or, past a bound, in a spool file."""
+
+    def __init__(self, rows: LabelledRows, scratch: Scratch) -> None:
+        self._rows, self._scratch, self.spreadsheet = rows, scratch, rows.table.spreadsheet
+        self._spool = scratch.spool()
+        self._kept: list[Chunk | list[tuple[int, int]]] | None = None
+
+    def chunks(self, dropped: Dropped) -> Iterator[Chunk]:
+        if self._kept is not None:
+            yield from map(self._restore, self._kept)
+            return
+        table, whole = self._rows.table, True
+        kept: list[Chunk | list[tuple[int, int]]] = []
+        for chunk in _sizeable(self._rows, dropped):
+            self._scratch.advance(0.5 * table.progress)
+            if whole and self._scratch.try_hold(8 * chunk.cells):
+                kept.append(chunk)
+            elif table.cheap_to_reread:
+                whole, kept = False, []
+            else:
+                kept.append(self._spill(chunk))
+            yield chunk
+        self._kept = kept if whole else None
+
+    def _spill(self, chunk: Chunk) -> list[tuple[int, int]]:
+        # Only this request writes and reads these bytes. Protocol 5 leaves arrays uncopied.
+        buffers: list[pickle.PickleBuffer] = []
+        frame = pickle.dumps(chunk, protocol=5, buffer_callback=buffers.append)
+        extents = []
+        for piece in (memoryview(frame), *(buffer.raw() for buffer in buffers)):
+            extents.append((self._spool.size, len(piece)))
+            self._spool.write_to_disk([piece])
+        return extents
+
+    def _restore(self, entry: Chunk | list[tuple[int, int]]) -> Chunk:
+        if isinstance(entry, Chunk):
+            return entry
+        frame, *buffers = (self._spool.read(*extent) for extent in entry)
+        chunk: Chunk = pickle.loads(frame, buffers=buffers)
+        return chunk
+
+
+@dataclass(frozen=True)
+class FilePart(Part):
+    """Names its rows without holding them, so that it can travel to the machine that reads."""
+
+    file: SourceFile
+    # Row groups of a Parquet file; None for all of it.
+    groups: range | None
+    schema: Schema
+    options: LabelledOptions
+    settings: Settings
+
+    @property
+    def spreadsheet(self) -> bool:  # type: ignore[override]
+        return self.file.media_type != media.PARQUET
+
+    def chunks(self, dropped: Dropped) -> Iterator[Chunk]:
+        scratch = Scratch(Resources(self.settings))
+        try:
+            expected = [*self.schema.features, self.schema.target]
+            table = open_file(self.file, self.options, expected, scratch, self.groups)
+            rows = LabelledRows(table, self.schema, self.options, {}, self.settings)
+            yield from _sizeable(rows, dropped)
+        except ServiceError as error:
+            start = (
+                f", from row group {self.groups.start}" if self.groups and self.groups[0] else ""
+            )
+            raise error.within(quote(self.file.name) + start) from None
+        finally:
+            scratch.close()
+
+
+def open_file(
+    file: SourceFile,
+    options: LabelledOptions,
+    expected: list[str],
+    scratch: Scratch,
+    groups: range | None = None,
+) -> Table:
+    if file.media_type == media.PARQUET:
+        from service.reading.columnar import ParquetTable
+
+        return ParquetTable(file.open(), scratch, groups)
+    return open_table(file.open(), file.media_type, options, expected, scratch)
+
+
+def split_file(file: SourceFile, scratch: Scratch) -> Iterator[range | None]:
+    """Ranges of row groups small enough to share out among workers."""
+    if file.media_type != media.PARQUET or file.size < _PART_CELLS:
+        yield None
+        return
+    from service.reading.columnar import ParquetTable
+
+    table = ParquetTable(file.open(), scratch)
+    first = rows = 0
+    for index, count in enumerate(table.group_rows, 1):
+        rows += count
+        if rows * table.width >= _PART_CELLS or index == len(table.group_rows):
+            yield range(first, index)
+            first, rows = index, 0

@@ -1,0 +1,101 @@
+"""What one pass learns about the rows before any term can be built."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from service.encoding.chunks import Chunk, concatenate
+from service.encoding.labelled import Dropped
+from service.reading.header import totals_row
+from solvers.arrays import Floats, Matrix, densify, is_sparse
+
+SAMPLE_ROWS = 1000
+_SAMPLE_CELLS = 12_000
+_FEWEST_SAMPLE_ROWS = 30
+_MAX_SAMPLE_FEATURES = 2000
+_FOLDED_CELLS = 512
+
+
+def sample_size(features: int) -> int:
+    if features > _MAX_SAMPLE_FEATURES:
+        return 0
+    return min(SAMPLE_ROWS, max(_FEWEST_SAMPLE_ROWS, _SAMPLE_CELLS // (features + 1)))
+
+
+def merge_samples(parts: list[tuple[Chunk, int]], size: int) -> Chunk:
+    """An even sample from two, each given with the number of rows that it stands for."""
+    (first, first_rows), (second, second_rows) = parts
+    total = first_rows + second_rows
+    if len(first) + len(second) > size:
+        rng = np.random.default_rng(total)
+        count = min(max(rng.binomial(size, second_rows / total), size - len(first)), len(second))
+        if count == 0 and len(first) == size:
+            return first
+        first = first.take(rng.choice(len(first), size - count, replace=False))
+        second = second.take(rng.choice(len(second), count, replace=False))
+    return concatenate([Chunk(densify(c.values), c.levels, c.target) for c in (first, second)])
+
+
+def _by_column(operation: Any, values: Matrix) -> Floats:
+    rows, width = values.shape
+    fold = _FOLDED_CELLS // width
+    if fold > 1 and rows > fold and values.flags.c_contiguous:
+        # NumPy is slow along short rows, so treat several rows as one.
+        whole = rows // fold * fold
+        folded = operation.reduce(values[:whole].reshape(-1, fold * width)).reshape(fold, width)
+        values = np.concatenate([folded, values[whole:]])
+    result: Floats = operation.reduce(values)
+    return result
+
+
+@dataclass
+class Profile:
+    """`sums` and `last` cover the features and then the target."""
+
+    sample_rows: int
+    rows: int = 0
+    low: Any = np.inf
+    high: Any = -np.inf
+    sums: Any = 0.0
+    last: Floats | None = None
+    levels: dict[int, set[str]] = field(default_factory=dict)
+    sample: Chunk | None = None
+    dropped: Dropped = field(default_factory=Dropped)
+
+    def see(self, chunk: Chunk) -> None:
+        values = chunk.values
+        if is_sparse(values):
+            low, high = (densify(edge(axis=0)).ravel() for edge in (values.min, values.max))
+        else:
+            low, high = _by_column(np.minimum, values), _by_column(np.maximum, values)
+        with np.errstate(all="ignore"):
+            sums = np.append(np.ones(len(chunk)) @ values, chunk.labels.sum())
+        last = np.append(densify(values[-1:]), chunk.labels[-1])
+        levels = {j: set(chunk.present_levels(j).values()) for j in chunk.levels}
+        self.add(Profile(self.sample_rows, len(chunk), low, high, sums, last, levels, chunk))
+
+    def add(self, other: "Profile") -> None:
+        self.dropped.add(other.dropped)
+        if not other.rows:
+            return
+        if self.sample_rows and other.sample is not None:
+            mine = self.sample or other.sample.take(slice(0))
+            parts = [(mine, self.rows), (other.sample, other.rows)]
+            self.sample = merge_samples(parts, self.sample_rows)
+        self.rows += other.rows
+        self.low, self.high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        with np.errstate(all="ignore"):
+            self.sums, self.last = self.sums + other.sums, other.last
+        for position, labels in other.levels.items():
+            self.levels.setdefault(position, set()).update(labels)
+
+    def check_totals(self) -> None:
+        """Refuse a last row whose target, and most of whose numbers, add up the rows above."""
+        if self.rows < 5 or self.last is None:
+            return
+        with np.errstate(all="ignore"):
+            adds_up = np.abs(self.sums - 2 * self.last) < 1e-4 * np.abs(self.last)
+        numbers = np.delete(adds_up[:-1], list(self.levels))
+        if adds_up[-1] and 2 * numbers.sum() >= len(numbers) and (len(numbers) or self.rows > 20):
+            raise totals_row("its numbers are the sums of the rows above")

@@ -1,0 +1,46 @@
+"""What a model remembers about its columns, and how they become terms."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+# A `code` is a category written as numbers.
+Kind = Literal["number", "boolean", "date", "category", "code"]
+
+
+class Stored(BaseModel):
+    """Part of the stored model format: change it only with a new format version."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Schema(Stored):
+    """How rows are read."""
+
+    features: list[str]
+    target: str
+    # Numbers are left out, since there may be 100,000 of them.
+    kinds: dict[str, Kind] = {}
+    date_formats: dict[str, str] = {}
+    # Listed in `categorical`, and so allowed levels that differ only in letter case.
+    declared: list[str] = []
+    weight_column: str | None = None
+    missing_values: list[str] = []
+    log_target: bool = False
+
+    def kind(self, feature: str) -> Kind:
+        return self.kinds.get(feature, "number")
+
+    def is_categorical(self, feature: str) -> bool:
+        return self.kinds.get(feature) in ("category", "code")
+
+
+class Encoding(Stored):
+    reading: Schema
+    # The baseline comes first.
+    levels: dict[str, list[str]] = {}
+    degree: int = Field(default=1, ge=1, le=20)
+    # Where each feature's powers are measured from; zero if absent.
+    centres: dict[str, float] = {}
+    interactions: list[tuple[str, str]] = []
+    fit_intercept: bool = True

@@ -1,0 +1,251 @@
+"""From features to terms: powers, products and indicator columns."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from service.encoding.chunks import Chunk
+from service.encoding.schema import Encoding
+from service.runtime.errors import TooLargeError, UnusableError
+from service.runtime.settings import Settings
+from solvers.arrays import Floats, Indices, Matrix, is_sparse
+from solvers.basis import PowerBasis, working_powers
+
+# For each categorical feature's position, every row's index among the model's levels.
+# The index after the last level stands for one that training did not see.
+Codes: TypeAlias = dict[int, Indices]
+
+_DENSE_LEVELS = 256
+
+
+@dataclass(frozen=True)
+class Indicators:
+    """The terms of a category, of a category times a number, or of two categories."""
+
+    span: slice
+    categories: tuple[int, ...]
+    multiplier: int | None
+    # Whether the baseline has a term too.
+    complete: bool = False
+
+
+class Terms:
+    """`means` are the terms' training means, which give the mix used for unseen levels."""
+
+    def __init__(self, encoding: Encoding, means: Floats | None = None) -> None:
+        self.encoding, self._means = encoding, means
+        schema = encoding.reading
+        self.plain = not (encoding.levels or encoding.interactions) and encoding.degree == 1
+        self.levels: dict[int, list[str]] = {}
+        self.groups: list[Indicators] = []
+        # (feature, term), (feature, its first term) and (feature, feature, term).
+        self.linear: list[tuple[int, int]] = []
+        self.powered: list[tuple[int, int]] = []
+        self.products: list[tuple[int, int, int]] = []
+        self.count = len(schema.features) if self.plain else 0
+        if self.plain:
+            return
+        for j, name in enumerate(schema.features):
+            if name in encoding.levels:
+                self.levels[j] = encoding.levels[name]
+                self._add_group((j,), None, not encoding.fit_intercept and len(self.levels) == 1)
+            elif encoding.degree > 1 and schema.kind(name) != "boolean":
+                self.powered.append((j, self._claim(encoding.degree)))
+            else:
+                self.linear.append((j, self._claim(1)))
+        position = {name: j for j, name in enumerate(schema.features)}
+        for left, right in encoding.interactions:
+            pair = position[left], position[right]
+            categories = tuple(j for j in pair if j in self.levels)
+            if categories:
+                self._add_group(categories, next((j for j in pair if j not in self.levels), None))
+            else:
+                self.products.append((*pair, self._claim(1)))
+
+    def _claim(self, terms: int) -> int:
+        self.count += terms
+        return self.count - terms
+
+    def _add_group(
+        self, categories: tuple[int, ...], by: int | None, complete: bool = False
+    ) -> None:
+        size = math.prod(len(self.levels[j]) - (not complete) for j in categories)
+        self.groups.append(
+            Indicators(slice(self._claim(size), self.count), categories, by, complete)
+        )
+
+    def check_count(self, settings: Settings) -> None:
+        if self.count > settings.max_terms:
+            raise TooLargeError(
+                "too_many_terms",
+                f"The model would have {self.count:,} terms, and the limit is "
+                f"{settings.max_terms:,}. Use fewer levels, powers or interactions, or raise "
+                "FITLINE_MAX_TERMS.",
+            )
+        if not self.count:
+            raise UnusableError(
+                "no_features", "Each feature has a single level, so there is nothing to fit."
+            )
+
+    def keys(self) -> Iterator[tuple[tuple[str, str], ...]]:
+        """For each term, its factors as (feature, suffix). Unlike names, these cannot collide."""
+        encoding = self.encoding
+        complete = {group.categories[0] for group in self.groups if group.complete}
+        powered = {j for j, _ in self.powered}
+
+        def factors(name: str, first_level: int = 1) -> list[tuple[str, str]]:
+            if name not in encoding.levels:
+                return [(name, "")]
+            return [(name, f"[{level}]") for level in encoding.levels[name][first_level:]]
+
+        for j, name in enumerate(encoding.reading.features):
+            yield from zip(factors(name, int(j not in complete)))
+            if j in powered:
+                yield from (((name, f"^{k}"),) for k in range(2, encoding.degree + 1))
+        for left, right in encoding.interactions:
+            yield from itertools.product(factors(left), factors(right))
+
+    @cached_property
+    def names(self) -> list[str]:
+        if self.plain:
+            return self.encoding.reading.features
+        return [":".join(name + suffix for name, suffix in key) for key in self.keys()]
+
+    @cached_property
+    def centres(self) -> Floats:
+        features = self.encoding.reading.features
+        return np.array([self.encoding.centres.get(features[j], 0.0) for j, _ in self.powered])
+
+    @cached_property
+    def basis(self) -> PowerBasis | None:
+        groups = tuple(
+            (t, float(c)) for (_, t), c in zip(self.powered, self.centres, strict=True) if c
+        )
+        encoding = self.encoding
+        return PowerBasis(groups, encoding.degree, encoding.fit_intercept) if groups else None
+
+    @cached_property
+    def known(self) -> dict[int, tuple[list[str], dict[Any, int]]]:
+        """Each category's levels, and their codes by label and, where coded, by number."""
+        known = {}
+        for j, labels in self.levels.items():
+            codes: dict[Any, int] = {label: code for code, label in enumerate(labels)}
+            if self.encoding.reading.kind(self.encoding.reading.features[j]) == "code":
+                for code, label in enumerate(labels):
+                    with suppress(ValueError):
+                        codes[float(label) if "." in label else int(label)] = code
+            known[j] = labels, codes
+        return known
+
+    def codes(self, chunk: Chunk) -> Codes:
+        """For a chunk without gaps."""
+        codes = {}
+        for j, (labels, by_label) in self.known.items():
+            codes[j] = chunk.values[:, j].astype(np.intp)
+            if chunk.levels[j] is not labels:
+                lookup = [by_label.get(label, len(labels)) for label in chunk.levels[j]]
+                codes[j] = np.array([*lookup, len(labels)], np.intp)[codes[j]]
+        return codes
+
+    @cached_property
+    def numeric_slots(self) -> Indices:
+        """Where the columns of `numeric_terms` go among all the terms."""
+        degree = self.encoding.degree
+        powers = [first + k for _, first in self.powered for k in range(degree)]
+        slots = [t for _, t in self.linear] + powers + [t for *_, t in self.products]
+        return np.array(slots, np.intp)
+
+    def numeric_terms(self, values: Floats) -> Floats:
+        parts = [values[:, [j for j, _ in self.linear]]]
+        with np.errstate(all="ignore"):
+            if self.powered:
+                raw, encoding = values[:, [j for j, _ in self.powered]], self.encoding
+                parts.append(
+                    working_powers(raw, self.centres, encoding.degree, encoding.fit_intercept)
+                )
+            parts += [(values[:, a] * values[:, b])[:, None] for a, b, _ in self.products]
+        return np.hstack(parts) if len(parts) > 1 else parts[0]
+
+    def cells(self, group: Indicators, codes: Codes) -> Indices:
+        """Each row's line in the group's contrast."""
+        if len(group.categories) == 1:
+            return codes[group.categories[0]]
+        first, second = group.categories
+        return codes[first] * (len(self.levels[second]) + 1) + codes[second]
+
+    def level_shares(self, means: Floats) -> dict[int, Floats]:
+        """Each category's mix of levels in rows whose terms have these means."""
+        shares = {}
+        for group in self.groups[: len(self.levels)]:
+            mix = means[group.span]
+            shares[group.categories[0]] = mix if group.complete else np.append(1 - mix.sum(), mix)
+        return shares
+
+    @cached_property
+    def contrasts(self) -> list[Matrix]:
+        """For each group, a line of term values for every level, or pair of levels."""
+        if not self.groups:
+            return []
+        from scipy import sparse
+
+        full = {}
+        means = np.zeros(self.count) if self._means is None else self._means
+        for j, mix in self.level_shares(means).items():
+            size = len(mix)
+            columns = np.append(np.arange(size), np.arange(size))
+            starts = np.append(np.arange(size + 1), 2 * size)
+            full[j] = sparse.csr_array(
+                (np.append(np.ones(size), mix), columns, starts), shape=(size + 1, size)
+            )
+        contrasts = []
+        for group in self.groups:
+            first, *second = (full[j][:, int(not group.complete) :] for j in group.categories)
+            contrast = sparse.kron(first, second[0], format="csr") if second else first
+            contrasts.append(contrast.toarray() if contrast.shape[0] <= _DENSE_LEVELS else contrast)
+        return contrasts
+
+    @property
+    def entries(self) -> int:
+        """How many terms of a row can be other than zero."""
+        return self.count if self.plain else len(self.numeric_slots) + len(self.groups)
+
+    @property
+    def sparse(self) -> bool:
+        return self.count > max(_DENSE_LEVELS // 2, 16 * self.entries)
+
+    def target(self, chunk: Chunk) -> Floats:
+        return np.log(chunk.labels) if self.encoding.reading.log_target else chunk.labels
+
+    def design(self, values: Matrix, codes: Codes) -> Matrix:
+        """The rows as terms: a CSR array if nearly all are zero."""
+        if self.plain:
+            return values
+        numeric = self.numeric_terms(values)
+        blocks = []
+        for group, contrast in zip(self.groups, self.contrasts, strict=True):
+            cells = self.cells(group, codes)
+            block = contrast[cells] if is_sparse(contrast) else contrast.T.take(cells, axis=1).T
+            if group.multiplier is not None:
+                with np.errstate(all="ignore"):
+                    block = block * values[:, [group.multiplier]]
+            blocks.append(block)
+        if self.sparse:
+            from scipy import sparse
+
+            spans = [np.arange(group.span.start, group.span.stop) for group in self.groups]
+            joined = sparse.hstack([sparse.csr_array(b) for b in [numeric, *blocks]], format="csr")
+            slots = np.concatenate([self.numeric_slots, *spans]).astype(joined.indices.dtype)
+            return sparse.csr_array(
+                (joined.data, slots[joined.indices], joined.indptr), joined.shape
+            )
+        design = np.empty((len(values), self.count), order="F")
+        design[:, self.numeric_slots] = numeric
+        for group, block in zip(self.groups, blocks, strict=True):
+            design[:, group.span] = block.toarray() if is_sparse(block) else block
+        return design

@@ -1,0 +1,78 @@
+"""A model made ready to predict."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fitline.options import ReadOptions
+from service.encoding.chunks import Chunk
+from service.encoding.features import FeatureReader
+from service.encoding.line import Line
+from service.encoding.matching import bind
+from service.encoding.terms import Codes, Terms
+from service.models.stored import Parameters
+from service.reading.style import Style
+from service.reading.table import Table
+from service.runtime.errors import RowError, listing, quote, suggestion
+from service.runtime.notices import Notice, counted, notice
+from solvers.arrays import Floats, Mask, Matrix
+
+_CACHED_READERS = 4
+_CACHED_READER_COLUMNS = 256
+
+
+class Predictor:
+    def __init__(self, name: str, version: int, parameters: Parameters) -> None:
+        self.name, self.version, self.reference = name, version, f"{name}@{version}"
+        self.parameters, self.schema = parameters, parameters.encoding.reading
+        self.terms = Terms(parameters.encoding, parameters.means)
+        self.line = Line(self.terms, parameters.theta)
+        self._readers: dict[Any, FeatureReader] = {}
+
+    def reader(self, table: Table, options: ReadOptions) -> FeatureReader:
+        """Matching names costs more than predicting a row, so recent matches are kept."""
+        names = table.width if table.names is None else tuple(table.names)
+        key = (names, table.decimal, options.decimal, options.thousands, options.date_format)
+        reusable = options.missing_values is None and table.width <= _CACHED_READER_COLUMNS
+        reader = self._readers.get(key) if reusable else None
+        if reader is None:
+            style = Style.of(options, table.decimal, self.schema.missing_values)
+            binding = bind(self.schema, table)
+            reader = FeatureReader(
+                self.schema, binding, style, options.date_format, self.terms.known
+            )
+            if reusable and len(str(key)) < 100 * _CACHED_READER_COLUMNS:
+                recent = self._readers if len(self._readers) < _CACHED_READERS else {}
+                self._readers = recent | {key: reader}
+        return reader
+
+    def in_target_units(self, fitted: Floats) -> Floats:
+        return np.exp(fitted) if self.schema.log_target else fitted
+
+    def predict(self, values: Matrix, codes: Codes) -> Floats:
+        return self.in_target_units(self.line.predict(values, codes))
+
+    def unseen(self, chunk: Chunk, codes: Codes) -> Iterator[tuple[int, Mask]]:
+        """Each feature that has levels which training did not see, and the rows that hold them."""
+        for position, labels in self.terms.levels.items():
+            if chunk.levels[position] is not labels:
+                rows = codes[position] == len(labels)
+                if rows.any():
+                    yield position, rows
+
+    def unseen_error(self, chunk: Chunk, position: int, rows: Mask) -> RowError:
+        index, known = int(rows.argmax()), self.terms.levels[position]
+        label = chunk.levels[position][int(chunk.values[index, position])]
+        return RowError(
+            "unseen_level",
+            index,
+            f"the model never saw the level {quote(label)}.{suggestion(label, known)} It knows "
+            f"{listing(known, 10)}. Use one of those, or unseen_levels=average.",
+            self.schema.features[position],
+        )
+
+
+def averaged_notices(rows: int, what: str = "row") -> list[Notice]:
+    message = f"{counted(rows, what)} had a level that training did not see, and got the average."
+    return [notice("unseen_levels", message)] if rows else []

@@ -1,0 +1,113 @@
+"""The model format, the same in the database and in an export. It is data, never a pickle."""
+
+import binascii
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
+
+from service.encoding.chunks import Chunk
+from service.encoding.schema import Encoding, Stored
+from solvers.arrays import Floats, Mask
+from solvers.compensated import Pair
+from solvers.moments import Centre
+from solvers.summary import Summary
+
+FORMAT = 1
+
+
+def _decode(value: Any) -> Floats:
+    if isinstance(value, np.ndarray):
+        return value
+    if not isinstance(value, str):
+        raise ValueError("must be float64 values in base64")
+    array = np.frombuffer(binascii.a2b_base64(value, strict_mode=True), "<f8")
+    if not np.isfinite(array).all():
+        raise ValueError("must be finite")
+    return array
+
+
+def _encode(array: Floats) -> str:
+    return binascii.b2a_base64(array.astype("<f8").tobytes(), newline=False).decode()
+
+
+# Little-endian float64 in base64: exact, and far quicker than decimal text.
+Packed = Annotated[
+    Floats,
+    PlainValidator(_decode),
+    PlainSerializer(_encode),
+    WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
+]
+
+
+class Parameters(Stored):
+    """All that a prediction loads."""
+
+    encoding: Encoding
+    # For the terms as they are computed: powers are about their centres.
+    theta: Packed
+    means: Packed
+    # Each feature's range in training.
+    low: Packed
+    high: Packed
+
+
+def _upper(factor: Floats) -> Mask:
+    return ~np.tri(len(factor), factor.shape[1], k=-1, dtype=bool)
+
+
+class StoredSummary(Stored):
+    rows: int = Field(ge=1, lt=2**62)
+    weight: float = Field(gt=0)
+    log_weights: float
+    mean_high: Packed
+    mean_low: Packed
+    factor_rows: int = Field(ge=0)
+    # The entries on and above the diagonal, row by row.
+    factor: Packed
+
+    @staticmethod
+    def of(summary: Summary) -> "StoredSummary":
+        centre, factor = summary.centre, summary.factor
+        return StoredSummary(
+            rows=centre.rows,
+            weight=centre.weight,
+            log_weights=centre.log_weights,
+            mean_high=centre.mean.high,
+            mean_low=centre.mean.low,
+            factor_rows=len(factor),
+            factor=factor[_upper(factor)],
+        )
+
+    def summary(self) -> Summary:
+        factor = np.zeros((self.factor_rows, len(self.mean_high)))
+        factor[_upper(factor)] = self.factor
+        mean = Pair(self.mean_high, self.mean_low)
+        return Summary(Centre(self.rows, self.weight, self.log_weights, mean), factor)
+
+
+class Sample(Stored):
+    """Some training rows, for plots. A category's column holds indices into `levels`."""
+
+    values: Packed
+    levels: dict[int, list[str]]
+    target: Packed
+
+    @staticmethod
+    def of(chunk: Chunk) -> "Sample":
+        return Sample(values=chunk.values.ravel(), levels=chunk.levels, target=chunk.labels)
+
+    def chunk(self) -> Chunk:
+        return Chunk(self.values.reshape(len(self.target), -1), self.levels, self.target)
+
+
+class Statistics(Stored):
+    """What intervals, the summary, append and the report need."""
+
+    squared_error: float = Field(ge=0)
+    summary: StoredSummary | None = None
+    # With half_life: the rows under the squares of the fading weights.
+    squared: StoredSummary | None = None
+    # With robust_errors: the rows under HC3's weights.
+    robust: StoredSummary | None = None
+    sample: Sample | None = None

@@ -1,0 +1,72 @@
+"""Small operations on Arrow columns, shared by the readers of numbers, levels and dates."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from service.reading.table import Column
+from service.runtime.errors import RowError
+from solvers.arrays import Floats
+
+
+def is_text(column: Column) -> bool:
+    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_number(column: Column) -> bool:
+    kind = column.type
+    return bool(
+        pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
+    )
+
+
+def first_true(mask: Any) -> int:
+    return int(pc.index(mask, True).as_py())
+
+
+def unusable_type(column: Column, name: str, wanted: str) -> RowError:
+    held = "a list or an object" if pa.types.is_nested(column.type) else f"{column.type} data"
+    return RowError(
+        "unusable_value",
+        max(0, first_true(column.is_valid())),
+        f"it holds {held[:80]}, where {wanted} is needed. Fix it, or exclude the column.",
+        name,
+    )
+
+
+def trimmed(column: Column, gaps: Sequence[str]) -> Column:
+    """Text without outer spaces, and null where it marks a gap."""
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    return pc.if_else(pc.is_in(text, pa.array(gaps, pa.string())), None, text)
+
+
+def distinct(column: Column) -> tuple[Column, Column]:
+    """The values that occur, and each row's position among them."""
+    if not pa.types.is_dictionary(column.type):
+        encoded = pc.dictionary_encode(column)
+        return encoded.dictionary, encoded.indices
+    encoded = pc.dictionary_encode(column.indices)
+    return column.dictionary.take(encoded.dictionary), encoded.indices
+
+
+def spread(per_value: Floats, positions: Column) -> Floats:
+    """Give each row its value's number, and NaN where it is null."""
+    return np.append(per_value, np.nan).take(positions.fill_null(len(per_value)).to_numpy())
+
+
+def floats_of(column: Column) -> Floats:
+    values: Floats = (column.fill_null(np.nan) if column.null_count else column).to_numpy()
+    return values
+
+
+def by_distinct(column: Column, convert: Callable[[Column], Floats]) -> Floats:
+    """Convert each value once, however many rows hold it."""
+    values, positions = distinct(column)
+    try:
+        return spread(convert(values), positions)
+    except RowError as error:
+        error.index = first_true(pc.equal(positions, error.index))
+        raise

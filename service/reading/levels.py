@@ -1,0 +1,63 @@
+"""Reading a column as categories."""
+
+import math
+import re
+from decimal import Context, Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from service.reading.columns import distinct, first_true, is_number, is_text, spread, unusable_type
+from service.reading.numbers import NUMBER_GAPS
+from service.reading.style import TEXT_GAPS, Style
+from service.reading.table import Column, clean_name
+from service.runtime.errors import RowError
+from solvers.arrays import Floats
+
+MAX_LEVEL_LENGTH = 1000
+_NUMBER = re.compile(r"[-+]?(\d{1,60}\.?\d{0,60}|\.\d{1,60})([eE][-+]?\d{1,2})?", re.ASCII)
+_EXACT = Context(prec=130)
+
+
+def to_levels(column: Column, name: str, style: Style, *, coded: bool) -> tuple[Floats, list[str]]:
+    """Each row's index into the returned labels; NaN marks a gap.
+
+    In a `coded` column, numbers are one level however they are written: 1, 1.0 and 01.
+    """
+    if column.null_count == len(column):
+        return np.full(len(column), np.nan), []
+    if pa.types.is_nested(column.type):
+        raise unusable_type(column, name, "a category")
+    try:
+        values, positions = distinct(column)
+        texts = values.cast(pa.string())
+    except pa.ArrowException:
+        raise unusable_type(column, name, "a category") from None
+    too_long = pc.greater(pc.utf8_length(texts), MAX_LEVEL_LENGTH)
+    if too_long.true_count:
+        raise RowError(
+            "level_too_long",
+            first_true(pc.equal(positions, first_true(too_long))),
+            f"a level may have {MAX_LEVEL_LENGTH:,} characters. Exclude the column.",
+            name,
+        )
+    coded = coded or is_number(values)
+    decimal = style.decimal if is_text(values) else "."
+    gaps = {*(NUMBER_GAPS if coded else TEXT_GAPS), *style.missing}
+    labels: dict[str, int] = {}
+    codes = []
+    for text in texts.to_pylist():
+        label = clean_name(text or "")
+        number = _number(label, decimal) if coded else None
+        if label in gaps or (number is not None and float(number) in style.missing_numbers):
+            codes.append(math.nan)
+        else:
+            label = label if number is None else format(number.normalize(_EXACT) or Decimal(0), "f")
+            codes.append(labels.setdefault(label, len(labels)))
+    return spread(np.array(codes, np.float64), positions), list(labels)
+
+
+def _number(label: str, decimal: str | None) -> Decimal | None:
+    plain = label if decimal == "." else label.replace(",", ".")
+    return Decimal(plain) if _NUMBER.fullmatch(plain) else None

@@ -1,0 +1,106 @@
+"""Reading a column as numbers, however they are stored or written."""
+
+import re
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from service.reading.columns import (
+    by_distinct,
+    first_true,
+    floats_of,
+    is_number,
+    is_text,
+    trimmed,
+    unusable_type,
+)
+from service.reading.style import TEXT_GAPS, Style
+from service.reading.table import Column
+from service.runtime.errors import RowError, quote
+from solvers.arrays import Floats
+
+NUMBER_GAPS = (
+    *TEXT_GAPS,
+    *("?", "na", "NAN", "Null", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"),
+    *("#SPILL!", "#CALC!"),
+)
+_PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
+_SPACES = " \u00a0\u202f"
+_DIGITS = rf"(\d{{1,3}}([.,'’{_SPACES}]\d{{2,3}})*[.,'’{_SPACES}]\d{{3}}|\d*)([.,]\d+)?"
+_MONEY = rf"[$€£¥₹]|[A-Z]{{3}}[{_SPACES}]"
+# A number with marks of any locale, a currency, a percent sign or a unit.
+DRESSED = (
+    rf"^[-+(<>~]?({_MONEY})?[{_SPACES}]?[-+]?{_DIGITS}([eE][-+]?\d+)?"
+    rf"[{_SPACES}]?(?P<unit>[%$€£¥₹]|[\p{{L}}°][\p{{L}}°/²³]{{0,7}}\.?)?[-)]?$"
+)
+
+
+def infer_decimal(text: Column) -> str | None:
+    """The mark that more cells can only be using as a decimal mark: 1,5 but not 1,500."""
+    votes = {}
+    for mark in ".,":
+        marked = text.filter(pc.match_substring_regex(text, rf"^[-+]?\d*[{mark}]\d+([eE].*)?$"))
+        votes[mark] = pc.match_substring_regex(marked, r"^[-+]?[1-9]\d{0,2}.\d{3}$").false_count
+    return None if votes["."] == votes[","] else max(votes, key=votes.__getitem__)
+
+
+def standardized(text: Column, style: Style) -> Column:
+    """Rewrite trimmed text so that numbers in this style, and only those, are plain."""
+    text = pc.replace_substring(text, "\u2212", "-")
+    if style.thousands:
+        mark = "[" + {" ": _SPACES, "'": "'’"}.get(style.thousands, style.thousands) + "]"
+        grouped = pc.match_substring_regex(
+            text, rf"^[-+]?\d{{1,3}}({mark}\d{{2,3}})*{mark}\d{{3}}([.,]\d*)?$"
+        )
+        text = pc.if_else(grouped, pc.replace_substring_regex(text, mark, ""), text)
+    decimal = style.decimal or infer_decimal(text)
+    if decimal != ".":
+        text = pc.replace_substring(text, ".", "·")
+    return pc.replace_substring(text, ",", ".") if decimal == "," else text
+
+
+def is_plain(standard: Column) -> Column:
+    return pc.match_substring_regex(standard, _PLAIN)
+
+
+def to_numbers(column: Column, name: str, style: Style, *, booleans: bool = False) -> Floats:
+    """NaN marks a gap. With `booleans`, the words true and false are 1 and 0."""
+    if pa.types.is_dictionary(column.type):
+        return by_distinct(column, lambda v: to_numbers(v, name, style, booleans=booleans))
+    if is_text(column) or pa.types.is_decimal(column.type):
+        own_style = style if is_text(column) else Style(missing=style.missing)
+        column = _parse(column, name, own_style, booleans)
+    elif is_number(column) or column.type in (pa.bool_(), pa.null()):
+        column = column.cast(pa.float64(), safe=False)
+    else:
+        raise unusable_type(column, name, "a number")
+    values: Floats = style.without_missing(floats_of(column))
+    return values
+
+
+def _parse(column: Column, name: str, style: Style, booleans: bool) -> Column:
+    text = trimmed(column, (*NUMBER_GAPS, *style.missing))
+    standard = standardized(text, style)
+    if booleans:
+        words = pc.index_in(pc.utf8_lower(text), pa.array(["false", "true"]))
+        standard = pc.coalesce(words.cast(pa.string()), standard)
+    with suppress(pa.ArrowInvalid):
+        return standard.cast(pa.float64())
+    index = max(0, first_true(pc.invert(is_plain(standard))))
+    raise not_a_number(text[index].as_py() or "", index, name)
+
+
+def not_a_number(cell: str, index: int, name: str) -> RowError:
+    if re.fullmatch(rf"[-+]?[\d.,'’{_SPACES}]*\d", cell):
+        remedy = (
+            "Say how the file writes numbers with the decimal option, or the thousands option "
+            "if that mark groups digits."
+        )
+    elif re.search(r"\d", cell):
+        remedy = "Remove any unit or symbol from the cells, or list the column in categorical."
+    elif index == 0:
+        remedy = "If this row holds units or a second header, remove it."
+    else:
+        remedy = "Correct it, add it to missing_values, or list the column in categorical."
+    return RowError("not_a_number", index, f"{quote(cell)} is not a number. {remedy}", name)

@@ -1,0 +1,68 @@
+"""Checking a request's options, from its JSON body and its query string."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from fitline.options import Options
+from service.runtime.errors import UnusableError, quote, suggestion
+
+Chosen = TypeVar("Chosen", bound=Options)
+
+_NAME_RULE = "use up to 128 letters, digits, dots, dashes and underscores, a letter or digit first"
+_PATTERNS = {
+    "name": _NAME_RULE,
+    "model": "write name, name@3 or name@alias",
+    "separator": "use one ASCII character other than a quote",
+}
+
+
+@cache
+def _list_options(kind: type[Options]) -> set[str]:
+    return {name for name, field in kind.model_fields.items() if "list[" in str(field.annotation)}
+
+
+def read_options(
+    kind: type[Chosen], body: dict[str, Any], pairs: Sequence[tuple[str, str]] = ()
+) -> Chosen:
+    """`pairs` come from the query string or a form, where lists repeat their key."""
+    if None in body.values():
+        body = {k: v for k, v in body.items() if v is not None or k not in kind.model_fields}
+    if not pairs:
+        return _validate(kind, body)
+    lists: dict[str, list[str]] = {}
+    for key, value in pairs:
+        lists.setdefault(key, []).append(value)
+    given: dict[str, list[Any]] = {key: [value] for key, value in body.items()}
+    for key, values in lists.items():
+        given.setdefault(key, []).extend([values] if key in _list_options(kind) else set(values))
+    first = {key: values[0] for key, values in given.items()}
+    options = _validate(kind, first)
+    for key, values in given.items():
+        if any(_validate(kind, first | {key: value}) != options for value in values[1:]):
+            raise UnusableError(
+                "conflicting_option", f"{key} is given twice, with different values. Give it once."
+            )
+    return options
+
+
+def _validate(kind: type[Chosen], values: dict[str, Any]) -> Chosen:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        faults = error.errors(include_url=False, include_input=False, include_context=False)
+    fault = min(faults, key=lambda each: each["type"] != "extra_forbidden")
+    name = str(fault["loc"][0]) if fault["loc"] else ""
+    if fault["type"] == "extra_forbidden":
+        hint = suggestion(name, [*kind.model_fields, "X", "y", "records", "weights"])
+        raise UnusableError(
+            "unknown_option", f"There is no option {quote(name)} here.{hint or ' See /docs.'}"
+        )
+    if fault["type"] == "missing":
+        raise UnusableError(
+            "missing_option", f"Give {name}, in the JSON body or in the query string."
+        )
+    rule = _PATTERNS.get(name) if fault["type"] == "string_pattern_mismatch" else None
+    raise UnusableError("invalid_option", f"{name}: {rule or fault['msg']}.")

@@ -1,0 +1,88 @@
+"""Rows that arrive as Python values, from JSON, NDJSON or a spreadsheet."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from service.reading.table import ArrowBatch, Batch, Column, MatrixBatch
+from service.runtime.errors import RowError, TooLargeError
+
+_NUMBERS = {int, float}
+_NONE = type(None)
+_MAX_BATCH_CELLS = 4_000_000
+
+
+class PythonBatch(Batch):
+    """Lists or objects; `keys` gives each column's index or name in them."""
+
+    cells: Sequence[Any]
+
+    def __init__(self, cells: Sequence[Any], keys: Sequence[Any]) -> None:
+        self.cells, self.keys, self.rows = cells, keys, len(cells)
+
+    def column(self, index: int) -> Column:
+        key = self.keys[index]
+        if isinstance(key, str):
+            return column_of([record.get(key) for record in self.cells])
+        return column_of([row[key] for row in self.cells])
+
+    def compact(self, indices: Sequence[int]) -> ArrowBatch:
+        """The same columns in Arrow, which takes a fraction of the memory."""
+        if self.rows * len(indices) > _MAX_BATCH_CELLS:
+            raise TooLargeError(
+                "too_many_cells", "The records have too few keys in common. Use the same keys."
+            )
+        return ArrowBatch({index: self.column(index) for index in indices}, self.rows)
+
+
+def batch_of_rows(rows: list[Any]) -> Batch:
+    """From a non-empty list of lists, which must be equally long."""
+    for index, row in enumerate(rows):
+        if type(row) is not list:
+            raise RowError(
+                "not_rows",
+                index,
+                "X must be a list of rows, such as [[1, 2], [3, 4]]. "
+                "For one feature write [[1], [2]]; for objects use records.",
+            )
+        if len(row) != len(rows[0]):
+            raise ragged(index, len(row), len(rows[0]))
+    if set(map(type, chain.from_iterable(rows))) <= _NUMBERS:
+        return MatrixBatch(np.array(rows, np.float64))
+    return PythonBatch(rows, range(len(rows[0])))
+
+
+def ragged(index: int, found: int, expected: int) -> RowError:
+    return RowError(
+        "ragged_rows",
+        index,
+        f"it has {found:,} values, but the rows before it have {expected:,}. "
+        "Give every row the same length, with null for a gap.",
+    )
+
+
+def record_keys(records: list[Any]) -> dict[str, Any]:
+    """The keys of some objects, in the order they first appear."""
+    keys: dict[str, Any] = {}
+    for index, record in enumerate(records):
+        if type(record) is not dict:
+            raise RowError("not_records", index, 'each record must be an object, like {"x": 1}.')
+        keys.update(record)
+    return keys
+
+
+def column_of(values: list[Any]) -> Column:
+    """Numbers or booleans if they all are; otherwise text, which is parsed as CSV's would be."""
+    import pyarrow as pa
+
+    types = set(map(type, values)) - {_NONE}
+    if types & {list, dict}:
+        nested: list[Any] = [[] if isinstance(value, list | dict) else None for value in values]
+        return pa.array(nested, pa.list_(pa.null()))
+    if types <= _NUMBERS or types in ({bool}, {str}):
+        with suppress(OverflowError, pa.ArrowException):  # Integers that float64 would round.
+            return pa.array(values)
+    return pa.array([None if value is None else str(value) for value in values], pa.string())

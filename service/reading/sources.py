@@ -1,0 +1,168 @@
+"""Files named by `source`, which must lie under one of the operator's data roots."""
+
+import glob
+import os
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from fitline import media
+from service.runtime.errors import (
+    ConflictError,
+    ForbiddenError,
+    UnavailableError,
+    UnusableError,
+    quote,
+)
+
+MAX_FILES = 100_000
+_S3 = "s3://"
+_FORMATS = (media.CSV, media.TSV, media.PARQUET)
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """A resolved path or S3 address, with what shows whether it has changed since."""
+
+    address: str
+    size: int
+    modified: int | None
+    media_type: str
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.address).name
+
+    def open(self) -> "OpenFile":
+        filesystem, path = _filesystem(self.address), self.address.removeprefix(_S3)
+        try:
+            info = filesystem.get_file_info(path)
+            if (info.size, info.mtime_ns) != (self.size, self.modified):
+                raise ConflictError("source_changed", "The file changed during the fit. Fit again.")
+            return OpenFile(filesystem.open_input_file(path), self.size)
+        except OSError:
+            raise _unreadable() from None
+
+
+class OpenFile:
+    def __init__(self, file: Any, size: int) -> None:
+        self._file, self.size = file, size
+
+    def read(self, offset: int, length: int) -> bytes:
+        try:
+            return bytes(self._file.read_at(max(0, min(length, self.size - offset)), offset))
+        except OSError:
+            raise _unreadable() from None
+
+    def arrow_file(self) -> Any:
+        return self._file
+
+    def drop_pages(self) -> None:
+        pass
+
+
+def _unreadable() -> UnavailableError:
+    return UnavailableError(
+        "source_unreadable", "The source cannot be read. Check its permissions or credentials."
+    )
+
+
+def _filesystem(address: str) -> Any:
+    # Unless the operator says otherwise, never ask a cloud's metadata address for credentials.
+    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+    from pyarrow import fs
+
+    if not address.startswith(_S3):
+        return fs.LocalFileSystem()
+    return fs.S3FileSystem(
+        endpoint_override=os.environ.get("AWS_ENDPOINT_URL"),
+        region=os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION", "us-east-1"),
+    )
+
+
+def _forbidden() -> ForbiddenError:
+    return ForbiddenError(
+        "source_forbidden",
+        "source must lie under one of FITLINE_DATA_ROOTS, once `..` and links are resolved. "
+        "It is off until the operator sets those.",
+    )
+
+
+def find_files(source: str, roots: list[str]) -> list[SourceFile]:
+    """The files that a path or glob names, in name order. A folder means the files in it."""
+    if "\0" in source:
+        raise _forbidden()
+    try:
+        found = _s3_files(source, roots) if source.startswith(_S3) else _local_files(source, roots)
+    except OSError:
+        raise _unreadable() from None
+    files = []
+    for address, info in found:
+        media_type, compression = media.of_file(address)
+        if media_type not in _FORMATS or compression:
+            raise UnusableError(
+                "unsupported_source",
+                f"{quote(info.base_name)} is not an uncompressed CSV or Parquet file. "
+                "Narrow the glob, such as to *.parquet.",
+            )
+        files.append(SourceFile(address, info.size, info.mtime_ns, media_type or ""))
+    if not 0 < len(files) <= MAX_FILES:
+        raise UnusableError(
+            "source_not_found",
+            f"source matches {len(files):,} files, and must match from 1 to {MAX_FILES:,}.",
+        )
+    return files
+
+
+def _is_data(name: str) -> bool:
+    """Spark and others leave markers such as _SUCCESS beside their data."""
+    return not name.startswith((".", "_"))
+
+
+def _local_files(source: str, roots: list[str]) -> list[tuple[str, Any]]:
+    folders = [Path(os.path.realpath(root)) for root in roots if not root.startswith(_S3)]
+
+    def allowed(path: str) -> str:
+        real = os.path.realpath(path)
+        if not any(Path(real).is_relative_to(folder) for folder in folders):
+            raise _forbidden()
+        return real
+
+    if not folders:
+        raise _forbidden()
+    pattern = Path(glob.escape(str(folders[0])), source)
+    fixed = next((i for i, part in enumerate(pattern.parts) if glob.has_magic(part)), None)
+    # Checked before any listing, so that no reply tells what exists outside the roots.
+    base = allowed(os.path.join(*pattern.parts[:fixed]))
+    if fixed is not None and ".." in pattern.parts[fixed:]:
+        raise _forbidden()
+    matches = glob.glob(
+        str(pattern / "*" if fixed is None and os.path.isdir(base) else pattern), recursive=True
+    )
+    paths = [allowed(path) for path in sorted(matches) if _is_data(Path(path).name)]
+    infos = _filesystem("").get_file_info(list(dict.fromkeys(paths)))
+    return [(info.path, info) for info in infos if info.is_file]
+
+
+def _s3_files(source: str, roots: list[str]) -> list[tuple[str, Any]]:
+    pattern = PurePosixPath(source.removeprefix(_S3))
+    prefixes = [PurePosixPath(root.removeprefix(_S3)) for root in roots if root.startswith(_S3)]
+    if ".." in pattern.parts or not any(pattern.is_relative_to(prefix) for prefix in prefixes):
+        raise _forbidden()
+    filesystem = _filesystem(source)
+    from pyarrow import fs
+
+    fixed = next((i for i, part in enumerate(pattern.parts) if glob.has_magic(part)), None)
+    base = "/".join(pattern.parts[:fixed])
+    if fixed is None:
+        if (info := filesystem.get_file_info(base)).is_file:
+            return [(_S3 + info.path, info)]
+        pattern /= "*"
+    infos = filesystem.get_file_info(fs.FileSelector(base, allow_not_found=True, recursive=True))
+    return [
+        (_S3 + info.path, info)
+        for info in sorted(infos, key=lambda info: info.path)
+        if info.is_file
+        and _is_data(info.base_name)
+        and PurePosixPath("/", info.path).match(f"/{pattern}")
+    ]

@@ -1,0 +1,145 @@
+"""Excel workbooks."""
+
+import io
+import re
+import zipfile
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from python_calamine import CalamineWorkbook
+
+from service.reading.header import HEAD_ROWS, check_last_row, find_header, used_width
+from service.reading.python_rows import PythonBatch
+from service.reading.table import Batch, Load, Source, Table
+from service.runtime.errors import (
+    MalformedError,
+    ServiceError,
+    TooLargeError,
+    UnusableError,
+    listing,
+    quote,
+)
+from service.runtime.scratch import Scratch
+from service.runtime.settings import MIB
+
+MAX_UNZIPPED_BYTES = 512 * MIB
+MAX_SHEET_CELLS = 20_000_000
+_BYTES_PER_CELL = 80
+_BATCH_CELLS = 50_000
+_CELL_REFERENCE = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,9})(\d{1,12})""")
+
+
+class XlsxTable(Table):
+    spreadsheet = True
+
+    def __init__(
+        self, source: Source, sheet: str | None, expected: Sequence[str], scratch: Scratch
+    ) -> None:
+        sheets = _load_sheets(source, sheet, scratch)
+        heads = {name: _texts(islice(s.iter_rows(), HEAD_ROWS)) for name, s in sheets.items()}
+        headers = {n: h for n, rows in heads.items() if (h := find_header(rows, expected))}
+        if not headers:
+            raise UnusableError("no_rows", "The sheet is empty. Send a header and some rows.")
+        most = max(header.merit[0] for header in headers.values())
+        likely = [name for name, header in headers.items() if header.merit[0] == most]
+        if len(likely) > 1:
+            raise UnusableError(
+                "ambiguous_sheet", f"Choose a sheet with the sheet option: {listing(likely)}."
+            )
+        header, self._sheet = headers[likely[0]], sheets[likely[0]]
+        self.names, self.width = header.names, header.width
+        self._skip = header.row + (header.names is not None)
+
+    def check_totals(self) -> None:
+        rows = islice(self._sheet.iter_rows(), self._skip, None)
+        labels = [
+            [cell if type(cell) is str else "" for cell in row]
+            for row in rows
+            if row.count("") < len(row)
+        ]
+        if labels:
+            check_last_row(labels[-1], labels[:-1])
+
+    def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
+        rows = islice(self._sheet.iter_rows(), self._skip, None)
+        while piece := list(islice(rows, max(1, _BATCH_CELLS // self.width))):
+            yield partial(self._batch, piece)
+
+    def _batch(self, rows: list[list[Any]]) -> Batch:
+        cells = [[_value(cell) for cell in row[: self.width]] for row in rows]
+        batch = PythonBatch([row for row in cells if row.count(None) < len(row)], range(self.width))
+        batch.blank_rows = len(rows) - batch.rows
+        return batch
+
+
+def _value(cell: Any) -> Any:
+    if type(cell) is float:
+        return int(cell) if cell.is_integer() and abs(cell) < 2**53 else cell
+    return None if type(cell) is str and not cell.strip() else cell
+
+
+def _texts(rows: Iterator[list[Any]]) -> list[list[str]]:
+    texts = [["" if _value(cell) is None else str(_value(cell)) for cell in row] for row in rows]
+    return texts if any(map(used_width, texts)) else []
+
+
+def _load_sheets(source: Source, sheet: str | None, scratch: Scratch) -> dict[str, Any]:
+    if source.size > MAX_UNZIPPED_BYTES:
+        raise _too_large()
+    scratch.reserve(2 * source.size, "The workbook")
+    data = source.read(0, source.size)
+    try:
+        _check_extent(data, scratch)
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        if sheet is not None and sheet not in workbook.sheet_names:
+            raise UnusableError(
+                "unknown_sheet",
+                f"There is no sheet {quote(sheet)}, only {listing(workbook.sheet_names)}.",
+            )
+        names = workbook.sheet_names if sheet is None else [sheet]
+        sheets = {name: workbook.get_sheet_by_name(name) for name in names}
+        return {name: loaded for name, loaded in sheets.items() if loaded.height}
+    except ServiceError:
+        raise
+    except BaseException:  # A Rust panic is not an Exception.
+        scratch.check()
+        raise MalformedError(
+            "malformed_xlsx", "The body is not an xlsx workbook, or is truncated or encrypted."
+        ) from None
+
+
+def _check_extent(data: bytes, scratch: Scratch) -> None:
+    """The reader allocates a sheet's whole rectangle, so one far cell could end the process."""
+    size = cells = 0
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        archive.getinfo("xl/workbook.xml")
+        for member in archive.infolist():
+            rows = columns = 0
+            with archive.open(member) as file:
+                carried = b""
+                while piece := file.read(MIB // 4):
+                    scratch.check()
+                    size += len(piece)
+                    if found := _CELL_REFERENCE.findall(carried + piece):
+                        letters, numbers = map(set, zip(*found, strict=True))
+                        rows = max(rows, *map(int, numbers))
+                        columns = max(columns, *map(_column_number, letters))
+                    if size > MAX_UNZIPPED_BYTES or cells + rows * columns > MAX_SHEET_CELLS:
+                        raise _too_large()
+                    carried = piece[-64:]
+            cells += rows * columns
+    scratch.reserve(size + _BYTES_PER_CELL * cells, "The workbook")
+
+
+def _column_number(letters: bytes) -> int:
+    return max(1, sum((c - 64) * 26**place for place, c in enumerate(letters.upper()[::-1])))
+
+
+def _too_large() -> TooLargeError:
+    return TooLargeError(
+        "too_many_cells",
+        f"A workbook may unzip to {MAX_UNZIPPED_BYTES // MIB} MiB and span {MAX_SHEET_CELLS:,} "
+        "cells. Delete stray far cells, or save it as CSV or Parquet.",
+    )

@@ -1,0 +1,1 @@
+"""What every step leans on: settings, errors, scratch space and worker pools."""

@@ -1,0 +1,121 @@
+"""A whole store as one file of JSON lines: a header, each name and its versions, an end mark."""
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any
+
+import orjson
+import sqlalchemy as sa
+from pydantic import Field, ValidationError
+
+from fitline.options import ALIAS_PATTERN, Name, Version
+from service.encoding.schema import Stored
+from service.models.exchange import check_format, export_document, read_export
+from service.models.stored import FORMAT
+from service.runtime.errors import ConflictError, ServiceError, UnusableError, quote
+from service.runtime.settings import Settings
+from service.storage.store import WHOLE, Store
+from service.storage.tables import aliases, names, versions
+from service.storage.writer import NameWriter
+
+
+class _NameLine(Stored):
+    name: Name
+    last_version: Version
+    aliases: dict[Annotated[str, Field(pattern=ALIAS_PATTERN)], Version]
+
+
+def dump(store: Store) -> Iterator[bytes]:
+    """One consistent moment, safe to take while the service runs."""
+    yield orjson.dumps({"fitline_store": True, "format": FORMAT})
+    count = 0
+    with store.database.snapshot() as connection:
+        for name, last in connection.execute(sa.select(names).order_by(names.c.name)).all():
+            numbers = sa.select(versions.c.version).where(versions.c.name == name)
+            held = sa.select(aliases.c.alias, aliases.c.version).where(aliases.c.name == name)
+            pointers = dict(connection.execute(held.order_by(aliases.c.alias)).tuples().all())
+            yield orjson.dumps({"name": name, "last_version": last, "aliases": pointers})
+            for version in connection.scalars(numbers.order_by(versions.c.version)).all():
+                row = connection.execute(WHOLE, {"name": name, "version": version}).one()
+                yield export_document(*row)
+                count += 1
+    yield orjson.dumps({"versions": count})
+
+
+def _damaged(reason: str) -> UnusableError:
+    return UnusableError("invalid_backup", f"Nothing was imported: {reason}.")
+
+
+def restore(store: Store, lines: Iterable[bytes], settings: Settings) -> int:
+    """Add every name in one transaction, and return the number of versions."""
+    documents = _documents(lines)
+    header = next(documents, {})
+    if "fitline_store" not in header:
+        raise _damaged("the file was not written by fitline export")
+    check_format(header)
+    written, count = [], 0
+    writer, missing = None, set[int]()
+    with store.database.writing() as connection:
+        for document in documents:
+            if "description" not in document and missing:
+                raise _damaged("an alias holds a version that is not in the file")
+            if "description" in document and writer is not None:
+                missing.discard(_restore_version(writer, document, settings))
+                count += 1
+            elif "name" in document:
+                writer, missing = _restore_name(connection, document)
+                written.append(writer.name)
+            elif document == {"versions": count} and next(documents, None) is None:
+                break
+            else:
+                raise _damaged("a line is missing or out of place")
+        else:
+            raise _damaged("the file is truncated")
+    for name in written:
+        store.stamps.touch(name)
+    return count
+
+
+def _documents(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    for number, line in enumerate(lines, 1):
+        try:
+            document = orjson.loads(line) if line.strip() else None
+        except orjson.JSONDecodeError:
+            raise _damaged(f"line {number} is not JSON, so the file is damaged or cut") from None
+        if isinstance(document, dict):
+            yield document
+
+
+def _restore_name(
+    connection: sa.Connection, document: dict[str, Any]
+) -> tuple[NameWriter, set[int]]:
+    try:
+        line = _NameLine.model_validate(document)
+    except ValidationError:
+        raise _damaged(f"the entry of {quote(document['name'])} is damaged") from None
+    writer = NameWriter(connection, line.name)
+    if writer.last_version:
+        raise ConflictError(
+            "name_taken",
+            f"Nothing was imported: this store has already used the name {quote(line.name)}, and "
+            "version numbers are never used twice. Import into a new store.",
+        )
+    writer.count_to(line.last_version)
+    for alias, version in line.aliases.items():
+        writer.add_alias(alias, version)
+    return writer, set(line.aliases.values())
+
+
+def _restore_version(writer: NameWriter, document: dict[str, Any], settings: Settings) -> int:
+    try:
+        model = read_export(document, settings)
+    except ServiceError as error:
+        raise error.within(f"Nothing was imported. A version of {quote(writer.name)}") from None
+    version: int = model.description["version"]
+    if model.description["name"] != writer.name or not 0 < version <= writer.last_version:
+        raise _damaged("a line is missing or out of place")
+    try:
+        writer.add_contents(version, *model.contents())
+    except sa.exc.IntegrityError:
+        raise _damaged("a version is in the file twice") from None
+    writer.add_description(model.description)
+    return version

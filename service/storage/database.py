@@ -1,0 +1,183 @@
+"""Connections and transactions on SQLite or PostgreSQL, and bringing the tables up to date."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from filelock import FileLock
+
+from service.runtime.errors import UnavailableError
+from service.runtime.logs import log
+from service.storage.tables import REVISION
+
+_WAIT_SECONDS = 30
+_MIGRATION_LOCK = 0x6669746C696E65
+_POSTGRES_DEFAULTS = {
+    "connect_timeout": "3",
+    "tcp_user_timeout": "10000",
+    "keepalives_idle": "10",
+    "keepalives_interval": "3",
+}
+
+
+class StoreSetupError(Exception):
+    """The database cannot be used as configured."""
+
+
+class Database:
+    def __init__(self, address: str) -> None:
+        url = _parse(address)
+        # Whether the latest use worked. The job runner's polling keeps it current.
+        self.reachable = True
+        self.path = Path(url.database or "") if url.drivername == "sqlite" else None
+        if self.path is None:
+            self._engine = _postgres_engine(url)
+        else:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._engine = _sqlite_engine(url)
+            # SQLite before 3.51.3 can corrupt a WAL file when two connections write or
+            # checkpoint at the same instant, so every write on the machine takes turns.
+            self._turn = threading.Lock()
+            self._file_lock = FileLock(f"{self.path}-lock", _WAIT_SECONDS, poll_interval=0.001)
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        """For statements that each stand alone."""
+        with self._translated(), self._engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def snapshot(self) -> Iterator[sa.Connection]:
+        """For many reads that must all see one moment."""
+        begin = "BEGIN" if self.path else "BEGIN ISOLATION LEVEL REPEATABLE READ"
+        with self._translated(), self._transaction(begin) as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """One transaction, on disk when the block ends."""
+        with (
+            self._translated(),
+            self._turn if self.path else nullcontext(),
+            self._file_lock if self.path else nullcontext(),
+            self._transaction("BEGIN IMMEDIATE" if self.path else "BEGIN") as connection,
+        ):
+            yield connection
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[sa.Connection]:
+        # The drivers are left in autocommit, so that a lone read costs one round trip.
+        with self._engine.connect() as connection:
+            connection.exec_driver_sql(begin)
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+            self.reachable = True
+        except (sa.exc.IntegrityError, sa.exc.ProgrammingError):
+            raise
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, OSError) as error:
+            # The driver's message may hold the address or the statement, so only its kind is told.
+            cause = getattr(error, "orig", error)
+            kind = getattr(cause, "sqlite_errorname", type(cause).__name__)
+            if self.reachable:
+                log.warning("store unavailable", extra={"fields": {"cause": kind}})
+            self.reachable = False
+            state = "is full" if "full" in kind.lower() else f"is unavailable ({kind})"
+            raise UnavailableError("store_unavailable", f"The model store {state}.") from None
+
+    def migrate(self) -> None:
+        """Safe when many processes start together: one migrates and the others wait."""
+        try:
+            with self.reading() as connection:
+                if _revision(connection) == REVISION:
+                    return
+            with self.writing() as connection:
+                if self.path is None:
+                    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+                _upgrade(connection)
+        except UnavailableError as error:
+            raise StoreSetupError(f"{error.detail} Check FITLINE_DATABASE_URL.") from None
+
+    def use_write_ahead_log(self) -> None:
+        if self.path is not None:
+            with self._translated(), self._file_lock, self._engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+
+def open_database(address: str) -> Database:
+    try:
+        database = Database(address)
+        database.use_write_ahead_log()
+    except (OSError, UnavailableError):
+        raise StoreSetupError(
+            "The SQLite file cannot be opened or is not a database. Check FITLINE_DATABASE_URL "
+            "and the folder's permissions."
+        ) from None
+    database.migrate()
+    return database
+
+
+def _parse(address: str) -> sa.URL:
+    try:
+        url = sa.make_url(address)
+        if url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
+            return url
+        if url.get_backend_name() in ("postgresql", "postgres"):
+            return url.set(
+                drivername="postgresql+psycopg", query=_POSTGRES_DEFAULTS | dict(url.query)
+            )
+    except (sa.exc.ArgumentError, ValueError):
+        pass
+    raise StoreSetupError("FITLINE_DATABASE_URL must be sqlite:///path or postgresql://...")
+
+
+def _sqlite_engine(url: sa.URL) -> sa.Engine:
+    options = {"timeout": _WAIT_SECONDS, "isolation_level": None}
+    engine = sa.create_engine(url, connect_args=options, pool_size=8, max_overflow=-1)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: Any) -> None:
+        connection.execute("PRAGMA synchronous=FULL")
+        connection.execute("PRAGMA journal_size_limit=67108864")
+
+    return engine
+
+
+def _postgres_engine(url: sa.URL) -> sa.Engine:
+    # No prepared statements or other session state, so PgBouncer can sit in between.
+    options = {"autocommit": True, "prepare_threshold": None}
+    try:
+        return sa.create_engine(
+            url, connect_args=options, pool_pre_ping=True, pool_size=8, max_overflow=12
+        )
+    except ImportError:
+        raise StoreSetupError("PostgreSQL needs Fitline's postgres extra. Install it.") from None
+
+
+def _revision(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    return revision
+
+
+def _upgrade(connection: sa.Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    if int(_revision(connection) or 0) > int(REVISION):
+        raise StoreSetupError("A newer Fitline wrote this database. Upgrade Fitline to open it.")
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "service.storage:migrations")
+    command.upgrade(config, "head")

@@ -1,0 +1,1 @@
+"""HTTP: routes, access rules, replies and pages."""

@@ -1,0 +1,137 @@
+"""One HTTP request: its headers, its body, and the work done for it."""
+
+import asyncio
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Annotated, TypeVar
+from urllib.parse import parse_qsl
+
+from fastapi import Depends, Request
+from starlette.types import Receive, Scope
+
+from fitline import media
+from service.actions.services import Services
+from service.reading.compression import check_body_size
+from service.reading.request import Payload, check_media_type, parse_content_type
+from service.runtime.errors import AbandonedError
+from service.runtime.pools import Pool, run_stoppable
+from service.runtime.scratch import SPOOL_MEMORY_BYTES, Scratch, Spool
+from service.runtime.settings import MIB
+from service.web.watchdog import Watchdog
+
+Result = TypeVar("Result")
+
+_DISK_WRITE_BYTES = 4 * MIB
+
+
+class Call:
+    __slots__ = ("_receive", "caller", "headers", "id", "scope", "scratch", "services", "watchdog")
+
+    def __init__(
+        self,
+        scope: Scope,
+        receive: Receive,
+        services: Services,
+        watchdog: Watchdog,
+        request_id: str,
+    ) -> None:
+        self.scope, self._receive, self.id = scope, receive, request_id
+        self.services, self.watchdog = services, watchdog
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.scratch = Scratch(services.resources)
+        # A digest of the API key, or nothing.
+        self.caller = b""
+
+    def header(self, name: bytes) -> str:
+        return self.headers.get(name, b"").decode("latin-1")
+
+    def accepted(self, offers: tuple[str, ...]) -> str:
+        """The offer that the caller likes best; the first if it names none of them."""
+        return _negotiate(self.headers.get(b"accept", b""), offers)
+
+    def url(self, path: str) -> str:
+        return str(self.scope.get("root_path", "")) + path
+
+    async def payload(self, *, content_type: str | None = None) -> Payload:
+        """Receive the body. `content_type` overrides the header, for routes with one format."""
+        headers = self.headers
+        content_type = content_type or self.header(b"content-type")
+        kind = parse_content_type(content_type)[0]
+        encoding = (
+            self.header(b"content-encoding").lower() if b"content-encoding" in headers else None
+        )
+        length = int(headers.get(b"content-length", 0))
+        if length or b"transfer-encoding" in headers:
+            check_media_type(kind)
+        body = await self._receive_body(length, kind == media.JSON)
+        query = self.scope["query_string"]
+        return Payload(body, content_type, encoding, _parse_query(query) if query else ())
+
+    async def _receive_body(self, length: int, is_json: bool) -> Spool:
+        body, settings = self.scratch.spool(), self.services.settings
+        check_body_size(length, is_json, settings)
+        in_memory, more = length <= SPOOL_MEMORY_BYTES, True
+        waiting: list[bytes] = []
+        size = 0
+        while more:
+            message = await self.watchdog.guard(self._receive())
+            if message["type"] != "http.request":
+                raise AbandonedError
+            data, more = message.get("body", b""), message.get("more_body", False)
+            size += len(data)
+            if size > length:
+                check_body_size(size, is_json, settings)
+            if not (in_memory := in_memory and body.try_keep(data)):
+                waiting.append(data)
+                if size - body.size >= _DISK_WRITE_BYTES or not more:
+                    await asyncio.to_thread(body.write_to_disk, waiting)
+                    waiting = []
+        return body
+
+    async def run(self, pool: Pool, work: Callable[[], Result]) -> Result:
+        """Work on a received body in a pool, and stop early if the caller leaves."""
+        running = pool.submit(partial(run_stoppable, work, self.scratch))
+        watching = asyncio.ensure_future(self._watch_for_leaving())
+        try:
+            return await asyncio.shield(running)
+        finally:
+            watching.cancel()
+            if not running.done():  # The server is stopping; the thread still reads the scratch.
+                self.scratch.abandoned = True
+                await asyncio.wait([running])
+
+    async def _watch_for_leaving(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self.scratch.abandoned = True
+
+    async def look_up(self, work: Callable[[], Result]) -> Result:
+        """A short visit to the store."""
+        return await self.services.lookups.submit(work)
+
+
+async def _current_call(request: Request) -> Call:
+    call: Call = request.scope["call"]
+    return call
+
+
+CurrentCall = Annotated[Call, Depends(_current_call)]
+
+
+@lru_cache(maxsize=64)
+def _parse_query(query: bytes) -> tuple[tuple[str, str], ...]:
+    return tuple(parse_qsl(query.decode(errors="replace"), keep_blank_values=True))
+
+
+@lru_cache(maxsize=64)
+def _negotiate(header: bytes, offers: tuple[str, ...]) -> str:
+    best, most = offers[0], 0.0
+    for entry in filter(str.strip, header.decode("latin-1").split(",")):
+        kind, parameters = parse_content_type(entry.strip())
+        try:
+            quality = float(parameters.get("q", 1))
+        except ValueError:
+            continue
+        if kind in offers and quality > most:
+            best, most = kind, quality
+    return best

@@ -1,0 +1,231 @@
+"""Open Inference Protocol v2 over REST, with the binary tensor extension."""
+
+from functools import partial
+from importlib.metadata import version as installed_version
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, Path, Response
+
+from fitline import media
+from fitline.options import PredictOptions
+from service.actions.predict import find_predictor, start_prediction, store_notices
+from service.models.predictor import Predictor
+from service.reading.compression import check_body_size
+from service.reading.options import read_options
+from service.reading.request import Payload, RowRequest
+from service.reading.tensors import InferRequest
+from service.runtime.errors import MalformedError, UnusableError, listing, quote
+from service.runtime.timing import Stopwatch
+from service.web.call import Call, CurrentCall
+from service.web.documenting import also_returns, takes_json
+from service.web.health import check_ready
+from service.web.prediction_formats import prediction_headers
+from service.web.predictions import is_quick
+from service.web.reply import Reply, dumps
+
+router = APIRouter(tags=["Open Inference Protocol"])
+
+_MODEL, _VERSION = "/v2/models/{name}", "/v2/models/{name}/versions/{version}"
+INFER_ROUTES = (f"{_MODEL}/infer", f"{_VERSION}/infer")
+_LENGTH = b"inference-header-content-length"
+_BINARY = "application/octet-stream"
+_OPTIONS = ("interval", "level", "invalid_rows", "unseen_levels", "check_range")
+
+Name = Annotated[str, Path(examples=["demo"])]
+Version = Annotated[str, Path(examples=["1"], description="A number or an alias.")]
+
+_TENSOR = {
+    "type": "object",
+    "required": ["name", "shape", "datatype"],
+    "properties": {
+        "name": {"type": "string"},
+        "shape": {"type": "array", "items": {"type": "integer"}},
+        "datatype": {"type": "string"},
+        "data": {"type": "array", "items": {}},
+        "parameters": {"type": "object"},
+    },
+}
+_INFER: dict[str, Any] = {
+    "responses": also_returns(_BINARY),
+    "openapi_extra": takes_json(
+        {
+            "type": "object",
+            "required": ["inputs"],
+            "properties": {
+                "id": {"type": "string"},
+                "inputs": {"type": "array", "items": _TENSOR},
+                "outputs": {"type": "array", "items": {"type": "object"}},
+                "parameters": {"type": "object"},
+            },
+        },
+        {"inputs": [{"name": "X", "shape": [2, 1], "datatype": "FP64", "data": [10, 20]}]},
+    ),
+}
+
+
+@router.get("/v2")
+@router.get("/v2/", include_in_schema=False)
+async def server_metadata() -> dict[str, Any]:
+    extensions = ["binary_tensor_data"]
+    return {"name": "fitline", "version": installed_version("fitline"), "extensions": extensions}
+
+
+@router.get("/v2/health/live")
+async def server_live() -> dict[str, bool]:
+    return {"live": True}
+
+
+@router.get("/v2/health/ready")
+async def server_ready(call: CurrentCall) -> dict[str, bool]:
+    check_ready(call)
+    return {"live": True, "ready": True}
+
+
+def _options(name: str, version: str | None, given: dict[str, Any]) -> PredictOptions:
+    given["model"] = name if version is None else f"{name}@{version}"
+    return read_options(PredictOptions, given)
+
+
+async def _find(call: Call, name: str, version: str | None) -> Predictor:
+    return (await find_predictor(call.services, _options(name, version, {}).model))[0]
+
+
+@router.get(f"{_MODEL}/ready")
+async def model_ready(call: CurrentCall, name: Name) -> dict[str, Any]:
+    return {"name": (await _find(call, name, None)).name, "ready": True}
+
+
+@router.get(f"{_VERSION}/ready")
+async def version_ready(call: CurrentCall, name: Name, version: Version) -> dict[str, Any]:
+    return {"name": (await _find(call, name, version)).name, "ready": True}
+
+
+@router.get(_MODEL)
+async def model_metadata(call: CurrentCall, name: Name) -> dict[str, Any]:
+    return _metadata(await _find(call, name, None))
+
+
+@router.get(_VERSION)
+async def version_metadata(call: CurrentCall, name: Name, version: Version) -> dict[str, Any]:
+    return _metadata(await _find(call, name, version))
+
+
+def _metadata(predictor: Predictor) -> dict[str, Any]:
+    schema = predictor.schema
+    inputs = [{"name": "X", "datatype": "FP64", "shape": [-1, len(schema.features)]}]
+    if set(schema.kinds.values()) & {"category", "date"}:
+        types = {"category": "BYTES", "date": "BYTES", "boolean": "BOOL"}
+        inputs = [
+            {"name": name, "datatype": types.get(schema.kind(name), "FP64"), "shape": [-1]}
+            for name in schema.features
+        ]
+    return {
+        "name": predictor.name,
+        "versions": [str(predictor.version)],
+        "platform": "fitline",
+        "inputs": inputs,
+        "outputs": [{"name": "predictions", "datatype": "FP64", "shape": [-1]}],
+    }
+
+
+@router.post(INFER_ROUTES[0], **_INFER)
+async def infer_newest(call: CurrentCall, name: Name) -> Response:
+    """Predict from the input `X`, or from one input for each feature."""
+    return await infer(call, name, None)
+
+
+@router.post(INFER_ROUTES[1], **_INFER)
+async def infer_version(call: CurrentCall, name: Name, version: Version) -> Response:
+    return await infer(call, name, version)
+
+
+async def infer(call: Call, name: str, version: str | None) -> Response:
+    # The usual client sends no Content-Type, so only the length header tells the two forms apart.
+    payload = await call.payload(content_type=media.NPY if _LENGTH in call.headers else media.JSON)
+    watch, services = Stopwatch(), call.services
+    if not is_quick(payload):
+
+        def whole() -> Reply:
+            request, options = _decode(call, payload.unwrapped(call.scratch), name, version)
+            return _answer(call, request, options, *services.cache.get(options.model), watch)
+
+        return await call.run(services.reads, whole)
+    request, options = _decode(call, payload, name, version)
+    found = await find_predictor(services, options.model)
+    work = partial(_answer, call, request, options, *found, watch)
+    return await call.run(services.reads, work) if options.interval else work()
+
+
+def _decode(
+    call: Call, payload: Payload, name: str, version: str | None
+) -> tuple[InferRequest, PredictOptions]:
+    length = payload.body.size
+    if (header := call.headers.get(_LENGTH)) is not None:
+        if not (header.isdigit() and len(header) < 19 and int(header) <= length):
+            raise MalformedError(
+                "malformed_tensor", "Inference-Header-Content-Length must be the JSON's length."
+            )
+        length = int(header)
+    check_body_size(length, True, call.services.settings)
+    request = InferRequest(payload.body, length, call.scratch)
+    parameters = _parameters(request.document)
+    # Clients add parameters of their own, so unknown ones are ignored.
+    return request, _options(name, version, {k: parameters[k] for k in _OPTIONS if k in parameters})
+
+
+def _parameters(holder: Any) -> dict[str, Any]:
+    parameters = holder.get("parameters")
+    return parameters if type(parameters) is dict else {}
+
+
+def _answer(
+    call: Call,
+    request: InferRequest,
+    options: PredictOptions,
+    predictor: Predictor,
+    stale: bool,
+    watch: Stopwatch,
+) -> Reply:
+    prediction = start_prediction(RowRequest(options, request.table), predictor, call.services)
+    pieces: dict[str, list[Any]] = {}
+    for output in prediction.outputs(call.services.settings, watch):
+        for (_, name), column in output.items():
+            call.scratch.reserve(6 * column.nbytes, "The reply")
+            pieces.setdefault(name, []).append(column)
+    tensors, binary = [], []
+    for name, wants_binary in _wanted_outputs(request.document, list(pieces)):
+        values = pieces[name][0] if len(pieces[name]) == 1 else np.concatenate(pieces[name])
+        datatype = "BOOL" if values.dtype == bool else "FP64"
+        tensor: dict[str, Any] = {"name": name, "shape": [len(values)], "datatype": datatype}
+        if wants_binary:
+            binary.append(values.tobytes())
+            tensors.append(tensor | {"parameters": {"binary_data_size": values.nbytes}})
+        else:
+            tensors.append(tensor | {"data": values})
+    document = {"model_name": predictor.name, "model_version": str(predictor.version)}
+    if type(request_id := request.document.get("id")) is str:
+        document["id"] = request_id
+    headers = prediction_headers(
+        prediction, prediction.notices() + store_notices(stale), watch.report()
+    )
+    head = dumps(document | {"outputs": tensors})
+    if not binary:
+        return Reply(head, headers=headers)
+    return Reply(b"".join([head, *binary]), _BINARY, 200, [*headers, (_LENGTH, b"%d" % len(head))])
+
+
+def _wanted_outputs(document: dict[str, Any], offered: list[str]) -> list[tuple[str, bool]]:
+    binary = _parameters(document).get("binary_data_output") is True
+    asked = document.get("outputs")
+    if not asked:
+        return [(name, binary) for name in offered]
+    wanted = {}
+    for entry in asked if type(asked) is list else [None]:
+        name = entry.get("name") if type(entry) is dict else None
+        if name not in offered:
+            raise UnusableError(
+                "unknown_output", f"There is no output {quote(name)}, only {listing(offered)}."
+            )
+        wanted[name] = _parameters(entry).get("binary_data", binary) is True
+    return list(wanted.items())

@@ -1,0 +1,75 @@
+"""Prometheus metrics, summed over workers. No label comes from what a caller sent."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import prometheus_client as prometheus
+from prometheus_client import multiprocess
+
+from service.actions.services import Services
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
+_BUCKETS = (0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300)
+
+
+class Metrics:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        registry = self._registry = prometheus.CollectorRegistry()
+        labels = ["route", "method", "status"]
+        self._requests = prometheus.Counter(
+            "fitline_requests", "Requests answered.", labels, registry=registry
+        )
+        self._seconds = prometheus.Histogram(
+            "fitline_request_duration_seconds",
+            "Time from a request's headers to its last reply byte.",
+            labels[:2],
+            buckets=_BUCKETS,
+            registry=registry,
+        )
+        self._pending, self._bytes = (
+            prometheus.Gauge(name, text, [label], registry=registry, multiprocess_mode="livesum")
+            for name, text, label in [
+                ("fitline_pending", "Work running or queued.", "pool"),
+                ("fitline_held_bytes", "Bytes in use, by budget.", "budget"),
+            ]
+        )
+        self._series: dict[
+            tuple[str, str, int], tuple[Callable[[], None], Callable[[float], None]]
+        ] = {}
+
+    def record(self, route: str, method: str, status: int, seconds: float) -> None:
+        key = route, method if method in _METHODS else "other", status
+        if key not in self._series:
+            self._series[key] = (
+                self._requests.labels(*key).inc,
+                self._seconds.labels(*key[:2]).observe,
+            )
+        count, observe = self._series[key]
+        count()
+        observe(seconds)
+
+    def sample(self) -> None:
+        services = self._services
+        for pool in (services.fits, services.reads, services.lookups):
+            self._pending.labels(pool.name).set(pool.pending)
+        self._bytes.labels("memory").set(services.resources.memory.used)
+        self._bytes.labels("spool").set(services.resources.disk.used)
+        self._bytes.labels("cache").set(services.cache.size)
+
+    def render(self) -> bytes:
+        self.sample()
+        folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+        if folder is None:
+            return prometheus.generate_latest(self._registry)
+        for file in Path(folder).glob("gauge_livesum_*.db"):
+            process = int(file.stem.rpartition("_")[2])
+            try:
+                os.kill(process, 0)  # Signal 0 only asks whether it exists.
+            except OSError:
+                file.unlink(missing_ok=True)
+        registry = prometheus.CollectorRegistry()
+        multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+        return prometheus.generate_latest(registry)

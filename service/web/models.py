@@ -1,0 +1,116 @@
+"""Routes for stored models: read, list, summarise, export, delete and alias."""
+
+from functools import partial
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Path, Query, Response
+
+from fitline import media, replies
+from fitline.options import ALIAS_PATTERN, NAME_PATTERN, REFERENCE_PATTERN, AliasTarget
+from fitline.tables import summary_text
+from service.models.exchange import export_document
+from service.models.onnx_graph import to_onnx
+from service.models.summary import summarize_model
+from service.reading import json_scan
+from service.reading.options import read_options
+from service.web.call import CurrentCall
+from service.web.documenting import also_returns, takes_json
+from service.web.reply import Reply, dumps
+
+router = APIRouter(tags=["Models"], prefix="/models")
+
+ModelName = Annotated[str, Path(pattern=NAME_PATTERN, examples=["demo"])]
+AliasName = Annotated[str, Path(pattern=ALIAS_PATTERN, examples=["production"])]
+Reference = Annotated[
+    str,
+    Path(pattern=REFERENCE_PATTERN, examples=["demo"], description="name, name@3 or name@alias"),
+]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+NamePart = Annotated[str, Query(pattern="^[A-Za-z0-9._-]{0,128}$")]
+
+_ONNX = "application/octet-stream"
+
+
+@router.get("", response_model=replies.ModelList)
+async def list_models(
+    call: CurrentCall, limit: Limit = 100, cursor: NamePart = "", prefix: NamePart = ""
+) -> Response:
+    """The newest version of each name, in name order."""
+    page = await call.look_up(partial(call.services.store.list_models, limit, cursor, prefix))
+    return Reply(dumps(page))
+
+
+@router.get("/{ref}", response_model=replies.Model)
+async def read_model(call: CurrentCall, ref: Reference) -> Response:
+    """The fit reply again."""
+    return Reply(await call.look_up(partial(call.services.store.description, ref)))
+
+
+@router.get("/{name}/versions", response_model=replies.VersionList)
+async def list_versions(
+    call: CurrentCall,
+    name: ModelName,
+    limit: Limit = 100,
+    cursor: Annotated[str, Query(pattern="^[0-9]{0,9}$")] = "",
+) -> Response:
+    """A name's versions, oldest first, and its aliases."""
+    work = partial(call.services.store.list_versions, name, limit, int(cursor or 0))
+    return Reply(dumps(await call.look_up(work)))
+
+
+@router.get("/{ref}/summary", response_model=replies.Summary, responses=also_returns(media.TEXT))
+async def read_summary(
+    call: CurrentCall, ref: Reference, level: Annotated[float, Query(gt=0, lt=1)] = 0.95
+) -> Response:
+    """Standard errors, tests and intervals. `Accept: text/plain` gives a table."""
+
+    def work() -> Reply:
+        model = call.services.store.model(ref)
+        call.scratch.reserve(model.inference_bytes, "This summary")
+        summary = summarize_model(model, level)
+        if call.accepted((media.JSON, media.TEXT)) == media.JSON:
+            return Reply(dumps(summary))
+        return Reply(summary_text(summary).encode(), f"{media.TEXT}; charset=utf-8")
+
+    return await call.run(call.services.reads, work)
+
+
+@router.get("/{ref}/export", responses=also_returns(_ONNX))
+async def export(
+    call: CurrentCall, ref: Reference, format: Literal["json", "onnx"] = "json"
+) -> Response:
+    """The whole model as JSON, for `/import`; or its predictions as a float64 ONNX graph."""
+
+    def work() -> Reply:
+        if format == "onnx":
+            return Reply(to_onnx(call.services.cache.get(ref)[0]), _ONNX)
+        return Reply(export_document(*call.services.store.whole(ref)))
+
+    return await call.run(call.services.reads, work)
+
+
+@router.put(
+    "/{name}/aliases/{alias}",
+    response_model=replies.Alias,
+    openapi_extra=takes_json(AliasTarget.model_json_schema(), {"version": 1}),
+)
+async def move_alias(call: CurrentCall, name: ModelName, alias: AliasName) -> Response:
+    """Point an alias at a version, to promote it or to roll back."""
+    payload = await call.payload(content_type=media.JSON)
+    document = json_scan.loads(payload.body.read(0, json_scan.SMALL_BYTES) or b"{}")
+    target = read_options(
+        AliasTarget, document if isinstance(document, dict) else {}, payload.pairs
+    )
+    await call.look_up(partial(call.services.store.set_alias, name, alias, target.version))
+    return Reply(dumps({"name": name, "alias": alias, "version": target.version}))
+
+
+@router.delete("/{name}/aliases/{alias}", status_code=204)
+async def delete_alias(call: CurrentCall, name: ModelName, alias: AliasName) -> None:
+    await call.look_up(partial(call.services.store.delete_alias, name, alias))
+
+
+@router.delete("/{ref}", status_code=204)
+async def delete_model(call: CurrentCall, ref: Reference) -> None:
+    """Delete one version, or with a bare name all of them. 409 while an alias holds one."""
+    await call.look_up(partial(call.services.store.delete, ref))

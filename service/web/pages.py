@@ -1,0 +1,101 @@
+"""Pages for people. Links are relative, so they work behind a proxy with any prefix."""
+
+from functools import cache, partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import HTMLResponse
+
+from fitline.tables import figure
+from service.models.model import Model
+from service.models.summary import summarize_model
+from service.web.call import CurrentCall
+from service.web.models import NamePart, Reference
+from service.web.reply import Reply
+
+if TYPE_CHECKING:
+    import jinja2
+
+router = APIRouter(tags=["Pages"], default_response_class=HTMLResponse)
+
+_PAGE_MODELS = 50
+_SHOWN_TERMS = 500
+_POLICY = b"default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'"
+
+
+@cache
+def _templates() -> "jinja2.Environment":
+    import jinja2
+
+    loader = jinja2.PackageLoader("service.web")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    environment.filters["figure"] = figure
+    return environment
+
+
+def _page(template: str, **values: Any) -> Reply:
+    html = _templates().get_template(template).render(values)
+    headers = [(b"content-security-policy", _POLICY)]
+    return Reply(html.encode(), "text/html; charset=utf-8", headers=headers)
+
+
+@router.get("/")
+async def index(
+    call: CurrentCall, q: Annotated[str, Query(max_length=200)] = "", cursor: NamePart = ""
+) -> Response:
+    """The list of models, with search."""
+    search = "".join(filter(str.isprintable, q)).strip()
+    work = partial(call.services.store.list_models, _PAGE_MODELS, cursor, search=search)
+    base = f"{call.scope['scheme']}://{call.header(b'host')}{call.url('')}"
+    return _page("index.html", **await call.look_up(work), q=search, cursor=cursor, base=base)
+
+
+@router.get("/models/{ref}/report")
+async def report(call: CurrentCall, ref: Reference) -> Response:
+    """One model, with its coefficients, metrics and plots."""
+
+    def work() -> Reply:
+        model = call.services.store.model(ref)
+        call.scratch.reserve(model.inference_bytes, "This report")
+        return _report(model)
+
+    return await call.run(call.services.reads, work)
+
+
+def _report(model: Model) -> Reply:
+    from service.web.report_plots import plots
+
+    description = model.description
+    summary = None if model.statistics.summary is None else summarize_model(model, 0.95)
+    values = [description["intercept"], *description["coefficients"]]
+    estimates = (
+        summary["estimates"]
+        if summary
+        else [
+            {"term": term, "estimate": value}
+            for term, value in zip(["intercept", *description["terms"]], values, strict=True)
+        ]
+    )
+    return _page(
+        "report.html",
+        model=description,
+        summary=summary,
+        estimates=estimates[:_SHOWN_TERMS],
+        hidden=max(0, len(estimates) - _SHOWN_TERMS),
+        warnings=description["warnings"] + (summary["warnings"] if summary else []),
+        plots=plots(model),
+        sampled=len(model.statistics.sample.target) if model.statistics.sample else 0,
+    )
+
+
+@router.get("/docs", include_in_schema=False)
+async def docs() -> Response:
+    return get_swagger_ui_html(
+        openapi_url="openapi.json",
+        title="Fitline API",
+        swagger_js_url="docs/assets/swagger-ui-bundle.js",
+        swagger_css_url="docs/assets/swagger-ui.css",
+        swagger_favicon_url="docs/assets/favicon.png",
+        swagger_ui_parameters={"validatorUrl": None},
+    )

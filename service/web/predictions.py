@@ -1,0 +1,140 @@
+"""Routes that use a model: predict, predict for many models, and evaluate."""
+
+from functools import partial
+from typing import Any
+
+import orjson
+from fastapi import APIRouter, Response
+
+from fitline import media, replies
+from fitline.options import EvaluateOptions, PredictOptions
+from service.actions.evaluate import evaluate as evaluate_model
+from service.actions.predict import find_predictor, start_prediction, store_notices
+from service.models.predictor import Predictor
+from service.reading import json_scan
+from service.reading.json_rows import JsonRows
+from service.reading.request import Payload, RowRequest, decode, from_document, parse_content_type
+from service.runtime.errors import AbandonedError, TooLargeError, UnusableError
+from service.runtime.problems import problem_of
+from service.runtime.settings import MIB
+from service.runtime.timing import Stopwatch
+from service.web.call import Call, CurrentCall
+from service.web.documenting import also_returns, reference, takes_json, takes_rows
+from service.web.prediction_formats import OFFERS, json_reply_body, write_reply
+from service.web.reply import Reply, dumps, timing_header
+
+router = APIRouter(tags=["Predict"])
+
+MAX_BATCH_REQUESTS, MAX_BATCH_BYTES = 10_000, 16 * MIB
+# Up to these sizes a prediction takes a millisecond or so, less than handing it to a thread.
+_INLINE_BYTES = {media.JSON: MIB // 2, media.NPY: MIB}
+_EXAMPLE = {"model": "demo", "X": [[10], [20]]}
+
+
+def is_quick(payload: Payload) -> bool:
+    limit = _INLINE_BYTES.get(parse_content_type(payload.content_type)[0], -1)
+    return payload.body.size <= limit and payload.content_encoding is None
+
+
+@router.post(
+    "/predict",
+    response_model=replies.Predictions,
+    responses=also_returns(*OFFERS),
+    openapi_extra=takes_rows(PredictOptions, _EXAMPLE),
+)
+async def predict(call: CurrentCall) -> Response:
+    """Predict rows with a stored model. `Accept` chooses JSON, npy, Arrow, Parquet or CSV."""
+    payload, services = await call.payload(), call.services
+    watch = Stopwatch()
+    if not is_quick(payload):
+
+        def whole() -> Reply:
+            request = decode(payload, PredictOptions, call.scratch)
+            return _answer(call, request, *services.cache.get(request.options.model), watch)
+
+        return await call.run(services.reads, whole)
+    request = decode(payload, PredictOptions, call.scratch)
+    options = request.options
+    predictor, stale = await find_predictor(services, options.model)
+    if options.interval or options.explain or predictor.terms.products:
+        return await call.run(
+            services.reads, partial(_answer, call, request, predictor, stale, watch)
+        )
+    return _answer(call, request, predictor, stale, watch)
+
+
+def _answer(
+    call: Call,
+    request: RowRequest[PredictOptions],
+    predictor: Predictor,
+    stale: bool,
+    watch: Stopwatch,
+) -> Reply:
+    prediction = start_prediction(request, predictor, call.services)
+    return write_reply(prediction, call.accepted(OFFERS), store_notices(stale), call.scratch, watch)
+
+
+@router.post(
+    "/predict/batch",
+    response_model=replies.BatchPredictions,
+    openapi_extra=takes_json(
+        {
+            "type": "object",
+            "required": ["requests"],
+            "properties": {"requests": {"type": "array", "items": reference("PredictRequest")}},
+        },
+        {"requests": [_EXAMPLE]},
+    ),
+)
+async def predict_batch(call: CurrentCall) -> Response:
+    """Answer many predict bodies, for any models. One that fails does not fail the others."""
+    payload = await call.payload(content_type=media.JSON)
+    return await call.run(call.services.reads, partial(_answer_batch, call, payload))
+
+
+def _answer_batch(call: Call, payload: Payload) -> Reply:
+    body, scratch = payload.unwrapped(call.scratch).body, call.scratch
+    if body.size > MAX_BATCH_BYTES:
+        raise TooLargeError("body_too_large", "A batch may have 16 MiB. Send it in parts.")
+    scratch.reserve(25 * body.size, "Parsing this JSON")
+    document = json_scan.parse(body, {"requests": list})
+    if document.keys() != {"requests"} or not isinstance(document["requests"], json_scan.Pieces):
+        raise UnusableError("not_requests", 'The body must be {"requests": [predict bodies]}.')
+    if sum(map(len, document["requests"])) > MAX_BATCH_REQUESTS:
+        raise TooLargeError(
+            "too_many_requests", f"A batch may have {MAX_BATCH_REQUESTS:,} requests. Split it."
+        )
+    results = [_answer_one(call, each) for piece in document["requests"] for each in piece]
+    return Reply(dumps({"results": results}))
+
+
+def _answer_one(call: Call, document: Any) -> Any:
+    watch, rows = Stopwatch(), JsonRows(call.scratch)
+    call.scratch.check()
+    try:
+        if type(document) is not dict:
+            raise UnusableError(
+                "not_requests", "Each request must be an object, as /predict takes."
+            )
+        request = from_document(json_scan.apply_layout(document, rows.layout), rows, PredictOptions)
+        predictor, stale = call.services.cache.get(request.options.model)
+        prediction = start_prediction(request, predictor, call.services)
+        return orjson.Fragment(
+            json_reply_body(prediction, store_notices(stale), call.scratch, watch)
+        )
+    except AbandonedError:
+        raise
+    except Exception as error:
+        return {"error": problem_of(error, call.id)}
+
+
+@router.post(
+    "/evaluate",
+    response_model=replies.Evaluation,
+    openapi_extra=takes_rows(EvaluateOptions, _EXAMPLE | {"y": [11.5, 20]}),
+)
+async def evaluate(call: CurrentCall) -> Response:
+    """Score a stored model on labelled rows."""
+    work = partial(evaluate_model, await call.payload(), call.services, call.scratch)
+    result = await call.run(call.services.reads, work)
+    return Reply(dumps(result), headers=[timing_header(result["timing"])])

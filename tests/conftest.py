@@ -1,0 +1,59 @@
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.servers import Server
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"CI may not skip: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    folder = os.environ.get("FITLINE_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("FITLINE_REFERENCE_DATA does not name the folder of reference data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One server with default settings, shared by the tests that leave it running."""
+    shared = Server(tmp_path_factory.mktemp("shared"))
+    try:
+        yield shared.start()
+    finally:
+        shared.kill()
+    assert "unexpected error" not in shared.log
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Starts servers of the test's own. They share one SQLite store unless told otherwise."""
+    started = []
+
+    def start(wait=True, **settings):
+        started.append(Server(tmp_path, **settings))
+        return started[-1].start(wait)
+
+    yield start
+    for each in started:
+        each.kill()
+
+
+@pytest.fixture
+def name():
+    return f"m-{uuid.uuid4().hex[:12]}"
