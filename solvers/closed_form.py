@@ -53,6 +53,11 @@ def solve_closed_form(system: System, rows: Rows | None = None) -> tuple[Pair, f
         left = np.linalg.norm(step * scale) * min(1.0, system.condition**2 * EPSILON)
         if left <= 1e-4 * EPSILON * np.linalg.norm(theta.high[1:] * scale):
             break
+    if not system.ridge:
+        # What is left of a parameter that is exactly zero is this arithmetic's own rounding.
+        sizes = np.abs(theta.high) * np.append(summary.centre.weight**0.5, scale)
+        real = sizes > 1e-28 * sizes.max()
+        theta = Pair(theta.high * real, theta.low * real)
     exact = error <= (1e-3 * EPSILON) ** 2 * (factor[:, -1] @ factor[:, -1])
     return theta, 0.0 if exact else float(error)
 

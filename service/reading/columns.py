@@ -48,13 +48,16 @@ def distinct(column: Column) -> tuple[Column, Column]:
     if not pa.types.is_dictionary(column.type):
         encoded = pc.dictionary_encode(column)
         return encoded.dictionary, encoded.indices
-    encoded = pc.dictionary_encode(column.indices)
-    return column.dictionary.take(encoded.dictionary), encoded.indices
+    encoded, values = pc.dictionary_encode(column.indices), column.dictionary
+    if values.type == pa.string_view():  # Which Arrow cannot take from.
+        values = values.cast(pa.large_string())
+    return values.take(encoded.dictionary), encoded.indices
 
 
 def spread(per_value: Floats, positions: Column) -> Floats:
     """Give each row its value's number, and NaN where it is null."""
-    return np.append(per_value, np.nan).take(positions.fill_null(len(per_value)).to_numpy())
+    values: Floats = np.append(per_value, np.nan)[positions.fill_null(len(per_value)).to_numpy()]
+    return values
 
 
 def floats_of(column: Column) -> Floats:

@@ -27,12 +27,13 @@ NUMBER_GAPS = (
 )
 _PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
 _SPACES = " \u00a0\u202f"
-_DIGITS = rf"(\d{{1,3}}([.,'’{_SPACES}]\d{{2,3}})*[.,'’{_SPACES}]\d{{3}}|\d*)([.,]\d+)?"
+_GROUP = f"[.,'’{_SPACES}]"
+_DIGITS = rf"(?:\d{{1,3}}(?:{_GROUP}\d{{2,3}})*{_GROUP}\d{{3}}|\d*)(?:[.,]\d+)?"
 _MONEY = rf"[$€£¥₹]|[A-Z]{{3}}[{_SPACES}]"
 # A number with marks of any locale, a currency, a percent sign or a unit.
 DRESSED = (
-    rf"^[-+(<>~]?({_MONEY})?[{_SPACES}]?[-+]?{_DIGITS}([eE][-+]?\d+)?"
-    rf"[{_SPACES}]?(?P<unit>[%$€£¥₹]|[\p{{L}}°][\p{{L}}°/²³]{{0,7}}\.?)?[-)]?$"
+    rf"^[-+(<>~]?(?:{_MONEY})?[{_SPACES}]?[-+]?{_DIGITS}(?:[eE][-+]?\d+)?"
+    rf"[{_SPACES}]?(?P<unit>[%$€£¥₹]|[\p{{L}}°][\p{{L}}°/²³]{{0,7}}[23.]?)?[-)]?$"
 )
 
 

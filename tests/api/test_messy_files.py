@@ -1,0 +1,246 @@
+"""Files as people save them give the clean file's result, or an error that names the cause."""
+
+import json
+import unicodedata
+
+import numpy as np
+import pytest
+
+from tests.oracles import codes, exact_fit, theta_of
+from tests.servers import expect, refusal
+
+HEADER = ["área", "rooms", "town", "price"]
+ROWS = [
+    ["50.5", "2", "Ayr", "1200.5"],
+    ["71.25", "3", "Málaga", "2100"],
+    ["64", "2", "Ayr", "1650.25"],
+    ["90.75", "4", "Málaga", "2900"],
+    ["82.5", "3", "Ayr", "2250"],
+    ["45", "1", "Málaga", "1300.75"],
+    ["120.5", "5", "Ayr", "3400"],
+]
+THETA = exact_fit(
+    [[float(a), int(r), int(t != "Ayr")] for a, r, t, _ in ROWS], [float(r[3]) for r in ROWS]
+)[0]
+
+
+def text(header=HEADER, rows=ROWS, separator=",", end="\n", cell=str):
+    return "".join(separator.join(map(cell, row)) + end for row in [header, *rows])
+
+
+def changed(column, change, rows=None):
+    return [
+        [
+            change(cell) if j == column and (rows is None or i in rows) else cell
+            for j, cell in enumerate(row)
+        ]
+        for i, row in enumerate(ROWS)
+    ]
+
+
+def comma(cell):
+    return cell.replace(".", ",")
+
+
+CLEAN = text()
+HEAD, BODY = CLEAN.split("\n", 1)
+SAME = {
+    "clean": CLEAN,
+    "crlf": text(end="\r\n"),
+    "cr": text(end="\r"),
+    "no final newline": CLEAN.rstrip(),
+    "bom": "\ufeff" + CLEAN,
+    "semicolons": text(separator=";"),
+    "tabs": text(separator="\t"),
+    "pipes": text(separator="|"),
+    "decimal commas": text(separator=";", cell=comma),
+    "tabs and decimal commas": text(separator="\t", cell=comma),
+    "quoted decimal commas": text(cell=lambda cell: f'"{comma(cell)}"'),
+    "quoted": text(cell='"{}"'.format),
+    "spaces": text(cell="  {} ".format),
+    "no-break spaces": text(cell="{}\u00a0".format),
+    "spaces before quotes": text(separator=", ", cell='"{}"'.format),
+    "upper-case names": text([name.upper() for name in HEADER]),
+    "reordered": text(HEADER[::-1], [row[::-1] for row in ROWS]),
+    "extra column": text([*HEADER, "note"], [[*row, f'a {i}" pipe'] for i, row in enumerate(ROWS)]),
+    "newlines in quotes": text(
+        [*HEADER, "note"], [[*row, f'"a,\n""{i}"""'] for i, row in enumerate(ROWS)]
+    ),
+    "blank rows": "\n\n" + CLEAN.replace("\n", "\n\n") + "  \n",
+    "separator rows": ",,,\n" + CLEAN.replace("\n", "\n,,,\n", 3) + ",,\n , , , \n",
+    "trailing separators": text(end=",,\n"),
+    "trailing separators on data": HEAD + "\n" + BODY.replace("\n", ",\n"),
+    "trailing separators on header": HEAD + ",\n" + BODY,
+    "trailing separators on some rows": CLEAN.replace("\n", ",\n", 4),
+    "title": "House prices, 2026\n\n" + CLEAN,
+    "title is the target": "Price,,,\n,,,\n" + CLEAN,
+    "export notes": "# Exported 2026-01-05\nSource:,price,register\nRows:;7\n" + CLEAN,
+    "sep line": "sep=;\r\n" + text(separator=";", end="\r\n"),
+    "decomposed accents": unicodedata.normalize("NFD", CLEAN),
+    "both accent forms": CLEAN.replace("Málaga", unicodedata.normalize("NFD", "Málaga"), 1),
+    "exponents and signs": text(rows=changed(0, lambda cell: f"{float(cell):+E}")),
+}
+
+
+@pytest.fixture(scope="module")
+def clean_model(server):
+    return expect(server.send("/fit", CLEAN, target="price"), 201)["model"]
+
+
+@pytest.mark.parametrize("variant", SAME)
+def test_gives_the_clean_result(server, clean_model, variant):
+    model = expect(server.send("/fit", SAME[variant], target="price"), 201)
+    reply = expect(server.send("/predict", SAME[variant], model=clean_model), 200)
+
+    found = {
+        term.lower(): value
+        for term, value in zip(model["terms"], model["coefficients"], strict=True)
+    }
+    assert found == pytest.approx(
+        {"área": THETA[1], "rooms": THETA[2], "town[málaga]": THETA[3]}, rel=1e-13
+    )
+    assert (model["rows"], model["rows_dropped"]) == (7, 0)
+    expected = [THETA @ [1, float(a), int(r), t != "Ayr"] for a, r, t, _ in ROWS]
+    np.testing.assert_allclose(reply["predictions"], expected, rtol=1e-13)
+
+
+def grouped(cell):
+    return f"{float(cell):,}"
+
+
+TOTALS = ["524.5", "20", "Ayr", "14801.5"]
+REFUSED = {
+    "thousands in the target": (text(rows=changed(3, lambda c: f'"{grouped(c)}"')), "thousands"),
+    "thousands in a feature": (text(rows=changed(1, '"{},000"'.format)), "thousands"),
+    "thousands without quotes": (text(rows=changed(3, grouped)), "5 fields"),
+    "dots that may be thousands": ("x;price\n1.200;1\n2.350;2\n900;4\n", "decimal"),
+    "commas that may be thousands": ("x;price\n1,200;1\n2,350;2\n900;4\n", "decimal"),
+    "units in every cell": (text(rows=changed(0, "{} m²".format)), "unit"),
+    "units in one cell": (text(rows=changed(0, "{}m2".format, [4])), "Row 5, column 'área'"),
+    "currency": (text(rows=changed(1, "${}".format)), "symbol"),
+    "percent": (text(rows=changed(1, "{}%".format)), "symbol"),
+    "units row": (text(rows=[["m²", "count", "", "EUR"], *ROWS]), "Row 1"),
+    "stray word": (text(rows=changed(1, lambda _: "two", [2])), "Row 3, column 'rooms': 'two'"),
+    "labelled totals": (text(rows=[*ROWS, ["74.9", "20", "Total", "14801.5"]]), "totals"),
+    "unlabelled totals": (text(rows=[*ROWS, TOTALS]), "totals"),
+    "two letter cases": (text(rows=changed(2, str.upper, [2])), "'AYR' and 'Ayr'"),
+    "duplicate names": (text(["área", "área ", "town", "price"]), "both named"),
+    "too many fields": (text(rows=changed(3, "{},9".format, [3])), "Row 4: it has 5 fields"),
+    "too few fields": (text(rows=[*ROWS[:2], ROWS[2][:3], *ROWS[3:]]), "Row 3: it has 3 fields"),
+    "truncated in a row": (CLEAN[:-9], "truncated"),
+    "truncated in quotes": (SAME["quoted"][:-4], "truncated"),
+    "repeated header": (CLEAN + CLEAN, "Row 8"),
+    "no header": ("1,2\n3,4\n5,7\n", "no header"),
+    "only a header": (HEAD, "no row"),
+    "blank": ("\n \n", "empty"),
+    "cp1252": (CLEAN.encode("cp1252"), "encoding"),
+    "utf-16": (CLEAN.encode("utf-16"), "encoding"),
+    "cp1252 far down": (b"x,town,price\n" + b"1,a,2\n2,b,3\n" * 20_000 + b"3,\xe9,4\n", "encoding"),
+    "misspelt target": (CLEAN.replace("price", "prices"), "Did you mean 'prices'"),
+}
+
+
+@pytest.mark.parametrize("variant", REFUSED)
+def test_is_refused_with_its_cause(server, variant):
+    content, words = REFUSED[variant]
+
+    response = server.send("/fit", content, target="price")
+
+    refusal(response, 400 if variant == "truncated in quotes" else 422, None, words)
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (REFUSED["thousands in the target"][0], {"thousands": ","}),
+        (
+            text(
+                rows=changed(3, lambda c: grouped(c).replace(",", "_")),
+                separator=";",
+                cell=lambda c: comma(c).replace("_", "."),
+            ),
+            {"thousands": "."},
+        ),
+        (text(rows=changed(3, lambda c: grouped(c).replace(",", "\u202f"))), {"thousands": " "}),
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), {"media_type": "text/csv; charset=UTF-16"}),
+        (text(separator=" "), {"separator": " "}),
+        (
+            CLEAN + "-999.0,1,Ayr,5\n1,1,unknown,5\n?,#REF!,NA,\n",
+            {"missing_values": ["-999", "unknown"]},
+        ),
+    ],
+    ids=lambda value: str(value) if isinstance(value, dict) else "",
+)
+def test_the_option_that_an_error_asks_for_works(server, content, options):
+    model = expect(server.send("/fit", content, target="price", **options), 201)
+
+    np.testing.assert_allclose(theta_of(model), THETA, rtol=1e-13)
+
+
+def test_a_column_that_changes_after_a_million_rows(server):
+    start = "x,price\n" + "1,2\n3,5\n" * 500_000
+    expected = exact_fit([[1], [3], [1000.5]], [2, 5, 7], [500_000, 500_000, 1])[0]
+
+    model = expect(server.send("/fit", start + "1000.5,7\n", target="price"), 201)
+
+    np.testing.assert_allclose(theta_of(model), expected, rtol=1e-11)
+    refusal(
+        server.send("/fit", start + "ten,7\n", target="price"), 422, "not_a_number", "Row 1000001,"
+    )
+    late = "x,late,price\n" + "1,,2\n" * 500_000 + "1,a,2\n2,b,3\n3,a,9\n"
+    assert expect(server.send("/fit", late, target="price"), 201)["terms"] == ["x", "late[b]"]
+
+
+def test_quoted_newlines_survive_being_cut_into_pieces(server, name):
+    notes = [f'{i}"\n1,2,"\r\n' * (i % 3) for i in range(300_000)]
+    rows = (f'{i},5" pipe,"{note.replace(chr(34), 2 * chr(34))}"\n' for i, note in enumerate(notes))
+    server.fit(X=[[0], [1]], y=[0, 1], columns=["x"], name=name)
+
+    reply = expect(
+        server.send("/predict", "x,size,note\n" + "".join(rows), model=name, keep="note"), 200
+    )
+
+    assert reply["kept"]["note"] == notes
+    assert reply["predictions"] == list(range(300_000))
+
+
+def test_day_first_or_month_first(server, name):
+    unclear = "day,y\n01/02/2024,1\n03/02/2024,3\n05/02/2024,5\n"
+
+    def fit(content, **options):
+        return server.send("/fit", content, target="y", features="day", name=name, **options)
+
+    refusal(fit(unclear), 422, "ambiguous_dates", "%d/%m/%Y or %m/%d/%Y")
+    refusal(fit(unclear + "31/02/2024,9\n", date_format="%d/%m/%Y"), 422, "not_a_date", "Row 4")
+    assert expect(fit(unclear, date_format="%d/%m/%Y"), 201)["coefficients"] == [1]
+    assert expect(fit(unclear + "13/02/2024,13\n"), 201)["coefficients"] == [1]
+    days = ["02/03/2024", "2024-02-10", "2024-02-10T13:00:00+01:00"]
+    reply = server.predict(model=name, records=[{"day": day} for day in days])
+    assert reply["predictions"] == pytest.approx([31, 10, 10.5])
+
+
+def test_rows_of_separators_are_reported_when_predicting(server, clean_model):
+    reply = expect(server.send("/predict", CLEAN + ",,,\n", model=clean_model), 200)
+
+    assert (len(reply["predictions"]), codes(reply)) == (7, ["blank_rows"])
+
+
+def test_csv_spectrum_parses_as_published(reference_data):
+    from fitline.options import ReadOptions
+    from service.reading.csv_table import CsvTable
+    from service.runtime.scratch import Resources, Scratch
+    from service.runtime.settings import Settings
+
+    folder = reference_data / "csv-spectrum"
+    # That case's published JSON does not match its CSV.
+    paths = [path for path in (folder / "csvs").iterdir() if path.stem != "location_coordinates"]
+    assert len(paths) == 11
+    for path in paths:
+        body = Scratch(Resources(Settings())).spool()
+        body.write(path.read_bytes())
+        table = CsvTable(body, ReadOptions(), [], ",")
+        [batch] = (load() for load in table.loads((), range(table.width)))
+        columns = [batch.column(index).to_pylist() for index in range(table.width)]
+        found = [dict(zip(table.names, row, strict=True)) for row in zip(*columns, strict=True)]
+        assert found == json.loads((folder / "json" / f"{path.stem}.json").read_text()), path.name

@@ -1,0 +1,93 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from service.cli.main import main
+from tests.servers import free_port
+
+
+@pytest.fixture
+def run(server, capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("FITLINE_URL", server.url)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "homes.csv").write_text(
+        "id,size,town,price\n1,1,a,12\n2,2,b,19\n3,3,a,16\n4,4,b,23\n"
+    )
+
+    def call(command, code=0):
+        assert main(command.split()) == code
+        output = capsys.readouterr()
+        return [line.split() for line in output.out.splitlines()], output.err
+
+    return call
+
+
+def test_fit_predict_and_list(run, name, tmp_path):
+    table, _ = run(f"fit homes.csv --target price --exclude id --name {name}")
+    assert table[3:6] == [["intercept", "10"], ["size", "2"], ["town[b]", "5"]]
+
+    assert run(f"predict {name} homes.csv --keep id")[0][:2] == [["id", "prediction"], ["1", "12"]]
+    run(f"predict {name} homes.csv -o out.csv")
+    assert (tmp_path / "out.csv").read_text().split() == ['"prediction"', "12", "19", "16", "23"]
+    assert run(f"models --prefix {name}")[0][1][:4] == [f"{name}@1", "price", "4", "2"]
+    assert ["mae", "0"] in run(f"evaluate {name} homes.csv")[0]
+    assert run(f"append {name} homes.csv")[0][0][:4] == [f"{name}@2:", "price", "from", "8"]
+    assert ["df_residual", "5"] in run(f"summary {name}")[0]
+    run(f"alias {name}@1 live")
+    run(f"delete {name}@2")
+    assert run(f"versions {name}")[0][-1] == ["live", "1"]
+
+
+def test_json_output(run):
+    words, _ = run("fit homes.csv --target price --features size --no-fit-intercept --json")
+
+    assert json.loads("".join(map("".join, words)))["coefficients"] == [pytest.approx(190 / 30)]
+
+
+def test_compare_prints_the_table_and_saves_the_chart(run, tmp_path):
+    table, _ = run("compare homes.csv --target price --features size --chart times.svg")
+
+    assert table[0] == ["gradient_descent_loop", "gradient_descent", "closed_form"]
+    assert list(map(float, table[2][1:])) == pytest.approx([3, 3, 3], rel=1e-6)
+    assert "Vectorized descent" in (tmp_path / "times.svg").read_text()
+
+
+def test_exit_codes(run):
+    assert "Did you mean 'price'" in run("fit homes.csv --target prize", 1)[1]
+    assert "absent.csv" in run("fit absent.csv --target price", 2)[1]
+    assert "no model" in run("predict nobody homes.csv", 3)[1]
+    assert "fitline serve" in run(f"models --url http://127.0.0.1:{free_port()}", 5)[1]
+
+
+def test_a_terminal_shows_upload_progress_and_no_escape_codes_from_the_data(server, tmp_path):
+    (tmp_path / "big.csv").write_text("x\x1b]0;title\x07,y\n" + "1,2\n3,5\n" * 400_000)
+    screen, terminal = pty.openpty()
+    command = [
+        sys.executable,
+        "-m",
+        "service",
+        "fit",
+        tmp_path / "big.csv",
+        "--target",
+        "y",
+        "--url",
+        server.url,
+    ]
+
+    process = subprocess.Popen(
+        command, stdout=terminal, stderr=terminal, env=os.environ | {"TERM": "xterm"}
+    )
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError):
+        while data := os.read(screen, 4096):
+            shown += data
+
+    assert process.wait() == 0
+    assert b"Uploading" in shown
+    assert b"x\\x1b]0;title\\x07" in shown
