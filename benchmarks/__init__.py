@@ -1,0 +1,1 @@
+"""Fitline measured beside its peers. `benchmarks/run --help` lists the options."""

@@ -1,0 +1,1 @@
+"""One module for each contestant. Each runs in that contestant's own environment."""

@@ -1,0 +1,96 @@
+"""`solvers.fit` beside the fitting libraries."""
+
+from functools import partial
+
+import numpy as np
+
+from benchmarks.harness import answers, data
+from benchmarks.harness.cells import NOISE, OURS, Cell, Figure
+from benchmarks.harness.workers import save_inputs, time_call
+from solvers import Options
+
+TITLE = "Fits in process"
+METHOD = """
+`solvers.fit` on float64 arrays, with every core. *Extra* is the peak memory above what the process
+held with the data loaded. `Ridge` uses Cholesky with `alpha=0`; `LinearRegression` has `tol=1e-12`,
+since its default drops small singular values; statsmodels uses QR. The Gram product is a bare `X.T
+@ X`, a yardstick and not a fit. Libraries that factor the rows, which takes them many times as long
+as `Ridge`, are not run on the largest shapes. Correlated columns share ten factors and correlate at
+0.9 with their neighbours; ill-conditioned ones have a condition number of 1e6. Where `auto` takes
+descent it is held to Fitline's own closed form, less 5% for timing noise.
+"""
+
+_INTELEX, _CLOSED_FORM, _LOOP = "scikit-learn-intelex", "its closed form", "NumPy loop"
+_LIBRARIES = {
+    "Ridge": ("plain", "sklearn_fits.ridge"),
+    "glum": ("glum", "glum_fits.fit"),
+    "LinearRegression": ("plain", "sklearn_fits.linear_regression"),
+    "statsmodels": ("statsmodels", "statsmodels_fits.fit"),
+    _INTELEX: ("intelex", "intelex_fits.fit"),
+}
+_FACTOR_THE_ROWS, _MOST_FACTORING_WORK = ("LinearRegression", "statsmodels"), 2e9
+_LEAST_ROWS_WITH_TARGETS = 10_000
+_LEAN_SHAPES = [(2_000_000, 10), (1_000_000, 100)]
+_SHAPES = [
+    (100, 5, "independent", "C"),
+    (10_000, 20, "independent", "C"),
+    (1_000_000, 1, "independent", "C"),
+    *((*shape, "independent", order) for shape in _LEAN_SHAPES for order in ("C", "Fortran")),
+    (1_000_000, 20, "ill-conditioned", "C"),
+    (1_000_000, 100, "correlated", "C"),
+    (100_000, 1_000, "independent", "C"),
+    (100_000, 1_000, "correlated", "C"),
+    (20_000, 4_000, "correlated", "C"),
+]
+_SEEDED_SHAPES, _MOST_SEEDED_CELLS = 3, 30_000_000
+
+
+def _seeded_shapes(rng):
+    for _ in range(_SEEDED_SHAPES):
+        terms = int(np.exp(rng.uniform(np.log(2), np.log(500))))
+        most_rows = min(1_000_000, _MOST_SEEDED_CELLS // terms)
+        rows = int(np.exp(rng.uniform(np.log(_LEAST_ROWS_WITH_TARGETS), np.log(most_rows))))
+        yield rows, terms, rng.choice(["independent", "correlated"]), rng.choice(["C", "Fortran"])
+
+
+def _fit(bench, rows, terms, columns, order):
+    X, y = data.problem(bench.rng(rows, terms), bench.size(rows), bench.size(terms, 30), columns)
+    save_inputs(bench, np.asarray(X, order=order[0]), y)
+    theta = answers.least_squares(X, y)
+    ours = partial(time_call, bench, "fitline", "fitline_fits.fit", theta)
+    figures = {OURS: ours()}
+    if descends := rows * terms >= Options.large_cells:
+        figures[_CLOSED_FORM] = ours(solver="closed_form")
+    peers = {name: partial(time_call, bench, *where, theta) for name, where in _LIBRARIES.items()}
+    if rows * terms**2 > _MOST_FACTORING_WORK:
+        peers |= dict.fromkeys(_FACTOR_THE_ROWS, lambda: Figure(None, note="not run"))
+    peers["Gram product"] = lambda: time_call(bench, "plain", "numpy_fits.gram", X.sum(axis=1) @ X)
+    cell = Cell("s", figures | bench.peers(peers))
+    for figure in cell.figures.values():
+        figure.peak_mib = None  # It is mostly the data itself.
+    if rows >= _LEAST_ROWS_WITH_TARGETS:
+        cell.expect_speedup(2, *(name for name in _LIBRARIES if name != _INTELEX))
+        cell.expect_speedup(1, _INTELEX)
+    if descends:
+        cell.expect_own_speedup(1 - NOISE, _CLOSED_FORM)
+    if (rows, terms) in _LEAN_SHAPES:
+        cell.expect_under("extra memory", cell.ours.extra_mib, X.nbytes / 4 / 2**20, " MiB")
+    return cell
+
+
+def _textbook(bench):
+    X, y = data.problem(bench.rng(), bench.size(1_000_000), 20)
+    save_inputs(bench, X, y)
+    steps = {"learning_rate": 0.01, "max_iterations": 1000}
+    theta = answers.textbook_descent(X, y, *steps.values())
+    ours = time_call(bench, "fitline", "fitline_fits.fit_every_step", theta, **steps)
+    loop = partial(time_call, bench, "plain", "numpy_fits.descent_loop", theta, **steps)
+    return Cell("s", {OURS: ours} | bench.peers({_LOOP: loop})).expect_speedup(10, _LOOP)
+
+
+def plans(bench):
+    for prefix, shapes in [("fit", _SHAPES), ("seeded fit", _seeded_shapes(bench.rng()))]:
+        for rows, terms, columns, order in shapes:
+            name = f"{prefix} {rows:,} x {terms:,}, {columns}, {order} order"
+            yield name, partial(_fit, bench, rows, terms, columns, order)
+    yield "textbook descent 1,000,000 x 20, 1,000 steps", partial(_textbook, bench)

@@ -1,0 +1,144 @@
+"""Predictions under load, beside the model servers."""
+
+from dataclasses import replace
+from functools import partial
+
+import orjson
+
+from benchmarks.harness import answers, data, formats, protocols, servers
+from benchmarks.harness.bench import shared
+from benchmarks.harness.cells import OURS, Cell
+from benchmarks.harness.load import throughput
+from benchmarks.harness.postgres import postgres_url
+from benchmarks.harness.processes import SERVER_CORE
+
+TITLE = "Predictions under load"
+METHOD = """
+A model of 20 features. Each server is pinned to one core and wrk to another, with 16 connections
+for one row, 4 for 1,000 and 1 for 100,000. A figure is the better of two loads of 1.2 s, or one
+longer load where requests are slow. Every reply under load is checked. Access logs are off, and so
+are the peers' metrics where they have a switch; Fitline's are on. Servers are reused from the
+smallest requests to the largest.
+
+The plain app is FastAPI, Pydantic lists and scikit-learn. MLServer has `parallel_workers=0` and
+speaks only `/v2`. The constant reply is uvicorn reading the same body and doing nothing: a limit,
+not a peer. In binary cells the peers get short JSON, and KServe its binary tensors too; gRPC is not
+measured.
+"""
+
+_CONNECTIONS = {1: 16, 1_000: 4, 100_000: 1}
+_TRAINING_ROWS = 2000
+_KEYS, _POSTGRES, _UNNAMED = "keys on", "PostgreSQL", "its unnamed rate"
+# Name in the table: (server, protocol).
+_V2_PEERS = {
+    "MLServer": ("MLServer", protocols.v2_json),
+    "KServe v2": ("KServe", protocols.v2_json),
+}
+_JSON_PEERS = _V2_PEERS | {
+    "KServe v1": ("KServe", protocols.v1_json),
+    "plain app": ("plain app", protocols.rows_json),
+    "BentoML": ("BentoML", protocols.bentoml_json),
+    "mosec": ("mosec", protocols.mosec_json),
+}
+_BINARY_PEERS = {"KServe v2 binary": ("KServe", protocols.v2_binary)}
+
+
+@shared
+def _server(bench, name):
+    """Pinned, and holding the model."""
+    folder, training = bench.new_folder(), data.sample(bench, _TRAINING_ROWS)
+    formats.write(folder, "npy", training.table)
+    if name in (OURS, _KEYS, _POSTGRES):
+        settings = {"api_keys": "benchmark-key"} if name == _KEYS else {}
+        settings |= {"database_url": postgres_url(bench)} if name == _POSTGRES else {}
+        server = bench.enter_context(servers.fitline(folder, SERVER_CORE, **settings))
+    else:
+        server = bench.enter_context(servers.peer(name, folder, SERVER_CORE))
+    if name in (OURS, _KEYS, _POSTGRES, "plain app"):
+        server.upload("/fit", formats.write(folder, "JSON", training.table), name="model")
+    return server
+
+
+def _traffic(bench, protocol, rows, digits):
+    X = data.sample(bench, max(_CONNECTIONS), digits).X[:rows]
+    expected = answers.predict(data.sample(bench, _TRAINING_ROWS).theta, X)
+    check = partial(answers.check, expected=expected, tolerance=answers.PREDICTION_TOLERANCE)
+    return replace(protocol(X, check), connections=_CONNECTIONS[rows])
+
+
+@shared
+def _rate(bench, server, protocol, rows, digits):
+    return throughput(bench, _server(bench, server), _traffic(bench, protocol, rows, digits))
+
+
+@shared
+def _constant_rate(bench, protocol, rows, digits):
+    traffic = replace(
+        _traffic(bench, protocol, rows, digits),
+        check=lambda reply: answers.check(orjson.loads(reply), [1]),
+        answer_bytes=bytes,
+    )
+    return replace(throughput(bench, _server(bench, "constant reply"), traffic), error=None)
+
+
+def _contest(bench, protocol, peers, rows, digits="short", server=OURS):
+    measures = {name: partial(_rate, bench, *where, rows, digits) for name, where in peers.items()}
+    if protocol in (protocols.rows_json, protocols.npy):
+        measures["constant reply"] = partial(_constant_rate, bench, protocol, rows, digits)
+    ours = _rate(bench, server, protocol, rows, digits)
+    return Cell("req/s", {OURS: ours} | bench.peers(measures))
+
+
+def _json(bench, rows, digits="short", server=OURS):
+    cell = _contest(bench, protocols.rows_json, _JSON_PEERS, rows, digits, server)
+    if rows == 1:
+        return cell.expect_speedup(4, *_JSON_PEERS).expect_speedup(4, "plain app")
+    return cell.expect_speedup(2, *_JSON_PEERS).expect_speedup(2, "MLServer")
+
+
+def _npy(bench, rows):
+    peers = _JSON_PEERS | _BINARY_PEERS
+    cell = _contest(bench, protocols.npy, peers, rows)
+    cell.expect_speedup({1: 4, 1_000: 2, 100_000: 25}[rows], *peers)
+    return cell.expect_speedup(25, "MLServer") if rows == 100_000 else cell
+
+
+def _v2_json(bench, rows, digits):
+    cell = _contest(bench, protocols.v2_json, _V2_PEERS, rows, digits)
+    return cell.expect_speedup(2, *_V2_PEERS)
+
+
+def _v2_binary(bench, rows):
+    peers = _V2_PEERS | _BINARY_PEERS
+    cell = _contest(bench, protocols.v2_binary, peers, rows)
+    return cell.expect_speedup(25 if rows == 100_000 else 2, *peers)
+
+
+def _named_record(bench):
+    training = data.sample(bench, _TRAINING_ROWS, "categories")
+    file = formats.write(bench.folder, "Parquet", training.table)
+    body = {"model": "named", "records": training.features.slice(0, 1).to_pylist()}
+    check = partial(training.check_predictions, rows=1)
+
+    def rate(name, path):
+        (server := _server(bench, name)).upload("/fit", file, name="named", target="y")
+        return throughput(bench, server, protocols.json_traffic(path, body, check))
+
+    unnamed = _rate(bench, OURS, protocols.rows_json, 1, "short")
+    peers = bench.peers({"pandas app": partial(rate, "pandas app", "/predict?model=named")})
+    cell = Cell("req/s", {OURS: rate(OURS, "/predict"), _UNNAMED: unnamed} | peers)
+    return cell.expect_own_speedup(0.7, _UNNAMED).expect_speedup(4, "pandas app")
+
+
+def plans(bench):
+    for rows in _CONNECTIONS:
+        size = f"{rows:,} row{'s' * (rows > 1)}"
+        yield f"/predict {size}, npy", partial(_npy, bench, rows)
+        yield f"/v2 {size}, binary", partial(_v2_binary, bench, rows)
+        for digits in ("short", "full-length"):
+            yield f"/predict {size}, {digits} JSON", partial(_json, bench, rows, digits)
+            yield f"/v2 {size}, {digits} JSON", partial(_v2_json, bench, rows, digits)
+        if rows == 1:
+            for server in (_KEYS, _POSTGRES):
+                yield f"/predict 1 row, {server}", partial(_json, bench, 1, server=server)
+            yield "/predict 1 named record with categories", partial(_named_record, bench)

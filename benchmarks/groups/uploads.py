@@ -1,0 +1,168 @@
+"""From upload to reply: fit, predict, evaluate and append, in every format."""
+
+from functools import partial
+
+import numpy as np
+import orjson
+
+from benchmarks.harness import answers, data, formats, servers
+from benchmarks.harness.bench import shared
+from benchmarks.harness.cells import OURS, Cell
+from benchmarks.harness.postgres import postgres_url
+
+TITLE = "Uploads"
+METHOD = """
+One request at a time, from the first byte sent to the last received, with every core. Tables have
+20 features; *with categories*, three of them are text with 4, 12 and 30 levels. JSON matrices go to
+the plain app. All else goes to the pandas app: FastAPI, pandas and `Ridge` with Cholesky, which
+reads the large CSV files with both of pandas' engines and the rest with PyArrow's. Both peers write
+the model to disk before they reply, as Fitline does. The pandas app appends by refitting rows that
+it kept in memory, and its evaluation leaves out the metrics that need positive targets.
+"""
+
+_PANDAS, _PLAIN, _POSTGRES = "pandas app", "plain app", "PostgreSQL"
+_KIND_NAMES = {
+    "short": "",
+    "full-length": ", full-length numbers",
+    "categories": " with categories",
+}
+_FITS = [
+    *(("CSV", 1_000_000, kind) for kind in _KIND_NAMES),
+    *(("Parquet", 1_000_000, kind) for kind in _KIND_NAMES),
+    *((form, 1_000_000, "short") for form in ("npy", "Arrow", "Arrow stream")),
+    *((form, 100_000, "short") for form in ("TSV", "gzip CSV", "zstd CSV", "NDJSON")),
+    ("JSON records", 100_000, "categories"),
+    ("xlsx", 5_000, "short"),
+]
+
+
+@shared
+def _server(bench, name):
+    if name != _POSTGRES:
+        return servers.running(bench, name)
+    return bench.enter_context(
+        servers.fitline(bench.new_folder(), database_url=postgres_url(bench))
+    )
+
+
+def _contest(bench, send, check, peers=None, ours=OURS, times=2):
+    """`send(server, **options)` makes the request. `peers` gives each one's server and options."""
+
+    def measure(name, options):
+        (server := _server(bench, name)).reset_peak()
+        figure = bench.time(partial(send, server, **options), check)
+        figure.peak_mib = server.peak_mib()
+        return figure
+
+    peers = peers or {_PANDAS: (_PANDAS, {})}
+    figures = {OURS: measure(ours, {})}
+    figures |= bench.peers({name: partial(measure, *where) for name, where in peers.items()})
+    return Cell("s", figures).expect_speedup(times, *peers)
+
+
+def _model_check(sample):
+    return lambda reply: sample.check_model(orjson.loads(reply))
+
+
+def _fit(bench, form, rows, kind, features=data.FEATURES, **contest):
+    sample = data.sample(bench, rows, kind, features)
+    file, query = formats.write(bench.folder, form, sample.table), formats.target_query(form)
+    if form == "JSON":
+        contest["peers"] = {_PLAIN: (_PLAIN, {})}
+    elif form == "CSV":
+        contest["peers"] = {f"{_PANDAS}, {e}": (_PANDAS, {"engine": e}) for e in ("pyarrow", "c")}
+
+    def send(server, **options):
+        return server.upload("/fit", file, **query, **options)
+
+    return _contest(bench, send, _model_check(sample), **contest)
+
+
+def _fit_form(bench):
+    sample = data.sample(bench, 100_000, "short", data.FEATURES)
+    part = b'--edge\r\nContent-Disposition: form-data; name="file"; filename="rows.csv"\r\n\r\n'
+    body = (
+        part + formats.write(bench.folder, "CSV", sample.table).read_bytes() + b"\r\n--edge--\r\n"
+    )
+
+    def send(server, path="/fit"):
+        return server.post(
+            path, body, {"Content-Type": "multipart/form-data; boundary=edge"}, target="y"
+        )
+
+    return _contest(bench, send, _model_check(sample), {_PANDAS: (_PANDAS, {"path": "/fit/form"})})
+
+
+def _fit_everywhere(bench, name, form, table):
+    file, query = formats.write(bench.folder, form, table), formats.target_query(form)
+    _server(bench, OURS).upload("/fit", file, name=name, **query)
+    if bench.with_peers:
+        _server(bench, _PANDAS).upload("/fit", file, name=name, keep_rows=True)
+
+
+def _predict(bench, form, kind):
+    sample = data.sample(bench, 1_000_000, kind, data.FEATURES)
+    _fit_everywhere(bench, "predicting", "npy" if form == "npy" else "Parquet", sample.table)
+    file = formats.write(bench.folder, form, sample.features)
+    same_format = formats.headers_for(file)["Content-Type"]
+    return _contest(
+        bench,
+        lambda server: server.upload("/predict", file, same_format, model="predicting"),
+        lambda reply: sample.check_predictions(formats.read_predictions(form, reply)),
+    )
+
+
+def _evaluate(bench, form):
+    sample = data.sample(bench, 1_000_000, "short", data.FEATURES)
+    _fit_everywhere(bench, "scoring", "Parquet", sample.table)
+    file = formats.write(bench.folder, form, sample.table)
+    misses = np.abs(sample.y - answers.predict(sample.theta, sample.X))
+    expected = {
+        "mse": (mse := np.mean(misses**2)),
+        "mae": misses.mean(),
+        "median_absolute_error": np.median(misses),
+        "max_error": misses.max(),
+        "r2": 1 - mse / sample.y.var(),
+    }
+
+    def check(reply):
+        metrics = orjson.loads(reply)["metrics"]
+        return max(answers.check(metrics[name], value) for name, value in expected.items())
+
+    return _contest(
+        bench, lambda s: s.upload("/evaluate", file, model="scoring", target="y"), check
+    )
+
+
+def _append(bench, new_rows, form):
+    sample = data.sample(bench, 1_000_000, "short", data.FEATURES)
+    old_rows, name = len(sample.y) - bench.size(new_rows, 200), f"growing{new_rows}"
+    _fit_everywhere(bench, name, "Parquet", sample.table.slice(0, old_rows))
+    file = formats.write(bench.folder, form, sample.table.slice(old_rows))
+
+    def send(server):
+        return server.upload(f"/models/{name}/append", file, target="y", from_version=1)
+
+    return _contest(bench, send, _model_check(sample))
+
+
+def plans(bench):
+    small = partial(_fit, bench, "JSON", 100, "short", features=1)
+    yield "/fit 100 x 1, JSON", small
+    yield "/fit 100 x 1, JSON, PostgreSQL", partial(small, ours=_POSTGRES)
+    for kind in ("short", "full-length"):
+        name = f"/fit 100,000 x 20, JSON{_KIND_NAMES[kind]}"
+        yield name, partial(_fit, bench, "JSON", 100_000, kind, times=8)
+    for form, rows, kind in _FITS:
+        yield (
+            f"/fit {rows:,} x 20, {form}{_KIND_NAMES[kind]}",
+            partial(_fit, bench, form, rows, kind),
+        )
+    yield "/fit 100,000 x 20, multipart CSV", partial(_fit_form, bench)
+    for form, kind in [("npy", "short"), ("CSV", "short"), ("Parquet", "categories")]:
+        name = f"/predict 1,000,000 rows, {form}{_KIND_NAMES[kind]}"
+        yield name, partial(_predict, bench, form, kind)
+    for form in ("CSV", "Parquet"):
+        yield f"/evaluate 1,000,000 rows, {form}", partial(_evaluate, bench, form)
+    yield "append the last 1 of 1,000,000 rows, JSON", partial(_append, bench, 1, "JSON records")
+    yield "append the last 100,000 of 1,000,000 rows, CSV", partial(_append, bench, 100_000, "CSV")

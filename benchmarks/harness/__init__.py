@@ -1,0 +1,1 @@
+"""What every group needs: processes, load, data, right answers and the page."""

@@ -1,0 +1,61 @@
+"""One group's run: its options, its folder, and what its cells share."""
+
+import tempfile
+from contextlib import ExitStack
+from functools import wraps
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness.answers import RefusedError, WrongAnswerError
+from benchmarks.harness.cells import Figure
+from benchmarks.harness.timing import best_time
+
+
+class Bench(ExitStack):
+    """Leaving it stops the servers that were entered into it, and removes its folder."""
+
+    def __init__(self, seed, quick, with_peers):
+        super().__init__()
+        self.seed, self.quick, self.with_peers = seed, quick, with_peers
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="benchmark-")))
+        self.memo = {}
+        self.callback(self.memo.clear)
+
+    def size(self, full, quick=2000):
+        return min(full, quick) if self.quick else full
+
+    def rng(self, *key):
+        """Keyed, so that a cell's data does not depend on which cells ran before it."""
+        return np.random.default_rng([self.seed, *key])
+
+    def new_folder(self):
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    def time(self, call, check, budget=1.5):
+        """The best time of `call`, with every result passed to `check` off the clock."""
+        seconds, answers = best_time(call, 0 if self.quick else budget)
+        return Figure(seconds, error=max(map(check, answers)))
+
+    def peers(self, measures):
+        """Each peer's figure. One that refuses or is wrong gets a note in place of a value."""
+        return {name: _or_note(measure) for name, measure in measures.items() if self.with_peers}
+
+
+def _or_note(measure):
+    try:
+        return measure()
+    except (RefusedError, WrongAnswerError) as error:
+        return Figure(None, note=error.brief)
+
+
+def shared(make):
+    """Make `make(bench, ...)` once in a group, when a cell first needs it."""
+
+    @wraps(make)
+    def get(bench, *key):
+        if (make, key) not in bench.memo:
+            bench.memo[make, key] = make(bench, *key)
+        return bench.memo[make, key]
+
+    return get

@@ -1,0 +1,77 @@
+"""Load from wrk, on its own core, with every reply checked."""
+
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.harness.answers import RefusedError
+from benchmarks.harness.cells import Figure
+from benchmarks.harness.processes import LOAD_CORE, LOOPBACK, pinned
+from benchmarks.harness.timing import timed
+
+_SCRIPT = Path(__file__).with_name("load.lua")
+_LOAD_SECONDS, _QUICK_SECONDS = 1.2, 0.2
+_LEAST_REPLIES = 3
+
+
+@dataclass
+class Traffic:
+    path: str
+    headers: dict[str, str]
+    bodies: list[bytes]
+    # Gives a reply's error, or raises.
+    check: Callable[[bytes], float]
+    # Gives the bytes of a reply that hold its answer, where all replies should share them.
+    answer_bytes: Callable[[bytes], bytes] = lambda reply: b""
+    connections: int = 16
+
+
+def _request(server, traffic, body):
+    headers = {"Host": f"{LOOPBACK}:{server.port}", "Content-Length": len(body)}
+    headers |= server.headers | traffic.headers
+    lines = [f"POST {traffic.path} HTTP/1.1", *(f"{k}: {v}" for k, v in headers.items())]
+    return "\r\n".join([*lines, "", ""]).encode() + body
+
+
+def _records(path):
+    with path.open("rb") as file:
+        yield from (file.read(int(length)) for length in file)
+
+
+def load_during(server, traffic, work, checked_reply=None):
+    """Keep the server under load while `work` runs."""
+    folder = server.folder
+    requests = (_request(server, traffic, body) for body in traffic.bodies)
+    (folder / "requests").write_bytes(b"".join(b"%d\n%b" % (len(r), r) for r in requests))
+    (folder / "known").write_bytes(traffic.answer_bytes(checked_reply) if checked_reply else b"")
+    options = ["-t1", f"-c{traffic.connections}", "-d1h", "--timeout=30s", "-s", _SCRIPT]
+    command = pinned(["wrk", *options, server.url], LOAD_CORE)
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as wrk:
+        try:
+            wrk.stdout.readline()
+            work()
+        finally:
+            wrk.send_signal(signal.SIGINT)  # Which makes it report.
+        answered, failed, seconds, p99_ms = map(float, wrk.stdout.readlines()[-1].split())
+    server.settle()
+    if failed or not answered:
+        raise RefusedError(f"{failed:.0f} requests failed under load, of {answered:.0f} answered")
+    error = max(map(traffic.check, _records(folder / "replies")), default=0.0)
+    # Timed to the last reply, so that a slow server's unfinished request does not count against it.
+    return Figure(answered / seconds, p99_ms=p99_ms, error=error)
+
+
+def throughput(bench, server, traffic):
+    """The better of two loads, or one longer load where each request is slow."""
+    server.reset_peak()
+    took, reply = timed(lambda: server.post(traffic.path, traffic.bodies[0], traffic.headers))
+    error = traffic.check(reply)
+    usual, needed = _QUICK_SECONDS if bench.quick else _LOAD_SECONDS, _LEAST_REPLIES * took
+    lengths = [usual] * bench.size(2, quick=1) if needed < usual else [needed + usual]
+    loads = [load_during(server, traffic, lambda s=s: time.sleep(s), reply) for s in lengths]
+    best = max(loads, key=lambda figure: figure.value)
+    best.peak_mib, best.error = server.peak_mib(), max(error, *(each.error for each in loads))
+    return best
