@@ -136,8 +136,6 @@ def time_chart(comparison: dict[str, Any]) -> str:
 
     def draw(axes: Axes) -> None:
         labelled_bars(axes, list(_SOLVERS.values()), [times.get(s, 0) for s in _SOLVERS], labels)
-        axes.set_title(
-            f"Time to fit {comparison['rows']:,} rows x {len(comparison['terms']):,} terms"
-        )
+        axes.set_title(f"Time to fit {comparison['rows']:,} rows")
 
     return render(draw, "Milliseconds (log scale)", "", (6.4, 2.6))

@@ -24,8 +24,8 @@ def densify(matrix: Matrix) -> Floats:
 
 
 def dot(left: Matrix, right: Matrix) -> Floats:
-    """A matrix-vector product. np.dot always releases the GIL; `@` keeps it for short results."""
-    product: Floats = left @ right if is_sparse(left) or is_sparse(right) else np.dot(left, right)
+    """A matrix-vector product. `dot` always releases the GIL; `@` keeps it for short results."""
+    product: Floats = left @ right if is_sparse(left) or is_sparse(right) else left.dot(right)
     return product
 
 

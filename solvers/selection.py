@@ -18,7 +18,7 @@ def choose_solver(rows: int, terms: int, options: Options) -> tuple[SolverName, 
         return "gradient_descent", "A learning rate was given."
     if terms > WIDE_TERMS:
         return "gradient_descent", f"Wide data: {terms:,} terms is above {WIDE_TERMS:,}."
-    size, bound = f"{rows:,} rows x {terms:,} terms", f"{options.large_cells:,} cells"
+    size, bound = f"rows x terms = {rows * terms:,}", f"{options.large_cells:,}"
     if rows * terms >= options.large_cells:
         return "gradient_descent", f"Large data: {size} reaches {bound}."
     return "closed_form", f"Small data: {size} is under {bound}."

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,10 +15,12 @@ from service.runtime.errors import UnusableError
 from solvers.arrays import Floats, Matrix, densify, is_sparse
 
 _PLAIN_TYPES = {int, float, bool}
+# By feature position: a model's levels, and their codes.
+Known: TypeAlias = Mapping[int, tuple[list[str], Mapping[Any, int]]]
 
 
 class FeatureReader:
-    """`known` gives a model's levels by feature position, when it is reading for one."""
+    """`known` is given when it reads for a model that exists."""
 
     def __init__(
         self,
@@ -26,7 +28,7 @@ class FeatureReader:
         binding: Binding,
         style: Style,
         date_format: str | None = None,
-        known: Mapping[int, tuple[list[str], Mapping[Any, int]]] | None = None,
+        known: Known | None = None,
     ) -> None:
         self.schema, self._binding, self._style = schema, binding, style
         self._date_format, self._known = date_format, known
@@ -47,7 +49,9 @@ class FeatureReader:
         elif batch.matrix is not None and is_sparse(batch.matrix):
             raise UnusableError("not_numbers", "X_sparse cannot hold categories. Send records.")
         elif batch.cells is not None and self._known is not None:
-            chunk = self._from_clean_cells(batch.cells, batch.keys)
+            keys = [batch.keys[index] for index in self._binding.features]
+            values = clean_values(batch.cells, keys, self._known, self._style)
+            chunk = None if values is None else Chunk(values, self._levels)
         if chunk is None:
             chunk = self._from_columns(batch)
         if self._binding.target is not None:
@@ -66,24 +70,6 @@ class FeatureReader:
         from service.reading.numbers import to_numbers
 
         return to_numbers(batch.column(index), name, self._style)
-
-    def _from_clean_cells(self, cells: Sequence[Any], keys: Sequence[Any]) -> Chunk | None:
-        """Numbers and known levels need no parsing, and Arrow's overhead would dwarf one row."""
-        assert self._known is not None
-        wanted = [keys[index] for index in self._binding.features]
-        try:
-            rows = [list(map(row.__getitem__, wanted)) for row in cells]
-            for position, (_, codes) in self._known.items():
-                for row in rows:
-                    row[position] = codes[row[position]]
-        except (KeyError, TypeError):
-            return None
-        if not _PLAIN_TYPES.issuperset(map(type, chain.from_iterable(rows))):
-            return None
-        values = np.array(rows, np.float64)
-        if self._style.missing and np.isin(values, self._style.missing_numbers).any():
-            return None
-        return Chunk(values, self._levels)
 
     def _from_columns(self, batch: Batch) -> Chunk:
         from service.reading.dates import to_days
@@ -106,6 +92,26 @@ class FeatureReader:
                 values = to_numbers(column, name, style, booleans=kind == "boolean")
             chunk.values[:, position] = values
         return chunk
+
+
+def clean_values(
+    cells: Sequence[Any], keys: Sequence[Any] | None, known: Known, style: Style
+) -> Floats | None:
+    """Rows of numbers and known levels need no parsing, and Arrow's overhead would dwarf one.
+
+    `keys` pick the features from each row, if it holds more. None if any cell needs reading.
+    """
+    try:
+        rows = [list(row if keys is None else map(row.__getitem__, keys)) for row in cells]
+        for position, (_, codes) in known.items():
+            for row in rows:
+                row[position] = codes[row[position]]
+    except (KeyError, TypeError):
+        return None
+    if not _PLAIN_TYPES.issuperset(map(type, chain.from_iterable(rows))):
+        return None
+    values = np.array(rows, np.float64)
+    return None if style.missing and np.isin(values, style.missing_numbers).any() else values
 
 
 def all_finite(values: Matrix) -> bool:

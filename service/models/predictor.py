@@ -28,6 +28,7 @@ class Predictor:
         self.parameters, self.schema = parameters, parameters.encoding.reading
         self.terms = Terms(parameters.encoding, parameters.means)
         self.line = Line(self.terms, parameters.theta)
+        self.style = Style(missing=tuple(self.schema.missing_values))
         self._readers: dict[Any, FeatureReader] = {}
 
     def reader(self, table: Table, options: ReadOptions) -> FeatureReader:

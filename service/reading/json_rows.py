@@ -24,7 +24,7 @@ from solvers.arrays import Floats, Matrix
 ROW_KEYS = ("X", "records", "X_sparse")
 _CSR_KEYS = {"shape", "indptr", "indices", "data"}
 # More rows than this are converted to Arrow at once, so that Python objects never pile up.
-_FEW_ROWS = 64
+FEW_ROWS = 64
 
 
 class JsonRows:
@@ -64,7 +64,7 @@ class JsonRows:
         return self._compacted(PythonBatch(records, ()), indices)
 
     def _compacted(self, batch: PythonBatch, indices: Any) -> Batch:
-        if batch.rows <= _FEW_ROWS and self._scratch.try_hold(100 * batch.rows * len(indices)):
+        if batch.rows <= FEW_ROWS and self._scratch.try_hold(100 * batch.rows * len(indices)):
             return batch
         batch.keys = batch.keys or list(self._names)
         compact = batch.compact(indices)

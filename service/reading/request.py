@@ -121,7 +121,7 @@ def decode(payload: Payload, kind: type[Chosen], scratch: Scratch) -> RowRequest
     payload = payload.unwrapped(scratch)
     media_type, parameters = parse_content_type(payload.content_type)
     body = payload.body
-    if not body.size and payload.pairs:
+    if not body.size and any(key == "source" for key, _ in payload.pairs):
         return from_document({}, JsonRows(scratch), kind, payload.pairs)
     if media_type == media.JSON:
         check_body_size(body.size, True, scratch.settings)

@@ -207,7 +207,7 @@ def _answer(
     if type(request_id := request.document.get("id")) is str:
         document["id"] = request_id
     headers = prediction_headers(
-        prediction, prediction.notices() + store_notices(stale), watch.report()
+        predictor.reference, prediction.notices() + store_notices(stale), watch.report()
     )
     head = dumps(document | {"outputs": tensors})
     if not binary:

@@ -77,14 +77,17 @@ def write_reply(
             body, rest, size = b"", pieces.spliced(body), pieces.size(body)
     content_type = media_type + "; charset=utf-8" if media_type == media.CSV else media_type
     return Reply(
-        body, content_type, 200, prediction_headers(prediction, notices, timing), rest, size
+        body,
+        content_type,
+        200,
+        prediction_headers(prediction.predictor.reference, notices, timing),
+        rest,
+        size,
     )
 
 
-def prediction_headers(
-    prediction: Prediction, notices: list[Notice], timing: dict[str, float]
-) -> Headers:
-    headers = [(b"fitline-model", prediction.predictor.reference.encode()), timing_header(timing)]
+def prediction_headers(model: str, notices: list[Notice], timing: dict[str, float]) -> Headers:
+    headers = [(b"fitline-model", model.encode()), timing_header(timing)]
     if notices:
         headers.append((b"fitline-warnings", ", ".join(each["code"] for each in notices).encode()))
     return headers

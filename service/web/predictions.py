@@ -9,6 +9,7 @@ from fastapi import APIRouter, Response
 from fitline import media, replies
 from fitline.options import EvaluateOptions, PredictOptions
 from service.actions.evaluate import evaluate as evaluate_model
+from service.actions.plain_prediction import predict_plainly
 from service.actions.predict import find_predictor, start_prediction, store_notices
 from service.models.predictor import Predictor
 from service.reading import json_scan
@@ -20,7 +21,7 @@ from service.runtime.settings import MIB
 from service.runtime.timing import Stopwatch
 from service.web.call import Call, CurrentCall
 from service.web.documenting import also_returns, reference, takes_json, takes_rows
-from service.web.prediction_formats import OFFERS, json_reply_body, write_reply
+from service.web.prediction_formats import OFFERS, json_reply_body, prediction_headers, write_reply
 from service.web.reply import Reply, dumps, timing_header
 
 router = APIRouter(tags=["Predict"])
@@ -46,6 +47,8 @@ async def predict(call: CurrentCall) -> Response:
     """Predict rows with a stored model. `Accept` chooses JSON, npy, Arrow, Parquet or CSV."""
     payload, services = await call.payload(), call.services
     watch = Stopwatch()
+    if plain := _answer_plainly(call, payload, watch):
+        return plain
     if not is_quick(payload):
 
         def whole() -> Reply:
@@ -56,11 +59,24 @@ async def predict(call: CurrentCall) -> Response:
     request = decode(payload, PredictOptions, call.scratch)
     options = request.options
     predictor, stale = await find_predictor(services, options.model)
-    if options.interval or options.explain or predictor.terms.products:
+    if options.interval or options.explain:
         return await call.run(
             services.reads, partial(_answer, call, request, predictor, stale, watch)
         )
     return _answer(call, request, predictor, stale, watch)
+
+
+def _answer_plainly(call: Call, payload: Payload, watch: Stopwatch) -> Reply | None:
+    body = payload.body
+    if payload.pairs or payload.content_encoding or body.size > json_scan.SMALL_BYTES:
+        return None
+    if not parse_content_type(payload.content_type)[0] == call.accepted(OFFERS) == media.JSON:
+        return None
+    reply = predict_plainly(json_scan.parse_small(body), call.services.cache, watch)
+    if reply is None:
+        return None
+    headers = prediction_headers(reply["model"], [], reply["timing"])
+    return Reply(orjson.dumps(reply), headers=headers)
 
 
 def _answer(
@@ -109,8 +125,11 @@ def _answer_batch(call: Call, payload: Payload) -> Reply:
 
 
 def _answer_one(call: Call, document: Any) -> Any:
-    watch, rows = Stopwatch(), JsonRows(call.scratch)
     call.scratch.check()
+    watch = Stopwatch()
+    if plain := predict_plainly(document, call.services.cache, watch):
+        return plain
+    rows = JsonRows(call.scratch)
     try:
         if type(document) is not dict:
             raise UnusableError(
