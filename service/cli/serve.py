@@ -6,11 +6,13 @@ import signal
 import sys
 import tempfile
 from argparse import Namespace
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import uvicorn
 from pydantic import ValidationError
+from uvicorn.config import STARTUP_FAILURE
+from uvicorn.supervisors import Multiprocess
 
 from service.runtime import logs
 from service.runtime.allocator import keep_freed_memory
@@ -33,6 +35,7 @@ def load_settings(**flags: Any) -> Settings:
 
 def create_app() -> Any:
     keep_freed_memory()
+    logging.captureWarnings(True)
     from service.web.app import create_app
 
     return create_app()
@@ -68,7 +71,7 @@ def serve(settings: Settings) -> None:
         if settings.workers > 1:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fitline-"))
             os.environ["FITLINE_RUN_DIR"] = os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        uvicorn.run(
+        config = uvicorn.Config(
             f"{__name__}:create_app",
             factory=True,
             host=settings.host,
@@ -79,6 +82,7 @@ def serve(settings: Settings) -> None:
             access_log=False,
             proxy_headers=False,
             server_header=False,
+            http="service.web.connection:Connection",
             ws="none",
             lifespan="on",
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
@@ -86,3 +90,25 @@ def serve(settings: Settings) -> None:
             timeout_graceful_shutdown=settings.shutdown_seconds,
             timeout_worker_healthcheck=_BUSY_WORKER_SECONDS,
         )
+        if not _listen(config):
+            sys.exit(STARTUP_FAILURE)
+
+
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        # While this copy is open, callers queue for workers that have stopped accepting them.
+        for listener in self.sockets:
+            listener.close()
+        super().terminate_all()
+
+
+def _listen(config: uvicorn.Config) -> bool:
+    """Serve until told to stop. False if the server could not start."""
+    if config.workers == 1:
+        server = uvicorn.Server(config)
+        with suppress(KeyboardInterrupt):
+            server.run()
+        return server.started
+    supervisor = _Supervisor(config, sockets=[config.bind_socket()])
+    supervisor.run()
+    return all(worker.exitcode != STARTUP_FAILURE for worker in supervisor.processes)

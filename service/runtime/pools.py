@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from service.runtime.errors import UnavailableError
 from service.runtime.scratch import Scratch
@@ -17,9 +17,13 @@ class Pool:
     """So many threads and so many waiting; past that, callers are told to retry."""
 
     def __init__(self, name: str, threads: int, queue: int) -> None:
-        self.name, self.pending = name, 0
-        self._capacity = threads + queue
+        self.name, self._capacity = name, threads + queue
+        self._tasks: dict[asyncio.Future[Any], Future[Any]] = {}
         self._executor = ThreadPoolExecutor(threads, thread_name_prefix=name)
+
+    @property
+    def pending(self) -> int:
+        return len(self._tasks)
 
     def check_room(self) -> None:
         if self.pending >= self._capacity:
@@ -27,13 +31,19 @@ class Pool:
 
     def submit(self, work: Callable[[], Result]) -> "asyncio.Future[Result]":
         self.check_room()
-        self.pending += 1
-        future = asyncio.wrap_future(self._executor.submit(work))
+        task = self._executor.submit(work)
+        future = asyncio.wrap_future(task)
+        self._tasks[future] = task
         future.add_done_callback(self._finished)
         return future
 
+    def withdraw(self, future: "asyncio.Future[Result]") -> None:
+        """Cancel work that is still waiting for a thread. Work that has begun is left alone."""
+        if task := self._tasks.get(future):
+            task.cancel()
+
     def _finished(self, future: "asyncio.Future[Result]") -> None:
-        self.pending -= 1
+        del self._tasks[future]
         if not future.cancelled():
             future.exception()  # Marks it seen, in case the caller has stopped waiting.
 

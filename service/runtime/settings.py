@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from platformdirs import user_data_path
-from pydantic import BeforeValidator, ByteSize, Field, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, ByteSize, DirectoryPath, Field, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 MIB = 1 << 20
@@ -84,7 +84,7 @@ class Settings(BaseSettings):
     threads: PositiveInt | None = None
     memory_bytes: ByteSize | None = None
     cache_bytes: ByteSize = ByteSize(128 * MIB)
-    spool_dir: Path | None = None
+    spool_dir: DirectoryPath | None = None
     large_cells: PositiveInt = 10_000_000
 
     data_roots: CommaList = []

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import multiprocessing
 import signal
 import sys
 import threading
@@ -46,12 +47,15 @@ def create_app() -> Gateway:
     # The event loop regains the GIL after every read and write, and waits this long each time.
     sys.setswitchinterval(0.0005)
     services, watchdog = Services(settings), Watchdog(settings.upload_idle_seconds)
-    metrics = Metrics(services)
+    metrics, supervisor = Metrics(services), multiprocessing.parent_process()
 
     async def tick() -> None:
         while True:
             watchdog.sweep()
             metrics.sample()
+            if supervisor and not supervisor.is_alive() and not services.draining:
+                # An orphan would hold the port against the server that replaces it.
+                signal.raise_signal(signal.SIGTERM)
             await asyncio.sleep(0.5)
 
     @asynccontextmanager
@@ -63,8 +67,9 @@ def create_app() -> Gateway:
         with blas_threads(1):
             yield
         ticking.cancel()
-        runner.stop()
-        services.close()
+        await asyncio.to_thread(runner.stop)
+        # In a thread, so that requests that were cut short can still send their replies.
+        await asyncio.to_thread(services.close)
 
     app = FastAPI(
         title="Fitline",

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request
@@ -13,7 +13,7 @@ from fitline import media
 from service.actions.services import Services
 from service.reading.compression import check_body_size
 from service.reading.request import Payload, check_media_type, parse_content_type
-from service.runtime.errors import AbandonedError
+from service.runtime.errors import AbandonedError, TooLargeError
 from service.runtime.pools import Pool, run_stoppable
 from service.runtime.scratch import SPOOL_MEMORY_BYTES, Scratch, Spool
 from service.runtime.settings import MIB
@@ -52,8 +52,8 @@ class Call:
     def url(self, path: str) -> str:
         return str(self.scope.get("root_path", "")) + path
 
-    async def payload(self, *, content_type: str | None = None) -> Payload:
-        """Receive the body. `content_type` overrides the header, for routes with one format."""
+    async def payload(self, *, content_type: str | None = None, limit: int = 0) -> Payload:
+        """Receive the body. A route may fix its `content_type`, and `limit` its bytes further."""
         headers = self.headers
         content_type = content_type or self.header(b"content-type")
         kind = parse_content_type(content_type)[0]
@@ -63,12 +63,14 @@ class Call:
         length = int(headers.get(b"content-length", 0))
         if length or b"transfer-encoding" in headers:
             check_media_type(kind)
-        body = await self._receive_body(length, kind == media.JSON)
+        body = await self._receive_body(length, kind == media.JSON, limit)
         query = self.scope["query_string"]
         return Payload(body, content_type, encoding, _parse_query(query) if query else ())
 
-    async def _receive_body(self, length: int, is_json: bool) -> Spool:
+    async def _receive_body(self, length: int, is_json: bool, limit: int) -> Spool:
         body, settings = self.scratch.spool(), self.services.settings
+        if limit and length > limit:
+            raise _past_route_limit(limit)
         check_body_size(length, is_json, settings)
         in_memory, more = length <= SPOOL_MEMORY_BYTES, True
         waiting: list[bytes] = []
@@ -80,6 +82,8 @@ class Call:
             data, more = message.get("body", b""), message.get("more_body", False)
             size += len(data)
             if size > length:
+                if limit and size > limit:
+                    raise _past_route_limit(limit)
                 check_body_size(size, is_json, settings)
             if not (in_memory := in_memory and body.try_keep(data)):
                 waiting.append(data)
@@ -91,23 +95,33 @@ class Call:
     async def run(self, pool: Pool, work: Callable[[], Result]) -> Result:
         """Work on a received body in a pool, and stop early if the caller leaves."""
         running = pool.submit(partial(run_stoppable, work, self.scratch))
-        watching = asyncio.ensure_future(self._watch_for_leaving())
+        leaving = asyncio.ensure_future(self._wait_for_leaving())
         try:
-            return await asyncio.shield(running)
+            either: list[asyncio.Future[Any]] = [running, leaving]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            watching.cancel()
-            if not running.done():  # The server is stopping; the thread still reads the scratch.
+            leaving.cancel()
+            if not running.done():  # The caller has left, or the server is stopping.
                 self.scratch.abandoned = True
-                await asyncio.wait([running])
+                pool.withdraw(running)
+                await asyncio.wait([running])  # Its thread still reads the scratch.
+        if running.cancelled():
+            raise AbandonedError
+        return running.result()
 
-    async def _watch_for_leaving(self) -> None:
+    async def _wait_for_leaving(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        self.scratch.abandoned = True
 
     async def look_up(self, work: Callable[[], Result]) -> Result:
         """A short visit to the store."""
         return await self.services.lookups.submit(work)
+
+
+def _past_route_limit(limit: int) -> TooLargeError:
+    return TooLargeError(
+        "body_too_large", f"This route's body may have {limit // MIB:,} MiB. Send less at once."
+    )
 
 
 async def _current_call(request: Request) -> Call:

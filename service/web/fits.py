@@ -14,7 +14,7 @@ from service.actions import jobs
 from service.actions.append import append as append_rows
 from service.actions.compare import compare as compare_solvers
 from service.actions.fit import fit as fit_model
-from service.actions.importing import import_model
+from service.actions.importing import MAX_IMPORT_BYTES, import_model
 from service.actions.saving import Write
 from service.reading.request import Payload
 from service.runtime.errors import MalformedError
@@ -33,7 +33,7 @@ Action = Callable[[Payload, Write], bytes]
 _MAX_KEY_LENGTH = 255
 
 
-async def _write(call: Call, action: Action, content_type: str | None = None) -> tuple[bytes, bool]:
+async def _write(call: Call, action: Action, **receiving: Any) -> tuple[bytes, bool]:
     """Run an action once for each Idempotency-Key. Returns its reply and whether it stored."""
     key = call.headers.get(b"idempotency-key", b"").strip().strip(b'"')
     if len(key) > _MAX_KEY_LENGTH:
@@ -42,7 +42,7 @@ async def _write(call: Call, action: Action, content_type: str | None = None) ->
         )
     services, scratch = call.services, call.scratch
     services.fits.check_room()  # Before the upload, which would be wasted.
-    received = await call.payload(content_type=content_type)
+    received = await call.payload(**receiving)
 
     def work() -> tuple[bytes, bool]:
         write, database = Write(services, scratch), services.store.database
@@ -62,8 +62,8 @@ async def _write(call: Call, action: Action, content_type: str | None = None) ->
     return await call.run(services.fits, work)
 
 
-async def _write_version(call: Call, action: Action, content_type: str | None = None) -> Reply:
-    body, stored = await _write(call, action, content_type)
+async def _write_version(call: Call, action: Action, **receiving: Any) -> Reply:
+    body, stored = await _write(call, action, **receiving)
     model = orjson.loads(body)
     headers = [(b"location", call.url(f"/models/{model['model']}").encode())]
     timing = {
@@ -113,7 +113,8 @@ async def import_(call: CurrentCall) -> Response:
     """Store a JSON export as the next version of its name."""
     # Not typed as JSON, whose size limit is too low for the widest models.
     is_form = call.header(b"content-type").startswith(media.MULTIPART)
-    return await _write_version(call, import_model, None if is_form else media.NPY)
+    kind = None if is_form else media.NPY
+    return await _write_version(call, import_model, content_type=kind, limit=MAX_IMPORT_BYTES)
 
 
 @router.post(

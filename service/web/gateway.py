@@ -3,6 +3,7 @@
 Predictions are then dispatched directly, since FastAPI's routing would take longer than they do.
 """
 
+import asyncio
 import itertools
 import re
 import secrets
@@ -13,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.actions.services import Services
 from service.runtime.logs import log
-from service.runtime.problems import problem_of
+from service.runtime.problems import problem, problem_of
 from service.web import inference_protocol, predictions
 from service.web.access import Access
 from service.web.call import Call
@@ -61,6 +62,11 @@ class Gateway:
                 route = inference_protocol.INFER_ROUTES[match[2] is not None]
                 app = await inference_protocol.infer(call, *match.groups())
             await app(scope, receive, stamped)
+        except asyncio.CancelledError:  # The time for shutting down is over; uvicorn would say 500.
+            if status:
+                raise
+            scope["problem"] = problem(503, "draining", "This server has stopped. Retry.")
+            await problem_reply(scope["problem"], path)(scope, receive, stamped)
         except Exception as error:
             if "problem" not in scope:  # FastAPI raises again what it has already answered.
                 scope["problem"] = problem_of(error, call.id)
