@@ -102,6 +102,8 @@ def _persist(request: Request, retries: int, address: str) -> Operation[httpx.Re
         cause = str(outcome) or type(outcome).__name__
         detail = f"No answer from {address}: {cause}. Is fitline serve running there?"
         raise UnavailableError(None, "unreachable", detail) from outcome
-    if not outcome.is_success:
+    # An earlier try, whose reply was lost, may be what deleted it.
+    deleted = attempt and request.method == "DELETE" and outcome.status_code == 404
+    if not (outcome.is_success or (deleted and request.path.startswith("models/"))):
         raise from_response(outcome)
     return outcome

@@ -3,6 +3,7 @@
 import secrets
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -36,6 +37,7 @@ def submit(payload: Payload, write: Write) -> bytes:
     elif request.open is None:
         request.table(())
     body = payload.body
+    write.services.store.database.check_room(body.size)
     stored = {
         "content_type": payload.content_type,
         "pairs": list(payload.pairs),
@@ -43,7 +45,13 @@ def submit(payload: Payload, write: Write) -> bytes:
     }
     # Ids sort by time, so jobs run in the order they came.
     job_id = f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
-    return write.services.jobs.add(job_id, stored, body.pieces(_PIECE_BYTES), write.also)
+
+    def pieces() -> Iterator[bytes]:
+        for piece in body.pieces(_PIECE_BYTES):
+            write.scratch.check()
+            yield piece
+
+    return write.services.jobs.add(job_id, stored, pieces(), write.also)
 
 
 class JobRunner:
@@ -71,7 +79,7 @@ class JobRunner:
                 if time.monotonic() > next_sweep:
                     next_sweep = time.monotonic() + _SWEEP_SECONDS
                     self._sweep()
-                if lease := self._queue.claim():
+                if not self._services.draining and (lease := self._queue.claim()):
                     self._run(lease)
                     continue
             except UnavailableError:

@@ -28,9 +28,9 @@ async def find_predictor(services: Services, reference: str) -> tuple[Predictor,
     known = cache.last_known(reference, unchanged=True)
     if known is None:
         return await services.lookups.submit(partial(cache.get, reference))
-    if not cache.store_is_away:
+    if cache.may_ask():
         try:
-            lookup = services.lookups.submit(partial(cache.get, reference))
+            lookup = services.lookups.submit(partial(cache.ask, reference))
             return await asyncio.wait_for(asyncio.shield(lookup), _PATIENCE_SECONDS)
         except (TimeoutError, UnavailableError):
             cache.note_store_away()

@@ -68,9 +68,13 @@ class ModelCache:
         predictor: Predictor | None = self._get(("predictor", pointer.version))
         return predictor
 
-    @property
-    def store_is_away(self) -> bool:
-        return monotonic() < self._retry_at
+    def may_ask(self) -> bool:
+        """While the store is away, one request a second tries it and the others do not wait."""
+        if monotonic() < self._retry_at:
+            return False
+        if self._retry_at:
+            self.note_store_away()
+        return True
 
     def note_store_away(self) -> None:
         self._retry_at = monotonic() + _RETRY_SECONDS
@@ -79,11 +83,16 @@ class ModelCache:
         """The model, and whether it is only the last known one because the store is away."""
         if predictor := self.fresh(reference):
             return predictor, False
-        if self.store_is_away and (predictor := self.last_known(reference, unchanged=True)):
+        if (predictor := self.last_known(reference, unchanged=True)) and not self.may_ask():
             return predictor, True
+        return self.ask(reference)
+
+    def ask(self, reference: str) -> tuple[Predictor, bool]:
+        """`get`, always trying the store."""
         try:
             return self._load(reference), False
         except NotFoundError:
+            self._retry_at = 0.0
             with self._lock:
                 self._entries.pop(reference, None)
             raise

@@ -1,5 +1,6 @@
 """Connections and transactions on SQLite or PostgreSQL, and bringing the tables up to date."""
 
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -15,7 +16,14 @@ from service.runtime.logs import log
 from service.storage.tables import REVISION
 
 _WAIT_SECONDS = 30
+_WAL_BYTES = 64 << 20
 _MIGRATION_LOCK = 0x6669746C696E65
+# A replica that vanishes in mid-write holds its name's lock. The other writers give up rather
+# than fill their pools, and PostgreSQL ends the forgotten transaction.
+_POSTGRES_BEGIN = (
+    f"BEGIN; SET LOCAL lock_timeout = '{_WAIT_SECONDS}s'; "
+    "SET LOCAL idle_in_transaction_session_timeout = '5min'"
+)
 _POSTGRES_DEFAULTS = {
     "connect_timeout": "3",
     "tcp_user_timeout": "10000",
@@ -64,7 +72,7 @@ class Database:
             self._translated(),
             self._turn if self.path else nullcontext(),
             self._file_lock if self.path else nullcontext(),
-            self._transaction("BEGIN IMMEDIATE" if self.path else "BEGIN") as connection,
+            self._transaction("BEGIN IMMEDIATE" if self.path else _POSTGRES_BEGIN) as connection,
         ):
             yield connection
 
@@ -93,6 +101,12 @@ class Database:
             state = "is full" if "full" in kind.lower() else f"is unavailable ({kind})"
             raise UnavailableError("store_unavailable", f"The model store {state}.") from None
 
+    def check_room(self, size: int) -> None:
+        """SQLite needs free space even to delete, so one large write must not take the last."""
+        needed = size + min(2 * size, _WAL_BYTES)
+        if self.path is not None and shutil.disk_usage(self.path).free < needed:
+            raise UnavailableError("store_unavailable", "The model store is too full for this.")
+
     def migrate(self) -> None:
         """Safe when many processes start together: one migrates and the others wait."""
         try:
@@ -101,10 +115,16 @@ class Database:
                     return
             with self.writing() as connection:
                 if self.path is None:
+                    connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
                     connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
                 _upgrade(connection)
         except UnavailableError as error:
             raise StoreSetupError(f"{error.detail} Check FITLINE_DATABASE_URL.") from None
+        except sa.exc.ProgrammingError as error:
+            raise StoreSetupError(
+                f"The tables cannot be made ({type(error.orig).__name__}). Give Fitline a "
+                "database of its own, and the right to create tables in it."
+            ) from None
 
     def use_write_ahead_log(self) -> None:
         if self.path is not None:
@@ -149,7 +169,7 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: Any) -> None:
         connection.execute("PRAGMA synchronous=FULL")
-        connection.execute("PRAGMA journal_size_limit=67108864")
+        connection.execute(f"PRAGMA journal_size_limit={_WAL_BYTES}")
 
     return engine
 

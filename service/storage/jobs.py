@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,15 +57,21 @@ class JobQueue:
             if (connection.scalar(waiting) or 0) >= self._settings.queued_jobs:
                 raise UnavailableError("busy", "The job queue is full. Retry shortly.")
             connection.execute(jobs.insert(), job | row | {"request": orjson.dumps(request)})
-        this = jobs.update().where(jobs.c.id == job_id)
-        for position, data in enumerate(pieces):
+        arriving = (jobs.c.id == job_id) & (jobs.c.status == _ARRIVING)
+        try:
+            for position, data in enumerate(pieces):
+                piece = {"id": job_id, "position": position, "data": data}
+                with self._database.writing() as connection:
+                    connection.execute(job_pieces.insert(), piece)
             with self._database.writing() as connection:
-                connection.execute(
-                    job_pieces.insert(), {"id": job_id, "position": position, "data": data}
-                )
-        with self._database.writing() as connection:
-            connection.execute(this.values(status="queued", deadline=0))
-            also(connection, orjson.dumps(job))
+                queued = jobs.update().where(arriving).values(status="queued", deadline=0)
+                connection.execute(queued)
+                also(connection, orjson.dumps(job))
+        except Exception:
+            # A body that filled the disk would otherwise keep it full until it expired.
+            with suppress(UnavailableError), self._database.writing() as connection:
+                self._close(connection, job_id, arriving)
+            raise
         return orjson.dumps(job)
 
     def describe(self, job_id: str) -> dict[str, Any]:
