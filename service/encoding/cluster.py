@@ -1,12 +1,14 @@
 """Running a data set's shares on dask.distributed. Workers read the files; results travel."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from service.encoding.dataset import Result, Runner
-from service.runtime.errors import UnavailableError
+from service.runtime.errors import ServiceError, UnavailableError
+from solvers.errors import SolverError
 from solvers.lanes import blas_threads, checkpoint, set_lane_count
 
 _CONNECT_SECONDS = 5
@@ -25,6 +27,9 @@ def connect(address: str) -> Iterator[Runner]:
         import distributed
     except ImportError:
         raise _unavailable("The server lacks Fitline's dask extra.") from None
+    # Importing it adds a plain-text handler, and this process logs only JSON.
+    logger = logging.getLogger("distributed")
+    logger.handlers, logger.propagate = [], True
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
@@ -49,7 +54,10 @@ def _run(client: Any, task: Callable[[Any], Result], shares: Sequence[Any]) -> I
     ]
     futures.reverse()
     while futures:
-        yield _wait(client, futures.pop(), check)
+        result = _wait(client, futures.pop(), check)
+        if isinstance(result, Exception):
+            raise result
+        yield result
 
 
 def _wait(client: Any, future: Any, check: Callable[[], None]) -> Any:
@@ -63,11 +71,15 @@ def _wait(client: Any, future: Any, check: Callable[[], None]) -> Any:
             raise _unavailable("The Dask cluster has no workers.")
 
 
-def _on_worker(work: Callable[[], Result]) -> Result:
+def _on_worker(work: Callable[[], Result]) -> Result | Exception:
+    """A refusal is returned, since Dask would log it and it can quote a cell."""
     import pyarrow as pa
 
     # Dask already runs one task on each of a worker's threads.
     set_lane_count(1)
     pa.set_cpu_count(1)
-    with blas_threads(1):
-        return work()
+    try:
+        with blas_threads(1):
+            return work()
+    except (ServiceError, SolverError) as error:
+        return error

@@ -2,7 +2,9 @@
 
 import glob
 import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -115,54 +117,76 @@ def find_files(source: str, roots: list[str]) -> list[SourceFile]:
 
 
 def _is_data(name: str) -> bool:
-    """Spark and others leave markers such as _SUCCESS beside their data."""
+    """Spark and others leave markers and unfinished parts, such as _SUCCESS, beside their data."""
     return not name.startswith((".", "_"))
+
+
+def _split(pattern: PurePosixPath) -> tuple[PurePosixPath, tuple[str, ...]]:
+    """The parts before the first wildcard, and the rest."""
+    parts = pattern.parts
+    fixed = next((i for i, part in enumerate(parts) if glob.has_magic(part)), len(parts))
+    if ".." in parts[fixed:]:
+        raise _forbidden()
+    return PurePosixPath(*parts[:fixed]), parts[fixed:]
+
+
+def _expand(base: str, parts: tuple[str, ...], enter: Callable[[str, str], list[str]]) -> list[str]:
+    """The paths that match, one level at a time. `enter` lists a folder's matching entries."""
+    paths = {base}
+    for part in (*parts, "*") if parts[-1] == "**" else parts:
+        if part != "**":
+            paths = {entry for path in paths for entry in enter(path, part)}
+        new = paths if part == "**" else set()
+        while new:  # Ends even if links form a loop, since entries come resolved.
+            new = {entry for path in new for entry in enter(path, "*")} - paths
+            paths |= new
+    return sorted(paths)
+
+
+def _matching(names: list[str], part: str) -> Iterator[str]:
+    return (name for name in names if name == part or (_is_data(name) and fnmatchcase(name, part)))
 
 
 def _local_files(source: str, roots: list[str]) -> list[tuple[str, Any]]:
     folders = [Path(os.path.realpath(root)) for root in roots if not root.startswith(_S3)]
 
-    def allowed(path: str) -> str:
+    def allowed(path: Path) -> str:
+        """Checked before each listing, so that no reply tells what exists outside the roots."""
         real = os.path.realpath(path)
         if not any(Path(real).is_relative_to(folder) for folder in folders):
             raise _forbidden()
         return real
 
+    def enter(folder: str, part: str) -> list[str]:
+        names = os.listdir(folder) if os.path.isdir(folder) else []
+        return [allowed(Path(folder, name)) for name in _matching(names, part)]
+
     if not folders:
         raise _forbidden()
-    pattern = Path(glob.escape(str(folders[0])), source)
-    fixed = next((i for i, part in enumerate(pattern.parts) if glob.has_magic(part)), None)
-    # Checked before any listing, so that no reply tells what exists outside the roots.
-    base = allowed(os.path.join(*pattern.parts[:fixed]))
-    if fixed is not None and ".." in pattern.parts[fixed:]:
-        raise _forbidden()
-    matches = glob.glob(
-        str(pattern / "*" if fixed is None and os.path.isdir(base) else pattern), recursive=True
-    )
-    paths = [allowed(path) for path in sorted(matches) if _is_data(Path(path).name)]
-    infos = _filesystem("").get_file_info(list(dict.fromkeys(paths)))
-    return [(info.path, info) for info in infos if info.is_file]
+    fixed, rest = _split(PurePosixPath(source))
+    base = allowed(folders[0] / fixed)
+    paths = [base] if not rest and os.path.isfile(base) else _expand(base, rest or ("*",), enter)
+    return [(info.path, info) for info in _filesystem("").get_file_info(paths) if info.is_file]
 
 
 def _s3_files(source: str, roots: list[str]) -> list[tuple[str, Any]]:
-    pattern = PurePosixPath(source.removeprefix(_S3))
+    fixed, rest = _split(PurePosixPath(source.removeprefix(_S3)))
     prefixes = [PurePosixPath(root.removeprefix(_S3)) for root in roots if root.startswith(_S3)]
-    if ".." in pattern.parts or not any(pattern.is_relative_to(prefix) for prefix in prefixes):
+    if ".." in fixed.parts or not any(fixed.is_relative_to(prefix) for prefix in prefixes):
         raise _forbidden()
     filesystem = _filesystem(source)
     from pyarrow import fs
 
-    fixed = next((i for i, part in enumerate(pattern.parts) if glob.has_magic(part)), None)
-    base = "/".join(pattern.parts[:fixed])
-    if fixed is None:
-        if (info := filesystem.get_file_info(base)).is_file:
-            return [(_S3 + info.path, info)]
-        pattern /= "*"
-    infos = filesystem.get_file_info(fs.FileSelector(base, allow_not_found=True, recursive=True))
-    return [
-        (_S3 + info.path, info)
-        for info in sorted(infos, key=lambda info: info.path)
-        if info.is_file
-        and _is_data(info.base_name)
-        and PurePosixPath("/", info.path).match(f"/{pattern}")
-    ]
+    if not rest and (info := filesystem.get_file_info(str(fixed))).is_file:
+        return [(_S3 + info.path, info)]
+    files: dict[str, Any] = {}
+
+    def enter(folder: str, part: str) -> list[str]:
+        if folder in files:
+            return []
+        infos = filesystem.get_file_info(fs.FileSelector(folder, allow_not_found=True))
+        files.update({info.path: info for info in infos if info.is_file})
+        return [f"{folder}/{name}" for name in _matching([i.base_name for i in infos], part)]
+
+    paths = _expand(str(fixed), rest or ("*",), enter)
+    return [(_S3 + path, files[path]) for path in paths if path in files]
