@@ -18,7 +18,7 @@ _MAX_STEPS = 8
 
 def worth_refining(system: System, rows: Rows) -> bool:
     small = rows.count <= _ALWAYS_REFINE_ROWS and rows.count * rows.terms <= _ALWAYS_REFINE_CELLS
-    return small or system.condition > CHOLESKY_CONDITION
+    return small or system.summary.stiff or system.condition > CHOLESKY_CONDITION
 
 
 def solve_closed_form(system: System, rows: Rows | None = None) -> tuple[Pair, float]:
@@ -55,7 +55,7 @@ def solve_closed_form(system: System, rows: Rows | None = None) -> tuple[Pair, f
             break
     if not system.ridge:
         # What is left of a parameter that is exactly zero is this arithmetic's own rounding.
-        sizes = np.abs(theta.high) * np.append(summary.centre.weight**0.5, scale)
+        sizes = np.abs(theta.high) * column_norms(summary.factor_with_ones())[:-1]
         real = sizes > 1e-28 * sizes.max()
         theta = Pair(theta.high * real, theta.low * real)
     exact = error <= (1e-3 * EPSILON) ** 2 * (factor[:, -1] @ factor[:, -1])

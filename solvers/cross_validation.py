@@ -46,8 +46,9 @@ def summarize_folds(rows: Rows, folds: Folds) -> FoldSummaries:
     with blas_threads(1):
         if rows.count > 2 * folds.folds * rows.terms:
             moments = _by_fold(rows, folds, block_moments)
-            for part in moments:
-                check_range(rows, part.centre, part.squares)
+            diagonals = (Moments(part.centre, part.squares.copy()) for part in moments)
+            whole = reduce(Moments.merge, diagonals)
+            check_range(rows, whole.centre, whole.squares)
             factors = [GramFactor(part) for part in moments]
             if not any(factor.needs_polish for factor in factors):
                 return FoldSummaries([factor.summary() for factor in factors], "cholesky")

@@ -75,13 +75,24 @@ def _fit_summary(
     solver: SolverName,
     reason: str,
 ) -> Solution:
-    system = System.of(summary, options.fit_intercept, options.basis)
+    system = System.of(summary, options.fit_intercept, options.basis, options.fading is not None)
     if options.tune_ridge:
-        options = replace(options, tune_ridge=False, ridge=tune_ridge(system, summary.centre.rows))
+        count, fading = summary.centre.rows, options.fading
+        ridge = tune_ridge(system, count if fading is None else fading.effective_rows(count))
+        options = replace(options, tune_ridge=False, ridge=ridge)
+    shrunk = system.with_ridge(options.ridge)
+    null_error = system.floor + float(system.target @ system.target)
     if rows is not None and solver != "closed_form" and options.textbook:
         outcome = _run_textbook(summary, rows, options)
+        # On raw terms far from zero the gradient can vanish long before the answer is near.
+        slopes = outcome.theta.high[1:]
+        excess = outcome.squared_error + options.ridge * (slopes @ slopes) - shrunk.floor
+        if (
+            excess
+            > 1e-8 * null_error + 1e-16 * summary.centre.weight * summary.centre.mean.high[-1] ** 2
+        ):
+            outcome = replace(outcome, converged=False)
     else:
-        shrunk = system.with_ridge(options.ridge)
         refined = rows is not None and worth_refining(shrunk, rows)
         theta, error = solve_closed_form(shrunk, rows if refined else None)
         outcome = Outcome(theta=theta, squared_error=error, method=method)
@@ -93,7 +104,6 @@ def _fit_summary(
                 solver, reason = "closed_form", _taken_over(reason)
             else:
                 raise _not_converged(descent)
-    null_error = system.floor + float(system.target @ system.target)
     return _describe(outcome, summary.centre, null_error, options, solver, reason, system)
 
 

@@ -45,18 +45,27 @@ class Inference:
     def parameters(self) -> int:
         return self.system.rank + self.system.fit_intercept
 
+    @cached_property
+    def _spare_weight(self) -> tuple[float, float]:
+        """What the residuals' squares add up to, in units of the noise variance; and out of what."""
+        count = self.system.summary.centre.rows
+        if self.fading is None or self.squared is None:
+            return max(count - self.parameters, 0), count
+        total = self.fading.total(count)
+        spare = total - float((self._spread(self.squared) ** 2).sum())
+        return spare if spare > 1e-9 and count > self.parameters else 0.0, total
+
     @property
     def df_residual(self) -> float:
-        return max(self.rows - self.parameters, 0)
+        """Under fading, a term that only old rows hold uses up next to nothing."""
+        spare, total = self._spare_weight
+        return spare * (self.rows / total)
 
     @cached_property
     def sigma(self) -> float:
         """NaN when no degrees of freedom are left."""
-        spare = self.df_residual
-        if spare > 0 and self.fading is not None and self.squared is not None:
-            used = float((self._spread(self.squared) ** 2).sum())
-            spare = self.fading.total(self.system.summary.centre.rows) - used
-        return math.sqrt(self.squared_error / spare) if spare > 1e-9 else math.nan
+        spare, _ = self._spare_weight
+        return math.sqrt(self.squared_error / spare) if spare else math.nan
 
     @cached_property
     def _origin(self) -> Pair:

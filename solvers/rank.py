@@ -77,7 +77,7 @@ def reveal_rank(
         * noise[redundant]
         / noise[independent, None]
     )
-    reduced = triangular.triangle_of(factor[:, np.append(independent, -1)])
+    reduced = triangular.pivoted_triangle_of(factor[:, np.append(independent, -1)])
     return reduced, Dependence(independent, np.append(redundant, constant), mixture)
 
 

@@ -17,7 +17,10 @@ class ResidualPass:
     def __init__(self, rows: Rows, origin: Pair, variance: Floats) -> None:
         self._rows = rows
         self._shift = origin.high.copy()
-        if rows.sparse or harmless_offset(origin.high[:-1], variance[:-1]):
+        if rows.sparse:
+            # A column this far from zero has no zeros to speak of, so shifting it fills nothing.
+            self._shift[:-1] *= origin.high[:-1] ** 2 > 1e4 * variance[:-1]
+        elif harmless_offset(origin.high[:-1], variance[:-1]):
             self._shift[:-1] = 0.0
         # What the shift leaves of the origin is taken off the products instead.
         self._rest = origin.minus(Pair.of(self._shift))

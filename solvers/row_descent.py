@@ -23,7 +23,9 @@ from solvers.summary import intercept_for
 
 # Past this, a float32 Gram matrix cannot tell a weak direction from a missing one.
 _SINGLE_PRECISION_CONDITION = 300.0
-_GRADIENT_BOUND = 1e-10
+# Where descent stops. Column lengths say nothing of weak directions, so it must go on to rounding.
+_SCALED_GRADIENT, _PRECONDITIONED_GRADIENT = 1e-14, 1e-11
+_CONVERGED_GRADIENT = 1e-9
 
 
 class RowProblem:
@@ -55,7 +57,7 @@ def descend_scaled(rows: Rows, options: Options) -> tuple[Outcome, RowProblem]:
     """Precondition by column lengths. Collinearity goes unseen, so only fitted values are sure."""
     problem = RowProblem.by_column(rows, options)
     inverse = problem.varying / np.where(problem.varying, problem.squares[:-1] + options.ridge, 1)
-    return _descend(problem, lambda gradient: gradient * inverse), problem
+    return _descend(problem, lambda gradient: gradient * inverse, _SCALED_GRADIENT), problem
 
 
 def descend_preconditioned(rows: Rows, options: Options) -> tuple[Outcome, RowProblem] | None:
@@ -82,10 +84,10 @@ def descend_preconditioned(rows: Rows, options: Options) -> tuple[Outcome, RowPr
         return step.astype(np.float64) * size
 
     problem = RowProblem.by_column(rows, options)  # The means must be right to float64.
-    return _descend(problem, precondition), problem
+    return _descend(problem, precondition, _PRECONDITIONED_GRADIENT), problem
 
 
-def _descend(problem: RowProblem, precondition: Callable[[Floats], Floats]) -> Outcome:
+def _descend(problem: RowProblem, precondition: Callable[[Floats], Floats], aim: float) -> Outcome:
     options, residuals = problem.options, problem.residuals
     first_pull, start, _ = residuals(np.zeros(len(problem.varying)))
     steps = conjugate_steps(
@@ -96,12 +98,12 @@ def _descend(problem: RowProblem, precondition: Callable[[Floats], Floats]) -> O
         if history is not None:
             loss = max(start - iterate.fall, 0.0) / (2 * problem.centre.weight)
             history.record(step, loss, None)
-        if iterate.gradient <= max(min(options.tolerance, _GRADIENT_BOUND), EPSILON):
+        if iterate.gradient <= max(min(options.tolerance, aim), EPSILON):
             break
     # The recurrence drifts from the true gradient, so judge by a fresh one.
     pull, error, _ = residuals(iterate.point)
     pull -= options.ridge * iterate.point
-    bound = (10 * _GRADIENT_BOUND) ** 2 * (first_pull @ precondition(first_pull))
+    bound = _CONVERGED_GRADIENT**2 * (first_pull @ precondition(first_pull))
     return Outcome(
         theta=Pair.of(problem.theta(iterate.point)),
         squared_error=error,

@@ -8,6 +8,7 @@ from solvers.arrays import Floats
 from solvers.basis import PowerBasis
 from solvers.compensated import Pair
 from solvers.errors import InvalidOptionError
+from solvers.fading import Fading
 from solvers.summary import Summary
 from solvers.system import System
 
@@ -34,6 +35,8 @@ class Options:
     # Build the summary even where descent could do without it.
     need_summary: bool = False
     basis: PowerBasis | None = None
+    # Given if the rows' weights have been faded with it.
+    fading: Fading | None = None
 
     def __post_init__(self) -> None:
         solvers = ("auto", *get_args(SolverName))

@@ -10,6 +10,8 @@ from solvers.compensated import Pair
 from solvers.moments import Centre
 from solvers.rows import Block
 
+_STIFF = 1e-10
+
 
 @dataclass(frozen=True, slots=True)
 class Summary:
@@ -20,6 +22,8 @@ class Summary:
 
     centre: Centre
     factor: Floats
+    # Whether its rows' weights differ by many orders of magnitude, as faded ones do.
+    stiff: bool = False
 
     @staticmethod
     def by_qr(block: Block) -> "Summary":
@@ -37,7 +41,9 @@ class Summary:
                 rows -= offset
                 mean += offset
             rows *= np.sqrt(weights)[:, None]
-        return Summary(Centre.of(block, mean), triangular.triangle_of(rows))
+        stiff = bool(weights.min() < _STIFF * weights.max())
+        factorize = triangular.pivoted_triangle_of if stiff else triangular.triangle_of
+        return Summary(Centre.of(block, mean), factorize(rows), stiff)
 
     @property
     def terms(self) -> int:
@@ -48,12 +54,15 @@ class Summary:
             centre, gap = self.centre.merge(other.centre)
         small, large = sorted((self.factor, other.factor), key=len)
         rows = np.vstack([small[small.any(axis=1)], gap])
+        light, heavy = sorted(each.centre.weight for each in (self, other))
+        if self.stiff or other.stiff or light < _STIFF * heavy:
+            return Summary(centre, triangular.pivoted_triangle_of(np.vstack([large, rows])), True)
         return Summary(centre, triangular.stack(large, rows))
 
     def faded(self, share: float) -> "Summary":
         """The same rows with every weight multiplied by `share`."""
         centre = replace(self.centre, weight=self.centre.weight * share)
-        return Summary(centre, self.factor * share**0.5)
+        return Summary(centre, self.factor * share**0.5, stiff=True)
 
     def widened(self, positions: Indices, terms: int) -> "Summary":
         """Move the terms to ascending `positions` among `terms`; the rest are zero in all rows."""
@@ -62,13 +71,26 @@ class Summary:
         wide = np.zeros((len(self.factor) + 2, terms + 1))
         mean = self.centre.mean
         wide[:, np.append(positions, terms)] = np.vstack([mean.high, mean.low, self.factor])
-        return Summary(replace(self.centre, mean=Pair(wide[0], wide[1])), wide[2:])
+        return Summary(replace(self.centre, mean=Pair(wide[0], wide[1])), wide[2:], self.stiff)
+
+    def transformed(self, matrix: Floats) -> "Summary":
+        """The summary of the terms [1 X] @ matrix, for a matrix that is upper triangular."""
+        mean, factor = self.centre.mean, self.factor.copy()
+        high, low = mean.high.copy(), mean.low.copy()
+        with np.errstate(all="ignore"):
+            for part in (factor, high, low):
+                part[..., :-1] = part[..., :-1] @ matrix[1:, 1:]
+            moved = Pair.sum(high, low) + np.append(matrix[0, 1:], 0.0)
+        return Summary(replace(self.centre, mean=moved), factor, self.stiff)
 
     def model_factor(self, fit_intercept: bool) -> Floats:
         """The factor of [X y] as the model sees it: centred, or raw without an intercept."""
         if fit_intercept:
             return self.factor
-        return triangular.stack(self.factor, self.centre.weight**0.5 * self.centre.mean.high[None])
+        mean = self.centre.weight**0.5 * self.centre.mean.high[None]
+        if self.stiff:
+            return triangular.pivoted_triangle_of(np.vstack([self.factor, mean]))
+        return triangular.stack(self.factor, mean)
 
     def factor_with_ones(self, origin: Pair | None = None) -> Floats:
         """A factor of [1 X y], with X and y measured from `origin`."""

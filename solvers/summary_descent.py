@@ -1,10 +1,12 @@
 """Self-tuned descent on the summary: the steps it would take on the rows, at terms² each."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
+from solvers import triangular
 from solvers.arrays import EPSILON, Floats, column_norms
 from solvers.compensated import Pair
 from solvers.conjugate import Iterate, conjugate_steps
@@ -12,7 +14,7 @@ from solvers.solution import History, Options, Outcome
 from solvers.system import System
 
 AGREEMENT = 1e-8
-_RUNS = 3
+_RESTARTS, _STEPS_IN_A_RUN = 2, 100
 
 
 def descend_on_summary(system: System, exact: Floats, options: Options) -> Outcome:
@@ -53,16 +55,22 @@ def descend_on_summary(system: System, exact: Floats, options: Options) -> Outco
 
 
 def _restarted_steps(system: System) -> Iterator[Iterate]:
-    """Restarting from fresh residuals wins back what the recurrence loses to rounding."""
+    """Restarting from fresh residuals wins back what the recurrence loses to rounding.
+
+    Scaled steps crawl on strongly correlated terms, so restarts take the summary's own triangle
+    as their preconditioner.
+    """
     triangle = system.triangle
     squares = column_norms(triangle) ** 2
     reached = Iterate(np.zeros(system.rank), 1.0, 0.0)
     yield reached
-    for _ in range(_RUNS):
+    runs: list[Callable[[Floats], Floats]] = [lambda gradient: gradient / squares]
+    runs += [partial(triangular.solve_normal, triangle)] * _RESTARTS
+    for precondition in runs:
         base = reached
         pull = (system.target - triangle @ base.point) @ triangle
-        steps = conjugate_steps(lambda v: (triangle @ v) @ triangle, pull, lambda g: g / squares)
-        for point, gradient, fall in islice(steps, 1, None):
+        steps = conjugate_steps(lambda v: (triangle @ v) @ triangle, pull, precondition)
+        for point, gradient, fall in islice(steps, 1, _STEPS_IN_A_RUN + 1):
             reached = Iterate(base.point + point, base.gradient * gradient, base.fall + fall)
             yield reached
             if gradient < EPSILON:

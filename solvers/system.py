@@ -12,6 +12,10 @@ from solvers.rank import Dependence, noise_levels, reveal_rank
 from solvers.summarize import SMALLEST_SQUARE
 from solvers.summary import Summary, intercept_for
 
+# What only faded rows determine must be given up while it is still right: without the rows there
+# is no refinement, and standard errors use the squares of the weights.
+_FADED_RESOLUTION, _FADED_NORM = 1e-6, 1e-65
+
 
 @dataclass(frozen=True)
 class System:
@@ -34,9 +38,11 @@ class System:
     ridge: float = 0.0
 
     @staticmethod
-    def of(summary: Summary, fit_intercept: bool, basis: PowerBasis | None = None) -> "System":
+    def of(
+        summary: Summary, fit_intercept: bool, basis: PowerBasis | None = None, faded: bool = False
+    ) -> "System":
         with blas_threads(factoring_threads(min(summary.factor.shape))):
-            return _reduce(summary, fit_intercept, basis)
+            return _reduce(summary, fit_intercept, basis, faded)
 
     @property
     def rank(self) -> int:
@@ -87,11 +93,13 @@ class System:
         return self.expand(triangular.solve_normal(self.triangle, reduced))
 
 
-def _reduce(summary: Summary, fit_intercept: bool, basis: PowerBasis | None) -> System:
+def _reduce(summary: Summary, fit_intercept: bool, basis: PowerBasis | None, faded: bool) -> System:
     factor, centre = summary.model_factor(fit_intercept), summary.centre
     norms = column_norms(factor)[:-1]
     offsets = centre.weight**0.5 * centre.mean.high[:-1] if fit_intercept else 0.0
     noise = noise_levels(norms, np.hypot(norms, offsets))
+    if faded:
+        noise = np.maximum(noise, np.maximum(_FADED_RESOLUTION * norms, _FADED_NORM))
     varying = np.flatnonzero((norms > noise) & (norms > SMALLEST_SQUARE**0.5))
     size, max_rank = len(varying), centre.rows - fit_intercept
     dependence = None
@@ -102,14 +110,15 @@ def _reduce(summary: Summary, fit_intercept: bool, basis: PowerBasis | None) -> 
     reduced, condition = factor, np.inf
     if size <= min(max_rank, len(factor)):
         if dependence is not None:
-            reduced = triangular.triangle_of(factor[:, np.append(varying, -1)])
+            reduced = triangular.pivoted_triangle_of(factor[:, np.append(varying, -1)])
         triangle = np.ascontiguousarray(reduced[:size, :size])
         condition = triangular.condition(triangle)
     if 1 / condition <= 100 * (noise[varying] / norms[varying]).max(initial=0.0):
-        reduced, dependence = reveal_rank(factor, noise, varying, max_rank)
-        size = len(dependence.independent)
-        triangle = np.ascontiguousarray(reduced[:size, :size])
-        condition = triangular.condition(triangle)
+        revealed, ties = reveal_rank(factor, noise, varying, max_rank)
+        if len(ties.dependent) or condition == np.inf:
+            reduced, dependence, size = revealed, ties, len(ties.independent)
+            triangle = np.ascontiguousarray(reduced[:size, :size])
+            condition = triangular.condition(triangle)
 
     metric = None if basis is None else basis.matrix(summary.terms)[1:, 1:]
     left_over = reduced[size:, -1]

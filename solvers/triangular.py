@@ -27,6 +27,19 @@ def triangle_of(rows: Floats) -> Floats:
     return np.asarray(np.triu(packed[:size]))
 
 
+def pivoted_triangle_of(rows: Floats) -> Floats:
+    """`triangle_of`, accurate even when some rows are vastly lighter than others.
+
+    A reflection that pivots on a heavy row drowns a column that only light rows hold, so each
+    column's pivot row is chosen as Gaussian elimination would choose it.
+    """
+    order = list(range(len(rows)))
+    if rows.size:
+        for position, pivot in enumerate(lapack.dgetrf(rows)[1].tolist()):
+            order[position], order[pivot] = order[pivot], order[position]
+    return triangle_of(rows[order])
+
+
 def stack(triangle: Floats, rows: Floats) -> Floats:
     """The factor of `triangle` with `rows` beneath it; columns² work a row when it is square."""
     columns = triangle.shape[1]

@@ -9,6 +9,7 @@ from service.actions.saving import Write
 from service.encoding.labelled import LabelledRows
 from service.encoding.planning import with_levels
 from service.encoding.profile import merge_samples, sample_size
+from service.encoding.recentring import moved, recentred
 from service.encoding.schema import Schema
 from service.encoding.terms import Terms
 from service.models.describing import build_model
@@ -16,6 +17,7 @@ from service.models.model import Model
 from service.reading.request import Payload, RowRequest, decode
 from service.runtime.notices import notice
 from service.storage.store import load_model, resolve
+from solvers.arrays import Indices
 from solvers.fading import Fading
 from solvers.fitting import fit_summary
 from solvers.lanes import blas_threads
@@ -86,18 +88,15 @@ class _Batch:
         terms, rows = self.prepared.encode(with_levels(parameters.encoding, profile))
         size = summary_bytes(old.centre.rows + rows.count, terms.count)
         self._scratch.reserve(size, f"A model of {terms.count:,} terms")
-        fading, squared = parent.fading, parent.statistics.squared
         with naming_terms(terms), blas_threads(1):
-            summary = _merged(old, parent, terms, rows, fading)
-            merged_squared = None
-            if fading is not None and squared is not None:
-                merged_squared = _merged(squared.summary(), parent, terms, rows, fading.squared)
+            terms, summary, squared = self._merge(parent, old, terms, rows)
         tuned = bool(parent.options.get("tune_ridge"))
         options = Options(
             fit_intercept=terms.encoding.fit_intercept,
             ridge=0.0 if tuned else parent.options["ridge"],
             tune_ridge=tuned,
             basis=terms.basis,
+            fading=parent.fading,
         )
         solution = fit_summary(summary, options, f"Appended to {parent.description['model']}.")
         lost = [what for option, what in _NEEDS_OLD_ROWS.items() if parent.options.get(option)]
@@ -124,21 +123,42 @@ class _Batch:
             dropped=parent.description["rows_dropped"] + profile.dropped.rows,
             notices=self.prepared.notices + ([notice("needs_old_rows", message)] if lost else []),
             sample=sample,
-            squared=merged_squared,
+            squared=squared,
         )
         self._watch.lap("compute_ms")
         return model
 
+    def _merge(
+        self, parent: Model, old: Summary, terms: Terms, rows: Rows
+    ) -> tuple[Terms, Summary, Summary | None]:
+        """The terms in force afterwards, the merged summary and, under fading, its squared twin."""
+        places = _places(Terms(parent.parameters.encoding), terms)
+        fading, stored = parent.fading, parent.statistics.squared
 
-def _merged(
-    old: Summary, parent: Model, terms: Terms, rows: Rows, fading: Fading | None
-) -> Summary:
-    if terms.count != old.terms:
-        position = {key: index for index, key in enumerate(terms.keys())}
-        places = [position[key] for key in Terms(parent.parameters.encoding).keys()]  # noqa: SIM118
-        old = old.widened(np.array(places, np.intp), terms.count)
-    if fading is not None:
-        old, rows = old.faded(fading.share(rows.count)), fading.apply(rows)
-    summary = old.merge(summarize(rows)[0])
-    check_summary_range(rows, summary)
-    return summary
+        def aged(summary: Summary, by: Fading | None) -> Summary:
+            summary = summary.widened(places, terms.count)
+            return summary if by is None else summary.faded(by.share(rows.count))
+
+        encoding = recentred(terms, _faded(rows, fading), aged(old, fading))
+        final, final_rows = self.prepared.encode(encoding) if terms.powered else (terms, rows)
+
+        def merged(summary: Summary, by: Fading | None) -> Summary:
+            summary = moved(aged(summary, by), terms, final)
+            summary = summary.merge(summarize(_faded(final_rows, by))[0])
+            check_summary_range(final_rows, summary)
+            return summary
+
+        squared = merged(stored.summary(), fading.squared) if fading and stored else None
+        return final, merged(old, fading), squared
+
+
+def _faded(rows: Rows, fading: Fading | None) -> Rows:
+    return rows if fading is None else fading.apply(rows)
+
+
+def _places(old: Terms, new: Terms) -> Indices:
+    """Where the old terms are among the new."""
+    if old.count == new.count:
+        return np.arange(old.count)
+    position = {key: index for index, key in enumerate(new.factors())}
+    return np.array([position[key] for key in old.factors()], np.intp)

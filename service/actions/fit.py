@@ -8,6 +8,7 @@ from fitline.options import FitOptions
 from service.actions import validation
 from service.actions.preparing import Prepared, naming_terms, prepare, solver_options
 from service.actions.saving import Write
+from service.encoding.recentring import recentred
 from service.models.describing import build_model
 from service.models.model import Model
 from service.reading.request import Payload, decode
@@ -58,8 +59,10 @@ def _train(prepared: Prepared, options: FitOptions) -> Model:
     settings = solver_options(options, scratch, need_summary=needs_summary)
     raw_powers = settings.textbook and options.solver != "closed_form"
     terms, plain_rows = prepared.plan(options, raw_powers=raw_powers)
-    settings = replace(settings, basis=terms.basis)
     fading = None if options.half_life is None else Fading(options.half_life)
+    if fading is not None and not raw_powers:
+        terms, plain_rows = prepared.encode(recentred(terms, fading.apply(plain_rows)))
+    settings = replace(settings, basis=terms.basis, fading=fading)
     rows = plain_rows if fading is None else fading.apply(plain_rows)
     scratch.reserve(
         working_bytes(rows, settings, options.cv or 0), f"A fit of {rows.terms:,} terms"

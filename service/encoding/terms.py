@@ -93,29 +93,29 @@ class Terms:
                 "no_features", "Each feature has a single level, so there is nothing to fit."
             )
 
-    def keys(self) -> Iterator[tuple[tuple[str, str], ...]]:
+    def factors(self) -> Iterator[tuple[tuple[str, str], ...]]:
         """For each term, its factors as (feature, suffix). Unlike names, these cannot collide."""
         encoding = self.encoding
         complete = {group.categories[0] for group in self.groups if group.complete}
         powered = {j for j, _ in self.powered}
 
-        def factors(name: str, first_level: int = 1) -> list[tuple[str, str]]:
+        def parts(name: str, first_level: int = 1) -> list[tuple[str, str]]:
             if name not in encoding.levels:
                 return [(name, "")]
             return [(name, f"[{level}]") for level in encoding.levels[name][first_level:]]
 
         for j, name in enumerate(encoding.reading.features):
-            yield from zip(factors(name, int(j not in complete)))
+            yield from zip(parts(name, int(j not in complete)))
             if j in powered:
                 yield from (((name, f"^{k}"),) for k in range(2, encoding.degree + 1))
         for left, right in encoding.interactions:
-            yield from itertools.product(factors(left), factors(right))
+            yield from itertools.product(parts(left), parts(right))
 
     @cached_property
     def names(self) -> list[str]:
         if self.plain:
             return self.encoding.reading.features
-        return [":".join(name + suffix for name, suffix in key) for key in self.keys()]
+        return [":".join(name + suffix for name, suffix in key) for key in self.factors()]
 
     @cached_property
     def centres(self) -> Floats:

@@ -38,12 +38,12 @@ def solution_notices(solution: Solution, terms: Terms) -> list[Notice]:
         answer = "" if solution.ridge else " Their coefficients are the smallest that fit best."
         message = (
             f"The rank is {solution.rank:,} of {terms.count:,} terms: {listing(names)} are "
-            f"constant or collinear, or the rows are too few.{answer}"
+            f"constant or collinear, or the rows are too few or have faded.{answer}"
         )
         notices.append(notice("rank_deficient", message))
     if not solution.converged:
         message = (
-            f"Descent stopped after {solution.iterations:,} steps without reaching its tolerance. "
+            f"Descent stopped after {solution.iterations:,} steps short of the answer. "
             "Raise max_iterations, or use solver=closed_form."
         )
         notices.append(notice("not_converged", message))

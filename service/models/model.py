@@ -52,7 +52,7 @@ class Model:
         encoding, squared = self.parameters.encoding, self.statistics.squared
         basis = Terms(encoding).basis
         return Inference(
-            System.of(self.summary(), encoding.fit_intercept, basis),
+            System.of(self.summary(), encoding.fit_intercept, basis, self.fading is not None),
             self.statistics.squared_error,
             basis,
             self.fading,

@@ -152,6 +152,61 @@ def test_faded_intervals_keep_their_coverage(half_life):
     np.testing.assert_allclose(np.mean(hits, axis=0), 0.95, atol=0.02)
 
 
+@pytest.mark.parametrize("half_lives", [20, 35, 60, 200, 600])
+@pytest.mark.parametrize("retired", ["a", "z"], ids=["baseline", "other"])
+@pytest.mark.parametrize("batches", [1, 2, 40])
+def test_a_level_that_fades_away_is_right_until_it_is_given_up(
+    server, name, batches, retired, half_lives
+):
+    rng = np.random.default_rng(5)
+    levels = [retired] * 4 + ["b", "c"] * (5 * half_lives)
+    y = rng.normal(size=len(levels)) + 50 * (np.array(levels) == retired)
+    first, *rest = np.split(np.arange(len(y)), np.linspace(10, len(y), batches, dtype=int)[:-1])
+    model = server.fit(X=[[levels[i]] for i in first], y=y[first].tolist(), half_life=10, name=name)
+    for rows in rest:
+        model = expect(append(server, name, X=[[levels[i]] for i in rows], y=y[rows].tolist()), 201)
+
+    response = server.http.post(
+        "/predict", json={"model": name, "X": [[retired]], "interval": "confidence"}
+    )
+
+    if half_lives > (40 if retired == "a" else 450):
+        assert "rank_deficient" in codes(model)
+        refusal(response, 422, "not_estimable")
+        return
+    reply, weights = expect(response, 200), 2 ** (np.arange(4) / 10)
+    assert reply["predictions"] == [pytest.approx(np.average(y[:4], weights=weights), rel=1e-6)]
+    summary = server.http.get(f"/models/{name}/summary").json()
+    error = summary["sigma"] * np.linalg.norm(weights) / weights.sum()
+    assert reply["upper"][0] - reply["predictions"][0] == pytest.approx(2.05 * error, rel=0.01)
+    assert summary["df_residual"] == pytest.approx(model["effective_rows"] - 2, abs=0.05)
+
+
+@pytest.mark.parametrize("first_batch", [1, 20_000])
+@pytest.mark.parametrize("options", [{}, {"tune_ridge": True}, {"fit_intercept": False}], ids=str)
+def test_rows_that_have_faded_to_nothing_change_nothing(server, name, first_batch, options):
+    x = np.arange(20_000.0)[:, None] * [1, 0] + np.random.default_rng(6).normal(size=(20_000, 2))
+    y, options = np.sin(x[:, 0] / 20) + x[:, 1], options | {"half_life": 10, "degree": 4}
+    recent = server.fit(X=x[-1500:].tolist(), y=y[-1500:].tolist(), **options)
+
+    server.fit(X=x[:first_batch].tolist(), y=y[:first_batch].tolist(), name=name, **options)
+    for rows in np.array_split(np.arange(first_batch, 20_000), 3) if first_batch == 1 else ():
+        expect(append(server, name, X=x[rows].tolist(), y=y[rows].tolist()), 201)
+
+    found, expected = (
+        server.predict(model=m, X=x[-3:].tolist())["predictions"] for m in (name, recent["model"])
+    )
+    assert_near(found, expected, 1e-4 if "tune_ridge" in options else 1e-8)
+
+
+def test_cv_copes_with_folds_that_have_faded_entirely(server):
+    x = np.random.default_rng(7).normal(size=20_000)
+
+    model = server.fit(X=x[:, None].tolist(), y=(2 * x).tolist(), half_life=10, cv=5, split="last")
+
+    assert model["coefficients"] == [pytest.approx(2)]
+
+
 def test_what_needs_the_old_rows_is_left_out_with_a_warning(server, name):
     X, y = [[k] for k in range(12)], [k * k for k in range(12)]
     server.fit(X=X, y=y, name=name, cv=2, test_size=2, split="last", robust_errors=True)

@@ -101,6 +101,29 @@ def test_auto_says_why_and_hands_over_when_descent_falls_short(data):
         solvers.fit(X, y, solver="gradient_descent", max_iterations=1)
 
 
+def test_strongly_correlated_terms_are_not_refused():
+    rng = np.random.default_rng(5)
+    mixing = np.geomspace(1, 1e-4, 200)[:, None] * np.linalg.qr(rng.normal(size=(200, 200)))[0]
+    X, y = rng.normal(size=(1000, 200)) @ mixing, rng.normal(size=1000)
+
+    assert_near(theta_of(solvers.fit(X, y, solver="gradient_descent")), lstsq(X, y), 1e-8)
+
+
+def test_textbook_descent_is_not_converged_just_because_its_gradient_is_small():
+    hours = 1.7e9 + 3600 * np.arange(50.0)
+
+    assert not solvers.fit(hours[:, None], np.arange(50), learning_rate=3e-19).converged
+
+
+@pytest.mark.usefixtures("over_rows")
+def test_sparse_descent_finds_a_weak_direction_or_says_that_it_did_not():
+    rng = np.random.default_rng(6)
+    start, gap = 1.7e9 + rng.uniform(0, 3e7, 500), rng.uniform(0, 1e-3, 500)
+    X, y = np.c_[start, start + gap], 1e5 * gap + rng.normal(size=500)
+
+    assert solvers.fit(sparse.csr_array(X), y, large_cells=1).r2 > 0.99
+
+
 def test_a_loose_tolerance_cannot_make_a_wrong_answer_converged():
     x = np.linspace(1, 2, 50)
     X, y = np.column_stack([x, x**2, x**3]), np.sin(5 * x)
