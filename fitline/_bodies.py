@@ -2,7 +2,8 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from fitline.errors import InvalidRequestError
 _PIECE_BYTES = 1 << 20
 # Up to this many cells, JSON is no slower than a binary format.
 _JSON_CELLS = 200
+_QUERY_LENGTH = 20_000
 
 
 @dataclass
@@ -55,14 +57,17 @@ def _invalid(detail: str) -> InvalidRequestError:
 
 
 def labelled_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> Body:
-    if isinstance(data, np.ndarray) and y is None and not options.get("target"):
+    unnamed = isinstance(data, np.ndarray) and not data.dtype.names and "columns" not in options
+    if y is None and (unnamed or ("columns" in options and "target" not in options)):
         # The service would take a large array's last column, and refuse a small one.
         raise _invalid("Give y, or name the array's columns and target.")
     return rows_body(data, y, weights, options)
 
 
 def rows_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> Body:
-    options = {key: value for key, value in options.items() if value is not None}
+    options = {key: _option(value) for key, value in options.items() if value is not None}
+    if options.get("features") == []:
+        raise _invalid("features is empty. List some, or leave it out.")
     lists = {key: value for key, value in (("y", y), ("weights", weights)) if value is not None}
     if isinstance(data, str | os.PathLike):
         if lists:
@@ -77,9 +82,15 @@ def rows_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> Body:
         return _frame_body(data, lists, options)
     if hasattr(data, "__array__"):
         data = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
-        if data.dtype.kind in "biuf" and data.ndim == 2 and data.size > _JSON_CELLS:
+        # npy's options travel in the URL, which is short.
+        large = data.size > _JSON_CELLS and len(str(options)) < _QUERY_LENGTH
+        if data.dtype.kind in "biuf" and data.ndim == 2 and large:
             return _array_body(data, lists, options)
-        data = data.tolist()
+        if data.dtype.names:
+            options["columns"] = list(data.dtype.names)
+            data = list(zip(*(_cells(data[name]) for name in data.dtype.names), strict=True))
+        else:
+            data = _cells(data)
     _refuse_infinity(data, *lists.values())
     lists = {key: v.tolist() if isinstance(v, np.ndarray) else v for key, v in lists.items()}
     if isinstance(data, Mapping):
@@ -87,6 +98,18 @@ def rows_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> Body:
     is_records = isinstance(data, Sequence) and len(data) and isinstance(data[0], Mapping)
     rows = {} if data is None else {"records" if is_records else "X": data}
     return json_body(rows | lists | options)
+
+
+def _option(value: Any) -> Any:
+    """A list for any collection, such as `frame.columns`."""
+    many = isinstance(value, Iterable) and not isinstance(value, str)
+    return list(value) if many else value
+
+
+def _cells(array: Any) -> Any:
+    return (
+        np.where(np.isnat(array), "", array.astype(str)) if array.dtype.kind == "M" else array
+    ).tolist()
 
 
 def _refuse_infinity(*values: Any) -> None:
@@ -166,12 +189,27 @@ def _label_column(role: str, taken: Sequence[str], options: dict[str, Any]) -> s
     return str(name)
 
 
+def _arrow_column(series: Any) -> Any:
+    """Mixed objects and intervals go as text, which the service reads as it would a CSV's."""
+    import pyarrow as pa
+
+    with suppress(pa.ArrowException, OverflowError):
+        column = pa.array(series)
+        kind = getattr(column.type, "value_type", column.type)
+        if not isinstance(kind, pa.BaseExtensionType):
+            return column
+    return pa.array(series.map(str, na_action="ignore"))
+
+
 def _frame_body(frame: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body:
     import pyarrow as pa
 
     try:
-        is_pandas = hasattr(frame, "iloc")
-        table = pa.Table.from_pandas(frame, preserve_index=False) if is_pandas else pa.table(frame)
+        if hasattr(frame, "iloc"):
+            columns = [_arrow_column(series) for _, series in frame.items()]
+            table = pa.table(columns, names=list(map(str, frame.columns)))
+        else:
+            table = pa.table(frame)
     except (pa.ArrowException, ValueError) as error:
         raise _invalid(
             f"The frame cannot be sent: {'; '.join(map(str, error.args))[:300]}"

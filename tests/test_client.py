@@ -22,6 +22,7 @@ HOLDERS = {
     "sparse": sparse.csc_array,
     "records": lambda X: pd.DataFrame(X, columns=COLUMNS).to_dict("records"),
     "pandas": lambda X: pd.DataFrame(X, columns=COLUMNS, index=np.arange(len(X)) * 7),
+    "structured": lambda X: pd.DataFrame(X, columns=COLUMNS).to_records(index=False),
     "polars": lambda X: pl.DataFrame(X, schema=COLUMNS, orient="row"),
 }
 
@@ -54,6 +55,24 @@ def test_any_holder_of_rows_fits_appends_predicts_and_scores(client, name, holde
     assert_near(np.asarray(prediction), theta[0] + X @ theta[1:], 1e-11)
     assert (prediction.model, prediction.timing.total_ms > 0) == (f"{name}@2", True)
     assert scores.metrics.mse == pytest.approx(np.mean((y - prediction.predictions) ** 2))
+
+
+def test_awkward_frames_and_option_values(client, name):
+    frame = pd.DataFrame({"x": [1.0, 2, 3, 4], "mixed": [1, "a", None, 2.5], "y": [2, 4, 11, 13]})
+    frame["band"] = pd.cut(frame.x, [0, 2, 4])
+
+    model = client.fit(frame, target="y", features=frame.columns[[0, 3]], name=name)
+
+    assert (model.terms, theta_of(model).tolist()) == (["x", "band[(2, 4]]"], [0, 2, 5])
+
+
+@pytest.mark.parametrize("rows", [5, 500])
+def test_an_arrays_target_does_not_depend_on_its_size(client, rows):
+    X = np.random.default_rng(0).normal(size=(rows, 2))
+
+    assert client.fit(X, 3 * X[:, 0], target="price").coefficients == pytest.approx([3, 0])
+    with pytest.raises(fitline.InvalidRequestError, match="Give y"):
+        client.fit(X, target="price")
 
 
 def test_it_picks_the_fast_format(client, sent, name):

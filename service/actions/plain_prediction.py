@@ -26,6 +26,8 @@ def predict_plainly(document: Any, cache: ModelCache, watch: Stopwatch) -> dict[
     if predictor is None or type(rows) is not list or not 0 < len(rows) <= FEW_ROWS:
         return None
     features, terms = predictor.schema.features, predictor.terms
+    if predictor.schema.has_dates:
+        return None
     for row in rows:
         if not (type(row) is dict if named else type(row) is list and len(row) == len(features)):
             return None

@@ -10,10 +10,10 @@ from service.encoding import cluster
 from service.encoding.dataset import Dataset, Runner, Share, TrainingRows
 from service.encoding.labelled import LabelledRows
 from service.encoding.parts import FilePart, UploadPart, open_file, split_file
-from service.encoding.planning import plan
+from service.encoding.planning import confirm_categories, plan
 from service.encoding.profile import sample_size
 from service.encoding.schema import Encoding
-from service.encoding.survey import survey
+from service.encoding.survey import Survey, survey
 from service.encoding.terms import Terms
 from service.reading.request import RowRequest
 from service.reading.sources import find_files
@@ -80,20 +80,22 @@ def prepare(request: RowRequest[Any], scratch: Scratch) -> Iterator[Prepared]:
     with cluster.connect(address) if address else nullcontext() as runner:
         if files is None:
             table = request.table(_expected_names(options))
-            schema, notices = survey(table, tuple, options, "y" in request.lists)
-            rows = LabelledRows(table, schema, options, request.lists, settings)
+            found = survey(table, tuple, options, "y" in request.lists)
+            rows = LabelledRows(table, found.schema, options, request.lists, settings)
             prepared = read_upload(rows, scratch, getattr(options, "keep_sample", False))
-            prepared.notices[:0] = notices
         else:
-            prepared = _read_files(files, options, scratch, runner)
-        if not prepared.dataset.profile.rows:
-            raise prepared.dataset.profile.dropped.nothing_left()
+            found, prepared = _read_files(files, options, scratch, runner)
+        profile = prepared.dataset.profile
+        if not profile.rows:
+            raise profile.dropped.nothing_left()
+        confirm_categories(found.schema, profile, found.guessed, options.features is not None)
+        prepared.notices[:0] = found.notices
         yield prepared
 
 
 def _read_files(
     files: list[Any], options: FitOptions, scratch: Scratch, runner: Runner | None
-) -> Prepared:
+) -> tuple[Survey, Prepared]:
     current = files[0]
 
     def tables() -> Iterator[Table]:
@@ -103,8 +105,8 @@ def _read_files(
 
     try:
         opened = tables()
-        schema, notices = survey(next(opened), lambda: opened, options, has_y=False)
-        shares = []
+        found = survey(next(opened), lambda: opened, options, has_y=False)
+        schema, shares = found.schema, []
         # Parts may travel, and the keys and the database's address must not go with them.
         settings = scratch.settings.without_secrets()
         for current in files:
@@ -114,7 +116,7 @@ def _read_files(
         raise error.within(quote(current.name)) from None
     sample_rows = sample_size(len(schema.features)) if options.keep_sample else 0
     dataset = Dataset(shares, schema, sample_rows, scratch, runner)
-    return Prepared(dataset, notices + dataset.profile.dropped.notices())
+    return found, Prepared(dataset, dataset.profile.dropped.notices())
 
 
 @contextmanager

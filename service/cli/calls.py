@@ -70,7 +70,9 @@ def _model_text(model: replies.Model) -> str:
 
 def _fit(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
     if (arguments.file is None) == ("source" not in options):
-        raise errors.InvalidRequestError(None, "no_rows", "Give either a FILE or --source.")
+        raise errors.InvalidRequestError(
+            None, "no_rows", "Give either --source, or a FILE before any option that takes a list."
+        )
     with bar("Uploading") as progress:
         send = client.submit_job if arguments.job else client.fit
         reply = send(arguments.file, progress=progress, **options)

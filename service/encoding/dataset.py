@@ -63,8 +63,6 @@ def _profile(schema: Schema, sample_rows: int, settings: Settings, share: Share)
     for chunk in share.chunks(profile.dropped):
         profile.see(chunk)
         check_levels(schema, profile, settings)
-    if share.part.spreadsheet and share.holdout is None:
-        profile.check_totals()
     return profile
 
 

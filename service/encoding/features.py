@@ -37,7 +37,7 @@ class FeatureReader:
         labels = [index for index in (binding.target, binding.weight) if index is not None]
         self.numbers = {*features, *labels} - special
         self.others = special
-        self._numbers_only = not any(map(schema.is_categorical, schema.kinds))
+        self._numbers_only = set(schema.kinds.values()) <= {"boolean"}
         self._levels = {position: levels for position, (levels, _) in (known or {}).items()}
         consecutive = list(features) == list(range(features[0], features[0] + len(features)))
         self._columns = slice(features[0], features[-1] + 1) if consecutive else list(features)
@@ -47,8 +47,10 @@ class FeatureReader:
         if batch.matrix is not None and self._numbers_only:
             chunk = Chunk(self._from_matrix(batch.matrix, self._columns))
         elif batch.matrix is not None and is_sparse(batch.matrix):
-            raise UnusableError("not_numbers", "X_sparse cannot hold categories. Send records.")
-        elif batch.cells is not None and self._known is not None:
+            raise UnusableError(
+                "not_numbers", "X_sparse cannot hold categories or dates. Send records."
+            )
+        elif batch.cells is not None and self._known is not None and not self.schema.has_dates:
             keys = [batch.keys[index] for index in self._binding.features]
             values = clean_values(batch.cells, keys, self._known, self._style)
             chunk = None if values is None else Chunk(values, self._levels)

@@ -7,6 +7,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from service.encoding.planning import MOSTLY_DIFFERENT, is_free_text
 from service.encoding.schema import Kind
 from service.reading.columns import distinct, is_number, is_text, trimmed, unusable_type
 from service.reading.dates import FORMATS, LOOKS_LIKE_DATE, is_date, parse_date
@@ -17,7 +18,6 @@ from service.runtime.errors import UnusableError, quote
 
 # Free text is told from a category on this many values at most.
 _TEXT_SAMPLE = 200_000
-_MOSTLY_DIFFERENT = 0.7
 _ORDINAL = re.compile("st|nd|rd|th", re.IGNORECASE)
 _LONGEST_JUDGED = 200
 
@@ -56,7 +56,8 @@ class Judge:
             values, positions = distinct(column)
             text = self._as_text(values)
             return None if text is None else text.take(positions)
-        if column.type in (pa.binary(), pa.large_binary()) or is_text(column):
+        binary = column.type in (pa.binary(), pa.large_binary())
+        if binary or is_text(column) or pa.types.is_time(column.type):
             try:
                 text = trimmed(column, (*NUMBER_GAPS, *self._style.missing))
             except pa.ArrowInvalid:
@@ -76,7 +77,7 @@ class Judge:
                 return "empty" if gaps else "number"
             if column.type == pa.bool_():
                 return "boolean"
-            return "date" if is_date(column) else "category"
+            return "date" if is_date(column) or pa.types.is_duration(column.type) else "category"
         present = len(text) - text.null_count
         if not present:
             return "empty"
@@ -100,7 +101,8 @@ class Judge:
         dressed = pc.and_(
             pc.match_substring_regex(text, DRESSED), pc.match_substring_regex(text, r"\d")
         )
-        if dressed.true_count < 0.8 * present:
+        # Two values, such as 2WD and 4WD, give the same fit as levels or as numbers.
+        if dressed.true_count < 0.8 * present or pc.count_distinct(text).as_py() <= 2 < present / 2:
             return
         units = pc.extract_regex(text.filter(dressed), DRESSED).field("unit").to_pylist()
         common = Counter(unit for unit in units if not _ORDINAL.fullmatch(unit)).most_common(3)
@@ -115,11 +117,9 @@ class Judge:
         self._seen.update(pc.unique(values).to_pylist())
         self._count += len(values)
         share = len(self._seen) / self._count
-        free = (share == 1 and self._count >= 5) or (
-            share > _MOSTLY_DIFFERENT and self._count >= 20
-        )
+        free = (share == 1 and self._count >= 5) or (is_free_text(len(self._seen), self._count))
         self.kind = "free text" if free else "category"
-        self.settled = share <= _MOSTLY_DIFFERENT or self._count == _TEXT_SAMPLE
+        self.settled = share <= MOSTLY_DIFFERENT or self._count == _TEXT_SAMPLE
 
     def _narrow_formats(self, text: Column) -> None:
         """Keep the formats that read every date so far. 13/02 settles what 01/02 cannot."""
@@ -139,11 +139,11 @@ class Judge:
 
     def date_format(self) -> str | None:
         forms = self._formats or []
-        day_orders = {form.index("%d") < form.find("%m") for form in forms}
-        if len(day_orders) > 1 and "%m" in forms[0]:
+        orders = {tuple(re.findall("%([dmy])", form.lower().replace("%b", "%m"))) for form in forms}
+        if len(orders) > 1:
             raise UnusableError(
                 "ambiguous_dates",
                 f"The dates in {quote(self._name)}, such as {quote(self._example)}, "
-                f"could be day-first or month-first. Give date_format: {' or '.join(forms[:2])}.",
+                f"could be read in several ways. Give date_format: {' or '.join(forms[:3])}.",
             )
         return forms[0] if forms else None

@@ -11,6 +11,7 @@ from service.encoding.chunks import Chunk
 from service.encoding.features import FeatureReader, all_finite, cells_where
 from service.encoding.matching import bind
 from service.encoding.schema import Schema
+from service.encoding.totals import TotalsCheck
 from service.reading.style import Style
 from service.reading.table import Table, check_size
 from service.runtime.errors import RowError, UnusableError, listing
@@ -79,7 +80,7 @@ class LabelledRows:
 
     def numbered_chunks(self, dropped: Dropped) -> Iterator[tuple[int, Mask | None, Chunk]]:
         """(rows before, which of the batch's rows are kept, those rows)."""
-        reader, rows = self._reader, 0
+        reader, rows, totals = self._reader, 0, TotalsCheck()
         for before, chunk in self.table.scan(reader.read, reader.numbers, reader.others):
             rows = before + len(chunk)
             check_size(rows, 1 if self.table.sparse else self.table.width, self._settings)
@@ -89,11 +90,14 @@ class LabelledRows:
                 chunk.target = self._style.without_missing(self._lists["y"][before:rows])
             if "weights" in self._lists:
                 chunk.weights = self._lists["weights"][before:rows]
+            if self.table.spreadsheet:
+                totals.see(chunk)
             try:
                 kept = self._usable(chunk, dropped)
             except RowError as error:
                 raise error.at(before) from None
             yield before, kept, chunk if kept is None else chunk.take(kept)
+        totals.check()
         for name, values in self._lists.items():
             if len(values) != rows:
                 raise UnusableError(

@@ -22,9 +22,6 @@ _PART_CELLS = 1 << 26
 
 
 class Part(ABC):
-    # Whether its table is of a kind that may end in a row of totals.
-    spreadsheet = False
-
     @abstractmethod
     def chunks(self, dropped: Dropped) -> Iterator[Chunk]:
         """The usable rows. The first pass, at least, counts the others in `dropped`."""
@@ -39,7 +36,7 @@ class UploadPart(Part):
     """Parses once, and keeps the result in memory or, past a bound, in a spool file."""
 
     def __init__(self, rows: LabelledRows, scratch: Scratch) -> None:
-        self._rows, self._scratch, self.spreadsheet = rows, scratch, rows.table.spreadsheet
+        self._rows, self._scratch = rows, scratch
         self._spool = scratch.spool()
         self._kept: list[Chunk | list[tuple[int, int]]] | None = None
 
@@ -88,10 +85,6 @@ class FilePart(Part):
     schema: Schema
     options: LabelledOptions
     settings: Settings
-
-    @property
-    def spreadsheet(self) -> bool:  # type: ignore[override]
-        return self.file.media_type != media.PARQUET
 
     def chunks(self, dropped: Dropped) -> Iterator[Chunk]:
         scratch = Scratch(Resources(self.settings))

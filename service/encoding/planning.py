@@ -1,14 +1,44 @@
 """Settling a model's terms from its schema and the profile of its rows."""
 
 import math
+from collections.abc import Collection
 from decimal import Decimal, InvalidOperation
 
 from fitline.options import DesignOptions
 from service.encoding.matching import Names
 from service.encoding.profile import Profile
 from service.encoding.schema import Encoding, Schema
-from service.runtime.errors import TooLargeError, UnusableError, quote
+from service.runtime.errors import TooLargeError, UnusableError, listing, quote
 from service.runtime.settings import Settings
+
+MOSTLY_DIFFERENT = 0.7
+
+
+def is_free_text(different: int, rows: int) -> bool:
+    return rows >= 20 and different > MOSTLY_DIFFERENT * rows
+
+
+def confirm_categories(
+    schema: Schema, profile: Profile, guessed: Collection[str], chosen: bool
+) -> None:
+    """Columns are judged on their first rows. Refuse if all the rows tell another story."""
+    for position, labels in profile.levels.items():
+        name = schema.features[position]
+        if name not in guessed:
+            continue
+        words = sorted(label for label in labels if _numeric_order(label.replace(",", "."))[0])
+        if 2 * len(words) < len(labels):
+            raise UnusableError(
+                "not_a_number",
+                f"Column {quote(name)} holds numbers, but also {listing(words, 5)}. "
+                "Add those to missing_values, or list the column in categorical.",
+            )
+        if not chosen and is_free_text(len(labels), profile.rows):
+            raise UnusableError(
+                "free_text",
+                f"Nearly all the values of {quote(name)} differ, so it is hardly a category. "
+                "List it in exclude, or in categorical.",
+            )
 
 
 def plan(schema: Schema, profile: Profile, options: DesignOptions, *, raw_powers: bool) -> Encoding:

@@ -7,7 +7,6 @@ import numpy as np
 
 from service.encoding.chunks import Chunk, concatenate
 from service.encoding.labelled import Dropped
-from service.reading.header import totals_row
 from solvers.arrays import Floats, Matrix, densify, is_sparse
 
 SAMPLE_ROWS = 1000
@@ -51,14 +50,11 @@ def _by_column(operation: Any, values: Matrix) -> Floats:
 
 @dataclass
 class Profile:
-    """`sums` and `last` cover the features and then the target."""
-
     sample_rows: int
     rows: int = 0
     low: Any = np.inf
     high: Any = -np.inf
     sums: Any = 0.0
-    last: Floats | None = None
     levels: dict[int, set[str]] = field(default_factory=dict)
     sample: Chunk | None = None
     dropped: Dropped = field(default_factory=Dropped)
@@ -70,10 +66,9 @@ class Profile:
         else:
             low, high = _by_column(np.minimum, values), _by_column(np.maximum, values)
         with np.errstate(all="ignore"):
-            sums = np.append(np.ones(len(chunk)) @ values, chunk.labels.sum())
-        last = np.append(densify(values[-1:]), chunk.labels[-1])
+            sums = np.ones(len(chunk)) @ values
         levels = {j: set(chunk.present_levels(j).values()) for j in chunk.levels}
-        self.add(Profile(self.sample_rows, len(chunk), low, high, sums, last, levels, chunk))
+        self.add(Profile(self.sample_rows, len(chunk), low, high, sums, levels, chunk))
 
     def add(self, other: "Profile") -> None:
         self.dropped.add(other.dropped)
@@ -86,16 +81,6 @@ class Profile:
         self.rows += other.rows
         self.low, self.high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         with np.errstate(all="ignore"):
-            self.sums, self.last = self.sums + other.sums, other.last
+            self.sums = self.sums + other.sums
         for position, labels in other.levels.items():
             self.levels.setdefault(position, set()).update(labels)
-
-    def check_totals(self) -> None:
-        """Refuse a last row whose target, and most of whose numbers, add up the rows above."""
-        if self.rows < 5 or self.last is None:
-            return
-        with np.errstate(all="ignore"):
-            adds_up = np.abs(self.sums - 2 * self.last) < 1e-4 * np.abs(self.last)
-        numbers = np.delete(adds_up[:-1], list(self.levels))
-        if adds_up[-1] and 2 * numbers.sum() >= len(numbers) and (len(numbers) or self.rows > 20):
-            raise totals_row("its numbers are the sums of the rows above")

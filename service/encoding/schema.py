@@ -28,6 +28,10 @@ class Schema(Stored):
     missing_values: list[str] = []
     log_target: bool = False
 
+    @property
+    def has_dates(self) -> bool:
+        return "date" in self.kinds.values()
+
     def kind(self, feature: str) -> Kind:
         return self.kinds.get(feature, "number")
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -23,9 +23,16 @@ _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 _LEFT_OUT = {
     "unnamed": "they have no name",
     "empty": "they are empty",
-    "date": "they are dates. List one in features to use it as days since 1970",
+    "date": "they are dates or durations. List a date in features to use it as days since 1970",
     "free text": "nearly all their values differ. List one in categorical to use it",
 }
+
+
+class Survey(NamedTuple):
+    schema: Schema
+    notices: list[Notice]
+    # The columns whose kind rests on their first rows alone.
+    guessed: list[str]
 
 
 def name_columns(table: Table, options: DesignOptions, has_y: bool) -> str:
@@ -38,9 +45,6 @@ def name_columns(table: Table, options: DesignOptions, has_y: bool) -> str:
                 "columns with the columns option.",
             )
         target = options.target or "y"
-        if options.target is not None and not has_y and re.fullmatch(r"x\d+", target):
-            table.names = [f"x{index}" for index in range(table.width)]
-            return target
         if not has_y and not table.target_is_last:
             raise UnusableError(
                 "no_target", "Send y, one number for each row; or name the columns and the target."
@@ -60,7 +64,7 @@ def name_columns(table: Table, options: DesignOptions, has_y: bool) -> str:
 
 def survey(
     first: Table, others: Callable[[], Iterable[Table]], options: DesignOptions, has_y: bool
-) -> tuple[Schema, list[Notice]]:
+) -> Survey:
     """`others` opens any further files, which are read only while some column is in doubt."""
     target = name_columns(first, options, has_y)
     names = Names(first.names or ())
@@ -120,7 +124,8 @@ def survey(
         missing_values=[clean_name(value) for value in options.missing_values or ()],
         log_target=options.log_target,
     )
-    return schema, notices
+    guessed = [n for n in used if n not in declared and not first.is_dictionary(indices[n])]
+    return Survey(schema, notices, guessed)
 
 
 def _listed(names: Names, listed: Sequence[str] | None, option: str) -> dict[str, None]:
@@ -182,6 +187,8 @@ def _doubtful_numbers(
 ) -> dict[str, int]:
     """Of columns known to hold numbers, those that may be empty or are to be categories."""
     if table.sparse:
+        if declared:
+            raise UnusableError("not_numbers", "X_sparse cannot hold categories. Send records.")
         return {}
     first_row: Any = next(table.loads((), ()))().matrix
     gaps = np.isnan(first_row[0])

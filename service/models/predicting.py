@@ -36,6 +36,10 @@ class Prediction:
     ) -> None:
         self.predictor, self._table, self._options = predictor, table, options
         self._inference = inference
+        # A caller who expects nulls lines predictions up with rows, so no row may vanish.
+        table.keeps_blank_rows = options.invalid_rows == "return_null"
+        # Whether the rows are only multiplied, with no terms built from them.
+        self._as_given = predictor.terms.plain and not (options.interval or options.explain)
         self._reader = predictor.reader(table, options)
         self._kept: dict[str, int] = {}
         self._averaged = self._nulls = self._blank = 0
@@ -56,7 +60,7 @@ class Prediction:
         others = {*reader.others, *self._kept.values()} if self._kept else reader.others
         for before, (chunk, kept, blank) in table.scan(self._read, reader.numbers, others):
             rows, self._blank = before + len(chunk), self._blank + blank
-            check_size(rows, 1 if table.sparse else table.width, settings)
+            check_size(rows, 1 if table.sparse and self._as_given else table.width, settings)
             for first, piece in self._pieces(chunk):
                 watch.lap("parse_ms")
                 try:
@@ -73,13 +77,18 @@ class Prediction:
 
     def _read(self, batch: Batch) -> tuple[Chunk, dict[str, Any], int]:
         kept = {name: batch.column(index) for name, index in self._kept.items()}
+        if kept and batch.matrix is not None:
+            from service.reading.columns import check_exact
+
+            for name, column in kept.items():
+                check_exact(column, name)
         return self._reader.read(batch), kept, batch.blank_rows
 
     def _pieces(self, chunk: Chunk) -> list[tuple[int, Chunk]]:
         """Cut a chunk whose terms would be too large to build at once."""
         terms, options = self.predictor.terms, self._options
         width = terms.count if options.interval else terms.entries
-        if terms.plain and not (options.interval or options.explain):
+        if self._as_given:
             return [(0, chunk)]
         step = max(1, BATCH_CELLS // width)
         if step >= len(chunk):
@@ -170,12 +179,17 @@ class Prediction:
     def _extrapolated(self, chunk: Chunk, unseen: Mask | None) -> Mask:
         low, high = self.predictor.parameters.low.copy(), self.predictor.parameters.high.copy()
         low[list(chunk.levels)], high[list(chunk.levels)] = -np.inf, np.inf
-        outside = np.zeros(len(chunk), bool) if unseen is None else unseen.copy()
-        step = max(1, BATCH_CELLS // len(low))
-        for first in range(0, len(chunk), step):
-            values = densify(chunk.values[first : first + step])
-            outside[first : first + step] |= ((values < low) | (values > high)).any(axis=1)
-        return outside
+        values = chunk.values
+        if is_sparse(values):
+            # An entry that is not stored is zero, which some columns' ranges leave out.
+            needed, where = (low > 0) | (high < 0), values.indices
+            far = (values.data < low[where]) | (values.data > high[where])
+            rows = np.repeat(np.arange(len(chunk)), np.diff(values.indptr))
+            outside = np.bincount(rows[far], minlength=len(chunk)) > 0
+            outside |= np.bincount(rows[needed[where]], minlength=len(chunk)) < needed.sum()
+        else:
+            outside = ((values < low) | (values > high)).any(axis=1)
+        return outside if unseen is None else outside | unseen
 
     def notices(self) -> list[Notice]:
         notices = averaged_notices(self._averaged)

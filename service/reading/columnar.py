@@ -1,8 +1,8 @@
 """Parquet and Arrow IPC. Their readers trust the file, so every batch is validated."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -84,7 +84,16 @@ class ParquetTable(Table):
                 yield partial(_validated, "Parquet", columns, batch.num_rows)
 
     def is_dictionary(self, index: int) -> bool:
-        return bool(pa.types.is_dictionary(self._schema.field(index).type))
+        field = self._schema.field(index)
+        return pa.types.is_dictionary(field.type) or field.name in self._pandas_categories
+
+    @cached_property
+    def _pandas_categories(self) -> set[str]:
+        """Arrow reads back only dictionaries of text; pandas notes those of numbers too."""
+        with suppress(ValueError, TypeError, KeyError):
+            columns = self._schema.pandas_metadata["columns"]
+            return {each["field_name"] for each in columns if each["pandas_type"] == "categorical"}
+        return set()
 
 
 def _is_text(kind: Any) -> bool:

@@ -37,6 +37,13 @@ def unusable_type(column: Column, name: str, wanted: str) -> RowError:
     )
 
 
+def check_exact(column: Column, name: str) -> None:
+    """Refuse a code or an id that may have lost digits on its way into a float."""
+    if column.type == pa.float64() and (large := pc.greater(pc.abs(column), 2.0**53)).true_count:
+        detail = "it is too large for a float to hold exactly. Send it as text, or in records."
+        raise RowError("inexact_value", first_true(large), detail, name)
+
+
 def trimmed(column: Column, gaps: Sequence[str]) -> Column:
     """Text without outer spaces, and null where it marks a gap."""
     text = pc.utf8_trim_whitespace(column.cast(pa.string()))

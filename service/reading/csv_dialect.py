@@ -3,6 +3,7 @@
 import codecs
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -21,6 +22,7 @@ from service.runtime.settings import MIB
 MAX_LINE_BYTES = 8 * MIB
 _HEAD_BYTES = 64 * 1024
 _DECLARED_SEPARATOR = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
+_DOTTED, _GROUPED = re.compile(r"[-+]?\d*\.\d+"), re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
 
 csv.field_size_limit(MAX_LINE_BYTES)
 
@@ -32,7 +34,10 @@ class Dialect:
     width: int
     # Fields in a data row: `width` and any trailing empty ones.
     fields: int
+    most_fields: int
     data_start: int
+    # Before any blank or separator-only rows at the end.
+    data_end: int
     decimal: str | None
     # Whether quotes follow a space, as in `a, "b"`, which Arrow would keep as text.
     padded_quotes: bool
@@ -68,7 +73,7 @@ def sniff(source: Source, options: ReadOptions, expected: Sequence[str], usual: 
         absent = separator.encode() not in head
         if not (absent and plain_tried):
             rows = list(islice(split_rows(lines, separator), HEAD_ROWS))
-            if header := find_header([row for row, _ in rows], expected):
+            if header := find_header([row for row, _ in rows], expected, options.columns):
                 readings.append((header, separator, rows))
         plain_tried |= absent
     if not readings:
@@ -76,16 +81,27 @@ def sniff(source: Source, options: ReadOptions, expected: Sequence[str], usual: 
     header, separator, rows = max(readings, key=lambda reading: _rank(reading[0]))
     first = header.row + (header.names is not None)
     data = [row for row, _ in rows[first:] if used_width(row)]
+    lengths = Counter(len(row) for row in data if used_width(row) <= header.width <= len(row))
+    fields = max(lengths, key=lambda length: (lengths[length], -length), default=header.width)
     return Dialect(
         separator=separator,
         names=header.names,
         width=header.width,
-        fields=max(header.width, len(data[0])) if data else header.width,
+        fields=fields,
+        most_fields=max(fields, len(rows[header.row][0])),
+        data_end=_data_end(source, separator),
         data_start=start + sum(map(len, lines[: rows[first - 1][1] if first else 0])),
         decimal=Style.of(options, _decimal_mark(data, separator)).decimal,
         padded_quotes=separator.encode() + b' "' in head,
         first_rows=data,
     )
+
+
+def _data_end(source: Source, separator: str) -> int:
+    start = max(0, source.size - _HEAD_BYTES)
+    tail = source.read(start, _HEAD_BYTES)
+    used = len(tail.rstrip(f"{separator} \t\r\n".encode()))
+    return start + used + len(tail[used:].splitlines()[0] if used < len(tail) else b"")
 
 
 def _rank(header: Header) -> tuple[int, bool, float, int]:
@@ -109,6 +125,21 @@ def _head_lines(source: Source, start: int) -> list[bytes]:
 
 
 def _decimal_mark(rows: list[list[str]], separator: str) -> str | None:
-    cells = pa.array([cell.strip() for cell in chain.from_iterable(rows)], pa.string())
+    cells = [cell.strip() for cell in chain.from_iterable(rows)]
+    dotted = separator == "," and any(map(_DOTTED.fullmatch, cells))
+    mark = "." if dotted else infer_decimal(pa.array(cells, pa.string()))
+    if mark != "," and any(map(_has_grouping_dots, zip(*rows, strict=False))):
+        return None
     # Semicolons come from locales where 1.234 is a thousand, so there nothing is assumed.
-    return infer_decimal(cells) or (None if separator == ";" else ".")
+    return mark or (None if separator == ";" else ".")
+
+
+def _has_grouping_dots(column: Sequence[str]) -> bool:
+    """As in 850 beside 1.020: no one format of decimals writes both."""
+    cells = [cell.strip() for cell in column]
+    dotted = [cell for cell in cells if "." in cell]
+    return (
+        all(map(_GROUPED.fullmatch, dotted))
+        and any(cell.endswith("0") for cell in dotted)
+        and any(cell.isdigit() and cell != "0" for cell in cells)
+    )

@@ -5,24 +5,22 @@ from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from fitline.options import ReadOptions
 from service.reading.csv_dialect import MAX_LINE_BYTES, sniff, split_rows
-from service.reading.header import check_last_row, used_width
+from service.reading.csv_records import last_record_end
+from service.reading.header import check_ends, used_width
 from service.reading.numbers import NUMBER_GAPS
 from service.reading.table import ArrowBatch, Load, Source, Table
-from service.runtime.errors import MalformedError, RowError, TooLargeError
+from service.runtime.errors import RowError, TooLargeError
 from service.runtime.settings import MIB
-from solvers.arrays import Indices
 
 # The first piece is small because it is parsed twice: once to learn the columns' kinds.
 _FIRST_PIECE_BYTES, _PIECE_BYTES = 64 * 1024, 2 * MIB
 _TAIL_BYTES = 64 * 1024
-_QUOTE = ord('"')
 
 
 class CsvTable(Table):
@@ -38,28 +36,21 @@ class CsvTable(Table):
 
     def check_totals(self) -> None:
         dialect, source = self._dialect, self._source
-        start = max(dialect.data_start, source.size - _TAIL_BYTES)
-        lines = source.read(start, _TAIL_BYTES).splitlines()[start > dialect.data_start :]
-        rows = [row for row, _ in split_rows(lines, dialect.separator) if used_width(row)]
-        if rows:
-            check_last_row(rows[-1], rows[:-1] + dialect.first_rows[:-1])
+        start = max(dialect.data_start, dialect.data_end - _TAIL_BYTES)
+        lines = source.read(start, dialect.data_end - start).splitlines()
+        whole = start == dialect.data_start
+        rows = [row for row, _ in split_rows(lines[not whole :], dialect.separator)]
+        check_ends([row for row in rows if used_width(row)], [] if whole else dialect.first_rows)
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        source, at, size = self._source, self._dialect.data_start, _FIRST_PIECE_BYTES
-        while at < source.size:
-            data = source.read(at, size)
-            last = at + len(data) == source.size
-            end = _last_record_end(data, self._dialect.separator, last)
-            if end:
+        dialect, size = self._dialect, _FIRST_PIECE_BYTES
+        at, stop = dialect.data_start, dialect.data_end
+        while at < stop:
+            data = self._source.read(at, min(size, stop - at))
+            if end := last_record_end(data, dialect.separator, at, at + len(data) == stop):
                 yield partial(self._parse, memoryview(data)[:end], numbers, others)
                 at, size = at + end, max(size, _PIECE_BYTES, min(2048 * self.width, MAX_LINE_BYTES))
-                self.progress = at / source.size
-            elif last:
-                raise MalformedError(
-                    "malformed_csv",
-                    f"A quote in the row at byte {at:,} is never closed. "
-                    "The file is truncated, or a quote inside a field is not doubled.",
-                )
+                self.progress = at / stop
             elif size >= MAX_LINE_BYTES:
                 raise TooLargeError(
                     "value_too_long",
@@ -87,7 +78,12 @@ class CsvTable(Table):
         table = csv.read_csv(
             pa.py_buffer(data),
             csv.ReadOptions(column_names=self._keys, use_threads=False, block_size=len(data) + 1),
-            csv.ParseOptions(delimiter=self._dialect.separator, newlines_in_values=True),
+            csv.ParseOptions(
+                delimiter=self._dialect.separator,
+                newlines_in_values=True,
+                # With one column, an empty line is how a gap is written.
+                ignore_empty_lines=len(self._keys) > 1,
+            ),
             csv.ConvertOptions(
                 include_columns=keys,
                 column_types=dict(zip(keys, types.values(), strict=True)),
@@ -132,6 +128,8 @@ class CsvTable(Table):
             if not blank.true_count:
                 return ArrowBatch(columns, len(column))
         assert blank is not None
+        if self.keeps_blank_rows:
+            return ArrowBatch(columns, len(blank))
         kept = {index: column.filter(pc.invert(blank)) for index, column in columns.items()}
         return ArrowBatch(kept, blank.false_count, blank.true_count)
 
@@ -139,53 +137,27 @@ class CsvTable(Table):
         rows: list[list[str]] = []
         blank = 0
         for row, _ in split_rows(bytes(data).splitlines(keepends=True), self._dialect.separator):
-            if not used_width(row):
-                blank += len(row) > 1
-            elif used_width(row) <= self.width <= len(row):
+            used, dialect = used_width(row), self._dialect
+            # A row of another length may have shifted, unless it differs only in trailing fields.
+            trailing = used == self.width and len(row) <= dialect.most_fields
+            if not used:
+                if len(row) > 1 or self.width == 1:
+                    rows += [[""] * self.width] * self.keeps_blank_rows
+                    blank += not self.keeps_blank_rows
+            elif trailing or (len(row) == dialect.fields and used <= self.width):
                 rows.append(row)
             else:
                 cause = (
                     "a separator inside a value that is not quoted"
-                    if len(row) > self.width
+                    if len(row) > dialect.fields or used > self.width
                     else "a truncated file, a missing separator or a note below the table"
                 )
+                expected = self.width if len(row) == dialect.fields else dialect.fields
                 raise RowError(
                     "ragged_rows",
                     len(rows),
-                    f"it has {len(row):,} fields, but the header has {self.width:,}. "
+                    f"it has {len(row):,} fields, but the table has {expected:,}. "
                     f"Look for {cause}.",
                 )
         columns = {j: pa.array([row[j] for row in rows], pa.string()) for j in range(self.width)}
         return ArrowBatch(columns, len(rows), blank)
-
-
-def _last_record_end(data: bytes, separator: str, at_end: bool) -> int:
-    """The position after the last whole record, or 0."""
-    quotes = _quotes_that_count(data, separator) if b'"' in data else np.empty(0, np.intp)
-    if at_end and len(quotes) % 2 == 0:
-        return len(data)
-    end = len(data)
-    while True:
-        newline = data.rfind(b"\n", 0, end)
-        end = max(newline, data.rfind(b"\r", newline + 1, end))
-        before = int(np.searchsorted(quotes, end))
-        if before % 2 == 0:
-            return end + 1
-        end = int(quotes[before - 1])
-
-
-def _quotes_that_count(data: bytes, separator: str) -> Indices:
-    """Positions of the quotes that open or close a field; the one in `5" pipe` does neither."""
-    array = np.frombuffer(data, np.uint8)
-    quotes = np.flatnonzero(array == _QUOTE)
-    leads = np.zeros(256, bool)
-    leads[list(f"{separator}\r\n".encode())] = True
-    before = array[quotes - 1]
-    starts_field = leads[before] | (quotes == 0) | ((before == ord(" ")) & leads[array[quotes - 2]])
-    if (starts_field | (before == _QUOTE))[::2].all():
-        return quotes
-    counted: list[int] = []
-    for position, starts in zip(quotes.tolist(), starts_field.tolist(), strict=True):
-        if len(counted) % 2 or starts or counted[-1:] == [position - 1]:
-            counted.append(position)
-    return np.array(counted, np.intp)

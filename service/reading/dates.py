@@ -20,9 +20,12 @@ from solvers.arrays import Floats
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 LOOKS_LIKE_DATE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/](\d\d)?\d\d|\d\d?\.\d\d?\.\d{4}|\d{8}T\d{6}Z?"
+    r"|[0-3]\d\.(0[1-9]|1[0-2])\.\d\d|(19|20)\d\d-(0[1-9]|1[0-2])"
     rf"|\d\d?[- ]{_MONTH}[- ,]+(\d\d)?\d\d|{_MONTH} \d\d?,? \d{{4}})([T ,].*)?$"
 )
 _DAYS = [
+    "%Y-%m",
+    "%y-%m-%d",
     *(f"%Y{mark}%m{mark}%d" for mark in "-/."),
     *(
         mark.join([*order, year])
@@ -37,6 +40,8 @@ _TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
 FORMATS = [day + time for day in _DAYS for time in _TIMES]
 _SECONDS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _DAY = 86400
+# Larger numbers are epoch seconds or the like.
+_FARTHEST_DAY = 200_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -67,7 +72,15 @@ def to_days(column: Column, name: str, style: Style, form: str | None) -> Floats
         return ticks / _SECONDS[column.type.unit] / _DAY
     digits = form is not None and form.replace("%", "").isalpha()
     if not is_text(column) and not (digits and column.type in (pa.int64(), pa.int32())):
-        return to_numbers(column, name, style)
+        days = to_numbers(column, name, style)
+        if (far := np.abs(days) > _FARTHEST_DAY).any():
+            raise RowError(
+                "not_a_date",
+                int(far.argmax()),
+                f"{days[far][0]:g} cannot be days since 1970. Send dates as text, like 2024-01-31.",
+                name,
+            )
+        return days
     text = trimmed(column, (*NUMBER_GAPS, *style.missing))
     if form is None:
         # Arrow reads plain ISO dates far faster, but its strptime lets 31 February through.

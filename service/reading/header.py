@@ -1,4 +1,4 @@
-"""Finding the header among the first rows of a sheet, and a totals row after the last."""
+"""Finding the header among the first rows of a sheet, and a labelled row of totals."""
 
 import re
 from collections import Counter
@@ -9,9 +9,11 @@ from service.reading.table import folded
 from service.runtime.errors import UnusableError, quote
 
 HEAD_ROWS = 100
+# A note or two may follow the totals.
+_FOOT_ROWS = 3
 
 _NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\s*")
-_TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?( .*)?|sum|summe|gesamt|totale|totaal|合计|合計")
+_TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?|sum|summe|gesamt|totale|totaal|合计|合計")
 _AVERAGE = re.compile(r"mean|average|avg")
 
 
@@ -33,18 +35,29 @@ def used_width(row: Sequence[str]) -> int:
     return width
 
 
-def find_header(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> Header | None:
+def find_header(
+    rows: Sequence[Sequence[str]], expected: Sequence[str], columns: Sequence[str] | None = None
+) -> Header | None:
     """The row that holds the most `expected` names; failing that, the first that is nearly full.
 
-    Titles and export notes sit above it. Returns None if every row is blank.
+    Titles and export notes sit above it. Returns None if every row is blank. If the caller has
+    named the `columns`, there is no header unless a row repeats them.
     """
     filled = {i: [c for c in row if c.strip()] for i, row in enumerate(rows) if used_width(row)}
     if not filled:
         return None
-    wanted = {folded(name) for name in expected}
+    wanted = {folded(name) for name in columns or expected}
     words = {i: sum(not _NUMBER.fullmatch(c) for c in cells) for i, cells in filled.items()}
     found = {i: len(wanted & set(map(folded, cells))) for i, cells in filled.items()}
-    best = max(filled, key=lambda i: (found[i], words[i], -i))
+    most = max(found.values())
+    if columns and most < len(wanted):
+        found, words, most = dict.fromkeys(filled, 0), dict.fromkeys(filled, 0), 0
+    best, *rivals = (i for i in filled if found[i] == most)
+    for rival in rivals if most else ():
+        # A note may name the target too. So may a data row, but rows like it come before it.
+        between = (cells for i, cells in filled.items() if best < i < rival)
+        if words[rival] >= words[best] and all(len(c) < len(filled[rival]) for c in between):
+            best = rival
     if not found[best]:
         usual = max(Counter(map(len, filled.values())).items(), key=lambda item: item[::-1])[0]
         best = next(i for i, cells in filled.items() if 2 * len(cells) > usual)
@@ -53,24 +66,30 @@ def find_header(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> Heade
     agreeing = sum(used_width(row) <= len(rows[best]) and width <= len(row) for row in below)
     merit = found[best], round(agreeing / len(below), 1) if below else 1.0, width
     if not found[best] and not words[best] and best == min(filled):
-        return Header(best, None, width, merit)
+        return Header(best, None, max(map(used_width, [rows[best], *below])), merit)
     # An unnamed last column counts only if the header has a field for it and some row uses it.
     width = max([width, *(min(used_width(row), len(rows[best])) for row in below)])
     return Header(best, list(rows[best][:width]), width, merit)
 
 
-def check_last_row(last: Sequence[str], others: Sequence[Sequence[str]]) -> None:
-    """Refuse a last row that is labelled as a total, unless other rows use the same label."""
-    for index, cell in enumerate(last):
-        label = folded(cell).rstrip(":")
-        labelled = _TOTAL.fullmatch(label) or (index == 0 and _AVERAGE.fullmatch(label))
-        if labelled and others and not any(cell in row[index : index + 1] for row in others):
-            raise totals_row(f"it is labelled {quote(cell)}")
+def check_ends(rows: Sequence[Sequence[str]], head: Sequence[Sequence[str]] = ()) -> None:
+    """Refuse a row labelled as a total, first or among the last, if no other row has that label.
+
+    `rows` end the table, and `head` starts it if they do not.
+    """
+    everything = [*head, *rows]
+    ends = dict.fromkeys(range(len(everything))[-_FOOT_ROWS:], "last") | {0: "first"}
+    for position, end in ends.items() if len(everything) > 2 else ():
+        for index, cell in enumerate(everything[position]):
+            label = folded(cell).rstrip(":")
+            labelled = _TOTAL.fullmatch(label) or (index == 0 and _AVERAGE.fullmatch(label))
+            if labelled and sum(cell in row[index : index + 1] for row in everything) == 1:
+                raise totals_row(end, f"it is labelled {quote(cell)}")
 
 
-def totals_row(evidence: str) -> UnusableError:
+def totals_row(end: str, evidence: str) -> UnusableError:
     return UnusableError(
         "totals_row",
-        f"The last row looks like a row of totals: {evidence}. "
-        "Remove it, or move it up if it is a real observation.",
+        f"One of the {end} rows looks like a row of totals: {evidence}. "
+        "Remove it or, if it is a real observation, move it to the middle.",
     )

@@ -14,6 +14,7 @@ from service.reading.table import (
     MatrixBatch,
     MemoryTable,
     Table,
+    check_named_once,
     check_size,
     given_names,
 )
@@ -92,6 +93,7 @@ class JsonRows:
         if key == "X":
             return MemoryTable(value, given_names(columns, self._width or 0), self._width or 0)
         names = list(self._names)
+        check_named_once(names, columns)
         for batch in value:
             batch.keys = names
         return MemoryTable(value, names, len(names))

@@ -8,7 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from service.reading.columns import distinct, first_true, is_number, is_text, spread, unusable_type
+from service.reading.columns import (
+    check_exact,
+    distinct,
+    first_true,
+    is_number,
+    is_text,
+    spread,
+    unusable_type,
+)
 from service.reading.numbers import NUMBER_GAPS
 from service.reading.style import TEXT_GAPS, Style
 from service.reading.table import Column, clean_name
@@ -42,6 +50,9 @@ def to_levels(column: Column, name: str, style: Style, *, coded: bool) -> tuple[
             f"a level may have {MAX_LEVEL_LENGTH:,} characters. Exclude the column.",
             name,
         )
+    check_exact(column, name)
+    if pc.all(pc.is_in(pc.utf8_lower(texts), pa.array(["true", "false", ""]))).as_py():
+        texts = pc.utf8_lower(texts)
     coded = coded or is_number(values)
     decimal = style.decimal if is_text(values) else "."
     gaps = {*(NUMBER_GAPS if coded else TEXT_GAPS), *style.missing}

@@ -29,11 +29,11 @@ _PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
 _SPACES = " \u00a0\u202f"
 _GROUP = f"[.,'’{_SPACES}]"
 _DIGITS = rf"(?:\d{{1,3}}(?:{_GROUP}\d{{2,3}})*{_GROUP}\d{{3}}|\d*)(?:[.,]\d+)?"
-_MONEY = rf"[$€£¥₹]|[A-Z]{{3}}[{_SPACES}]"
+_MONEY = rf"[A-Z]{{0,3}}\p{{Sc}}|Rs\.?|[A-Z]{{3}}[{_SPACES}]"
 # A number with marks of any locale, a currency, a percent sign or a unit.
 DRESSED = (
     rf"^[-+(<>~]?(?:{_MONEY})?[{_SPACES}]?[-+]?{_DIGITS}(?:[eE][-+]?\d+)?"
-    rf"[{_SPACES}]?(?P<unit>[%$€£¥₹]|[\p{{L}}°][\p{{L}}°/²³]{{0,7}}[23.]?)?[-)]?$"
+    rf"[{_SPACES}]?(?P<unit>[%/°\p{{Sc}}\p{{L}}]\D{{0,19}}[23]?)?[-)]?$"
 )
 
 
@@ -66,7 +66,7 @@ def is_plain(standard: Column) -> Column:
 
 
 def to_numbers(column: Column, name: str, style: Style, *, booleans: bool = False) -> Floats:
-    """NaN marks a gap. With `booleans`, the words true and false are 1 and 0."""
+    """NaN marks a gap. True and false are 1 and 0; beside numbers, only with `booleans`."""
     if pa.types.is_dictionary(column.type):
         return by_distinct(column, lambda v: to_numbers(v, name, style, booleans=booleans))
     if is_text(column) or pa.types.is_decimal(column.type):
@@ -83,11 +83,13 @@ def to_numbers(column: Column, name: str, style: Style, *, booleans: bool = Fals
 def _parse(column: Column, name: str, style: Style, booleans: bool) -> Column:
     text = trimmed(column, (*NUMBER_GAPS, *style.missing))
     standard = standardized(text, style)
-    if booleans:
-        words = pc.index_in(pc.utf8_lower(text), pa.array(["false", "true"]))
-        standard = pc.coalesce(words.cast(pa.string()), standard)
     with suppress(pa.ArrowInvalid):
         return standard.cast(pa.float64())
+    words = pc.index_in(pc.utf8_lower(text), pa.array(["false", "true"]))
+    if booleans or words.null_count == text.null_count:
+        standard = pc.coalesce(words.cast(pa.string()), standard)
+        with suppress(pa.ArrowInvalid):
+            return standard.cast(pa.float64())
     index = max(0, first_true(pc.invert(is_plain(standard))))
     raise not_a_number(text[index].as_py() or "", index, name)
 

@@ -20,7 +20,14 @@ from service.reading.ndjson import NdjsonTable
 from service.reading.npy import open_npy
 from service.reading.options import read_options
 from service.reading.style import Style
-from service.reading.table import Source, Table, WeightsLast, check_size, given_names
+from service.reading.table import (
+    Source,
+    Table,
+    WeightsLast,
+    check_named_once,
+    check_size,
+    given_names,
+)
 from service.reading.text import as_utf8
 from service.runtime.errors import RowError, UnsupportedError, UnusableError, quote
 from service.runtime.scratch import Scratch, Spool
@@ -197,17 +204,13 @@ def open_table(
     elif media_type == media.XLSX:
         from service.reading.xlsx import XlsxTable
 
-        table = XlsxTable(source, options.sheet, expected, scratch)
+        table = XlsxTable(source, options, expected, scratch)
     else:
         from service.reading.columnar import IpcTable, ParquetTable
 
         table = (ParquetTable if media_type == media.PARQUET else IpcTable)(source, scratch)
     check_size(0, table.width, scratch.settings)
-    if options.columns is not None:
-        if table.names is not None:
-            raise UnusableError(
-                "conflicting_option",
-                "columns names unnamed rows, and these have names. To choose some, use features.",
-            )
+    if table.names is None:
         table.names = given_names(options.columns, table.width)
+    check_named_once(table.names, options.columns)
     return table

@@ -37,7 +37,9 @@ class Style:
         for text in self.missing:
             with suppress(ValueError):
                 numbers.append(float(text if self.decimal == "." else text.replace(",", ".")))
-        return numbers
+        with np.errstate(over="ignore"):  # A float32 column holds -999.9 only roughly.
+            rounded = np.array(numbers, np.float32).tolist()
+        return numbers + [r for r, n in zip(rounded, numbers, strict=True) if n % 1]
 
     def without_missing(self, values: Matrix) -> Matrix:
         """A copy with NaN for each number that stands for a gap, if there are such numbers."""

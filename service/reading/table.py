@@ -81,6 +81,8 @@ class Table(ABC):
     trailing_weights: int | None = None
     # Whether people edit the format, so that it may end in a row of totals.
     spreadsheet = False
+    # Whether rows of separators count as rows of gaps. Otherwise they are skipped.
+    keeps_blank_rows = False
     # Whether loading a batch is work worth spreading over the lanes.
     parallel = False
     # Whether reading again is as quick as reading a copy.
@@ -103,7 +105,7 @@ class Table(ABC):
         return False
 
     def check_totals(self) -> None:  # noqa: B027
-        """Refuse a last row that is labelled as a total."""
+        """Refuse a row that is labelled as a total."""
 
     def scan(
         self,
@@ -183,6 +185,14 @@ def given_names(columns: list[str] | None, width: int) -> list[str] | None:
             "Give one name for each column.",
         )
     return columns
+
+
+def check_named_once(names: Sequence[str] | None, columns: list[str] | None) -> None:
+    if columns is not None and [*map(folded, columns)] != [*map(folded, names or ())]:
+        raise UnusableError(
+            "conflicting_option",
+            "columns is for rows without names, and these have them. To choose some, use features.",
+        )
 
 
 def check_size(rows: int, width: int, settings: Settings) -> None:

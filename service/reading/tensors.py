@@ -19,6 +19,7 @@ from service.reading.table import (
     Source,
     Table,
     check_size,
+    folded,
 )
 from service.runtime.errors import MalformedError, UnusableError, quote
 from service.runtime.scratch import Scratch
@@ -99,7 +100,9 @@ class InferRequest:
 
     def table(self, features: Sequence[str]) -> Table:
         first, settings = self._tensors[0], self._scratch.settings
-        if len(self._tensors) == 1 and (first.name == "X" or first.name not in features):
+        if len(self._tensors) == 1 and (
+            first.name == "X" or folded(first.name) not in map(folded, features)
+        ):
             rows, width = first.shape[0], math.prod(first.shape[1:])
             if len(first.shape) == 1 and len(features) > 1:
                 rows, width = 1, rows

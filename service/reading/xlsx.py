@@ -10,7 +10,8 @@ from typing import Any
 
 from python_calamine import CalamineWorkbook
 
-from service.reading.header import HEAD_ROWS, check_last_row, find_header, used_width
+from fitline.options import ReadOptions
+from service.reading.header import HEAD_ROWS, check_ends, find_header, used_width
 from service.reading.python_rows import PythonBatch
 from service.reading.table import Batch, Load, Source, Table
 from service.runtime.errors import (
@@ -35,11 +36,13 @@ class XlsxTable(Table):
     spreadsheet = True
 
     def __init__(
-        self, source: Source, sheet: str | None, expected: Sequence[str], scratch: Scratch
+        self, source: Source, options: ReadOptions, expected: Sequence[str], scratch: Scratch
     ) -> None:
-        sheets = _load_sheets(source, sheet, scratch)
+        sheets = _load_sheets(source, options.sheet, scratch)
         heads = {name: _texts(islice(s.iter_rows(), HEAD_ROWS)) for name, s in sheets.items()}
-        headers = {n: h for n, rows in heads.items() if (h := find_header(rows, expected))}
+        headers = {
+            n: h for n, rows in heads.items() if (h := find_header(rows, expected, options.columns))
+        }
         if not headers:
             raise UnusableError("no_rows", "The sheet is empty. Send a header and some rows.")
         most = max(header.merit[0] for header in headers.values())
@@ -59,8 +62,7 @@ class XlsxTable(Table):
             for row in rows
             if row.count("") < len(row)
         ]
-        if labels:
-            check_last_row(labels[-1], labels[:-1])
+        check_ends(labels)
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
         rows = islice(self._sheet.iter_rows(), self._skip, None)
@@ -69,7 +71,10 @@ class XlsxTable(Table):
 
     def _batch(self, rows: list[list[Any]]) -> Batch:
         cells = [[_value(cell) for cell in row[: self.width]] for row in rows]
-        batch = PythonBatch([row for row in cells if row.count(None) < len(row)], range(self.width))
+        batch = PythonBatch(
+            [row for row in cells if self.keeps_blank_rows or row.count(None) < len(row)],
+            range(self.width),
+        )
         batch.blank_rows = len(rows) - batch.rows
         return batch
 

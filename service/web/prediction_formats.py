@@ -10,7 +10,7 @@ import orjson
 
 from fitline import media
 from service.models.predicting import PREDICTIONS, Output, Prediction
-from service.runtime.errors import UnusableError, quote
+from service.runtime.errors import UnusableError, listing
 from service.runtime.notices import Notice
 from service.runtime.scratch import Scratch, Spool
 from service.runtime.timing import Stopwatch
@@ -46,12 +46,14 @@ def _to_list(name: str, column: Any) -> list[Any]:
     try:
         return list(column.to_pylist())
     except (ValueError, OverflowError, KeyError):
-        raise _cannot_keep(name) from None
+        raise _cannot_keep([name]) from None
 
 
-def _cannot_keep(name: str) -> UnusableError:
+def _cannot_keep(names: list[str]) -> UnusableError:
     return UnusableError(
-        "unusable_value", f"The values of {quote(name)} cannot be returned in this format."
+        "unusable_value",
+        f"This format cannot hold the values of {listing(names)}: they are nested, or change type "
+        "between rows. Send them as text, or accept another format.",
     )
 
 
@@ -215,7 +217,7 @@ def _table(
                 writer = open_writer(sink, schema)
             writer.write_batch(batch.cast(schema))
         except pa.ArrowException:
-            raise _cannot_keep("keep") from None
+            raise _cannot_keep([name for group, name in output if group == "kept"]) from None
         sink.into(spool)
     assert writer is not None
     writer.close()
@@ -246,10 +248,9 @@ def _arrow_column(column: Any, for_spreadsheet: bool) -> Any:
         return pa.array(column, mask=np.isnan(column) if column.dtype != bool else None)
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    kind = column.type
-    if pa.types.is_null(kind) or (for_spreadsheet and not pa.types.is_primitive(kind)):
-        column = column.cast(pa.string())
-    return _as_text(column) if for_spreadsheet and column.type == pa.string() else column
+    if for_spreadsheet:
+        return _as_text(column.cast(pa.string()))
+    return column.cast(pa.string()) if pa.types.is_null(column.type) else column
 
 
 def _as_text(column: Any) -> Any:

@@ -29,6 +29,7 @@ router = APIRouter(tags=["Predict"])
 MAX_BATCH_REQUESTS, MAX_BATCH_BYTES = 10_000, 16 * MIB
 # Up to these sizes a prediction takes a millisecond or so, less than handing it to a thread.
 _INLINE_BYTES = {media.JSON: MIB // 2, media.NPY: MIB}
+_INLINE_TERMS = 2000
 _EXAMPLE = {"model": "demo", "X": [[10], [20]]}
 
 
@@ -59,7 +60,7 @@ async def predict(call: CurrentCall) -> Response:
     request = decode(payload, PredictOptions, call.scratch)
     options = request.options
     predictor, stale = await find_predictor(services, options.model)
-    if options.interval or options.explain:
+    if options.interval or options.explain or predictor.terms.count > _INLINE_TERMS:
         return await call.run(
             services.reads, partial(_answer, call, request, predictor, stale, watch)
         )
@@ -104,7 +105,7 @@ def _answer(
 )
 async def predict_batch(call: CurrentCall) -> Response:
     """Answer many predict bodies, for any models. One that fails does not fail the others."""
-    payload = await call.payload(content_type=media.JSON)
+    payload = await call.payload(content_type=media.JSON, limit=MAX_BATCH_BYTES)
     return await call.run(call.services.reads, partial(_answer_batch, call, payload))
 
 

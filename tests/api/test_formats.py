@@ -214,6 +214,36 @@ def test_a_compressed_record_batch_is_measured_before_it_is_inflated(launch):
     refusal(response, 413, "memory_limit", "record batch")
 
 
+def test_parquet_types_are_read_as_their_text_would_be(server):
+    frame = pd.DataFrame(
+        {"x": np.float32([1, 2, -999.9, 3, 5, 4]), "g": pd.Categorical([7, 9] * 3)}
+    )
+    frame = frame.assign(wait=pd.to_timedelta(range(6), "s"), y=[2, 9, 0, 11, 10, 13])
+
+    response = server.send(
+        "/fit", written(frame.to_parquet), media.PARQUET, target="y", missing_values=-999.9
+    )
+
+    model = expect(response, 201)
+    assert (model["terms"], theta_of(model).tolist()) == (["x", "g[9]"], [0, 2, 5])
+
+
+def test_kept_values_are_never_altered(server, name):
+    server.fit(X=[[0], [1]], y=[0, 1], columns=["x"], name=name)
+    ids = [2**60 + 1, *range(40_000), 0.5]
+    body = {"model": name, "keep": ["id"]}
+
+    response = server.http.post(
+        "/predict",
+        json=body | {"records": [{"x": 1, "id": i} for i in ids]},
+        headers={"Accept": media.CSV},
+    )
+
+    assert [row[0] for row in csv.reader(io.StringIO(response.text))][1:] == list(map(str, ids))
+    in_a_matrix = body | {"X": [[1, ids[0]]], "columns": ["x", "id"]}
+    refusal(server.http.post("/predict", json=in_a_matrix), 422, "inexact_value")
+
+
 def test_workbooks_with_several_sheets_or_a_far_cell(server):
     import openpyxl
 

@@ -79,6 +79,8 @@ def test_one_input_for_each_feature(client, binary, compression):
 def test_errors_reach_the_client_with_their_cause(client):
     with pytest.raises(InferenceServerException, match="takes 2"):
         client.infer("v2-plane", [tensor("X", np.ones((1, 3)))])
+    with pytest.raises(InferenceServerException, match="no column 'x1'"):
+        client.infer("v2-plane", [tensor("X0", np.ones(2))])
     with pytest.raises(InferenceServerException, match="no model 'nobody'"):
         client.infer("nobody", [tensor("X", np.ones((1, 2)))])
     with pytest.raises(InferenceServerException, match="no output 'other'"):

@@ -72,6 +72,10 @@ SAME = {
     "trailing separators on data": HEAD + "\n" + BODY.replace("\n", ",\n"),
     "trailing separators on header": HEAD + ",\n" + BODY,
     "trailing separators on some rows": CLEAN.replace("\n", ",\n", 4),
+    "a note that names the target": "Target,price\n" + CLEAN,
+    "a cell that starts like a total": text(
+        [*HEADER, "note"], [[*row, f"Total Recall {i}"] for i, row in enumerate(ROWS)]
+    ),
     "title": "House prices, 2026\n\n" + CLEAN,
     "title is the target": "Price,,,\n,,,\n" + CLEAN,
     "export notes": "# Exported 2026-01-05\nSource:,price,register\nRows:;7\n" + CLEAN,
@@ -123,6 +127,32 @@ REFUSED = {
     "stray word": (text(rows=changed(1, lambda _: "two", [2])), "Row 3, column 'rooms': 'two'"),
     "labelled totals": (text(rows=[*ROWS, ["74.9", "20", "Total", "14801.5"]]), "totals"),
     "unlabelled totals": (text(rows=[*ROWS, TOTALS]), "totals"),
+    "totals over a gap": (text(rows=[*changed(2, lambda _: "", [1]), TOTALS]), "totals"),
+    "totals on top": (text(rows=[TOTALS, *ROWS]), "totals"),
+    "totals above a note": (
+        text(rows=[*ROWS, ["1", "1", "Total", "1"], ["", "", "ONS", ""]]),
+        "totals",
+    ),
+    "a shifted row with an empty end": (
+        "x,price,note\n1,2,\n2,4,\n1,200,2400,\n3,6,ok\n",
+        "Row 3: it has 4",
+    ),
+    "a short row among trailing separators": (
+        "x,price,z,\n1,2,7,\n2,4,1,\n10,7,\n",
+        "Row 3: it has 3",
+    ),
+    "thousands dots among tabs": ("x\tprice\n1\t340\n2\t680\n3\t1.020\n", "thousands"),
+    "long units": (text(rows=changed(0, "{} sq ft".format)), "unit"),
+    "a price per month": (text(rows=changed(0, "US${}/mo".format)), "unit"),
+    "words first, then numbers": ("x,price\n" + "none,1\n" * 20_000 + "1,2\n2,3\n3,5\n", "'none'"),
+    "one level first, then ids": (
+        "x,price\n" + "guest,1\n" * 9000 + "".join(f"u{i},2\n" for i in range(30_000)),
+        "exclude",
+    ),
+    "a quote that swallows rows": (
+        'n,x,price\n"big,2,4\nb,3,6\n5"pipe,5,9\nc,1,2\n',
+        "never closed",
+    ),
     "two letter cases": (text(rows=changed(2, str.upper, [2])), "'AYR' and 'Ayr'"),
     "duplicate names": (text(["área", "área ", "town", "price"]), "both named"),
     "too many fields": (text(rows=changed(3, "{},9".format, [3])), "Row 4: it has 5 fields"),
@@ -146,7 +176,9 @@ def test_is_refused_with_its_cause(server, variant):
 
     response = server.send("/fit", content, target="price")
 
-    refusal(response, 400 if variant == "truncated in quotes" else 422, None, words)
+    refusal(
+        response, 400 if "quote" in variant and "thousands" not in variant else 422, None, words
+    )
 
 
 @pytest.mark.parametrize(
@@ -218,12 +250,52 @@ def test_day_first_or_month_first(server, name):
     days = ["02/03/2024", "2024-02-10", "2024-02-10T13:00:00+01:00"]
     reply = server.predict(model=name, records=[{"day": day} for day in days])
     assert reply["predictions"] == pytest.approx([31, 10, 10.5])
+    milliseconds = {"model": name, "records": [{"day": 1_706_745_600_000}]}
+    refusal(server.http.post("/predict", json=milliseconds), 422, "not_a_date")
+    refusal(fit("day,y\n24-01-15,1\n24-01-20,2\n"), 422, "ambiguous_dates", "%y-%m-%d")
 
 
-def test_rows_of_separators_are_reported_when_predicting(server, clean_model):
-    reply = expect(server.send("/predict", CLEAN + ",,,\n", model=clean_model), 200)
+@pytest.mark.parametrize(
+    "content",
+    ["x\n1\n\n3\n\n", 'x\r\n1\r\n""\r\n3', "x,z\n1,a\n,\n3,b\n,\n", 'x, "z"\n1,a\n,\n3,b\n'],
+)
+def test_an_empty_row_never_vanishes_silently_from_predictions(server, name, content):
+    server.fit(X=[[0], [1]], y=[0, 2], columns=["x"], name=name)
 
-    assert (len(reply["predictions"]), codes(reply)) == (7, ["blank_rows"])
+    skipped = expect(server.send("/predict", content, model=name), 200)
+    aligned = expect(server.send("/predict", content, model=name, invalid_rows="return_null"), 200)
+
+    assert (skipped["predictions"], codes(skipped)) == ([2, 6], ["blank_rows"])
+    assert aligned["predictions"] == [2, None, 6]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "theta"),
+    [
+        (
+            "id,2019,2020\na,1,2\nb,2,4\nc,NA,2020\nd,3,6\n",
+            {"target": 2020, "features": 2019},
+            [0, 2],
+        ),
+        ("1,a,3\n2,b,7\n3,a,7\n4,b,11\n", {"target": "y", "columns": ["x", "g", "y"]}, [1, 2, 2]),
+        ("x,y\n0,False\n2,True\n", {"target": "y"}, [0, 0.5]),
+        ("x,y\n2WD,1\n4WD,3\n2WD,1\n4WD,3\n2WD,1\n", {"target": "y"}, [1, 2]),
+        ('t,x,y\n"1,2",2.500,5.000\n"3,4",1.250,2.500\n', {"target": "y", "features": "x"}, [0, 2]),
+        ("x,y\n1970-01,0\n1970-02,31\n", {"target": "y", "features": "x"}, [0, 1]),
+        ("x,y\n15.01.70,14\n20.01.70,19\n", {"target": "y", "features": "x"}, [0, 1]),
+    ],
+    ids=[
+        "years as names",
+        "no header",
+        "boolean target",
+        "two codes",
+        "lists",
+        "months",
+        "short years",
+    ],
+)
+def test_unusual_but_clear_files(server, content, options, theta):
+    assert theta_of(expect(server.send("/fit", content, **options), 201)).tolist() == theta
 
 
 def test_csv_spectrum_parses_as_published(reference_data):

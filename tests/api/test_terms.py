@@ -87,6 +87,15 @@ def test_collinear_powers_get_the_shortest_answer_in_the_callers_terms(server):
     assert_near(theta_of(model), exact_fit([[k, k**2, k**3] for k in x], y)[0], 1e-10)
 
 
+def test_a_power_that_is_constant_about_its_centre_keeps_its_share(server):
+    X, y = [[0], [1], [0], [1]], [10, 20, 10, 20]
+
+    model = server.fit(X=X, y=y, degree=2)
+
+    assert theta_of(model) == pytest.approx([10, 5, 5])
+    assert server.predict(model=model["model"], X=X)["predictions"] == pytest.approx(y)
+
+
 def test_log_target_answers_in_the_targets_units(server, frame):
     expected = smf.ols("np.log(cost) ~ bmi + smoker", frame[:150]).fit()
     held = frame[150:]
@@ -275,6 +284,19 @@ def test_sparse_rows_give_the_dense_answer(server, name):
 
     assert_near(theta_of(model), theta, 1e-13)
     assert_near(reply["predictions"], theta[0] + np.array(DENSE) @ theta[1:], 1e-13)
+
+
+def test_sparse_rows_are_checked_against_ranges_that_leave_out_zero(server, name):
+    server.fit(X=[[1, 0], [3, 1], [2, 0]], y=[1, 2, 4], name=name)
+    rows = {"shape": [3, 2], "indptr": [0, 1, 2, 4], "indices": [0, 1, 0, 1], "data": [2, 1, 2, 5]}
+
+    assert server.predict(model=name, X_sparse=rows, check_range=True)["extrapolated"] == [
+        False,
+        True,
+        True,
+    ]
+    request = {"X_sparse": rows, "y": [1, 2, 3], "categorical": ["x0"]}
+    refusal(server.http.post("/fit", json=request), 422, "not_numbers")
 
 
 @pytest.mark.parametrize(
