@@ -5,6 +5,7 @@ x, x², x³ of epoch seconds are collinear to the last bit; the powers of x - ce
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal, localcontext
 from fractions import Fraction
 from math import comb
 
@@ -12,6 +13,8 @@ import numpy as np
 
 from solvers.arrays import Floats
 from solvers.compensated import Pair
+
+_DIGITS, _PRECISE_WORK = 200, 200_000
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,39 @@ class PowerBasis:
         for row, column, factor in self._entries():
             matrix[row, column] = _nearest_float(factor)
         return matrix
+
+    def shortest(self, points: Floats, null: Floats) -> Floats:
+        """Add to each column of `points` the mix of `null` that makes the caller's b shortest.
+
+        Far from zero the caller's coefficients are differences of huge, nearly equal numbers, so
+        this takes hundreds of digits, where the problem is small enough to afford them.
+        """
+        entries = [(r - 1, c - 1, factor) for r, c, factor in self._entries() if r]
+        touched = null.any(axis=1)
+        for row, column, _ in entries:
+            touched[row] |= touched[column]
+        for row, column, _ in entries:
+            touched[column] |= touched[row]
+        size, moving = null.shape[1], points[touched].any(axis=0)
+        both = np.hstack([null, points[:, moving]])[touched]
+        if both.size * size > _PRECISE_WORK:
+            metric = self.matrix(len(null))[1:, 1:]
+            null = null / np.linalg.norm(metric @ null, axis=0)
+            return points - null @ np.linalg.lstsq(metric @ null, metric @ points, 1e-12)[0]
+        with localcontext(prec=_DIGITS):
+            working = np.vectorize(Decimal, otypes=[object])(both)
+            caller, position = working.copy(), np.cumsum(touched) - 1
+            for row, column, factor in entries:
+                if touched[row]:
+                    share = Decimal(factor.numerator) / factor.denominator
+                    caller[position[row]] += share * working[position[column]]
+            for k in range(size):  # Gram-Schmidt, mirrored on the working coefficients.
+                shares = caller[:, k] @ caller[:, k + 1 :] / (caller[:, k] @ caller[:, k])
+                for part in (caller, working):
+                    part[:, k + 1 :] -= np.outer(part[:, k], shares)
+        points = points.copy()
+        points[np.ix_(touched, moving)] = working[:, size:].astype(float)
+        return points
 
     def to_caller(self, theta: Pair) -> Floats:
         """Convert in exact arithmetic, since the binomial sums cancel heavily."""

@@ -53,7 +53,7 @@ def solve_closed_form(system: System, rows: Rows | None = None) -> tuple[Pair, f
         left = np.linalg.norm(step * scale) * min(1.0, system.condition**2 * EPSILON)
         if left <= 1e-4 * EPSILON * np.linalg.norm(theta.high[1:] * scale):
             break
-    if not system.ridge:
+    if not system.ridge and system.dependence is None:
         # What is left of a parameter that is exactly zero is this arithmetic's own rounding.
         sizes = np.abs(theta.high) * column_norms(summary.factor_with_ones())[:-1]
         real = sizes > 1e-28 * sizes.max()

@@ -47,7 +47,7 @@ class Inference:
 
     @cached_property
     def _spare_weight(self) -> tuple[float, float]:
-        """What the residuals' squares add up to, in units of the noise variance; and out of what."""
+        """The expected SSE in units of the noise variance, and what it would be with no terms."""
         count = self.system.summary.centre.rows
         if self.fading is None or self.squared is None:
             return max(count - self.parameters, 0), count

@@ -8,6 +8,7 @@ from scipy import linalg
 
 from solvers import triangular
 from solvers.arrays import EPSILON, Floats, Indices, Mask, column_norms
+from solvers.basis import PowerBasis
 
 
 def noise_levels(norms: Floats, raw_norms: Floats) -> Floats:
@@ -34,10 +35,10 @@ class Dependence:
         involved[self.independent] = self.mixture.any(axis=1)
         return involved
 
-    def shortest_lift(self, metric: Floats | None) -> Floats:
+    def shortest_lift(self, basis: PowerBasis | None) -> Floats:
         """The matrix taking coefficients on the independent columns to the shortest equivalent.
 
-        Length is ||metric @ b||, or ||b|| without a metric.
+        Under a basis, length is that of the caller's coefficients.
         """
         rank, terms = len(self.independent), len(self.involved)
         lift = np.zeros((terms, rank))
@@ -50,12 +51,11 @@ class Dependence:
             order = np.argsort(-np.abs(spread).max(axis=1), kind="stable")
             Q, R, pivots = linalg.qr(spread[order], mode="economic", pivoting=True)
             lift[np.ix_(columns[order], tied[pivots])] = triangular.solve(R, Q.T).T
-        if metric is not None and rank:
+        if basis is not None and rank and len(self.dependent):
             null = np.zeros((terms, len(self.dependent)))
             null[self.independent] = -self.mixture
             null[self.dependent, np.arange(len(self.dependent))] = 1.0
-            null /= column_norms(metric @ null)
-            lift -= null @ np.linalg.lstsq(metric @ null, metric @ lift, rcond=1e-12)[0]
+            lift = basis.shortest(lift, null)
         return lift
 
 

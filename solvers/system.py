@@ -132,5 +132,5 @@ def _reduce(summary: Summary, fit_intercept: bool, basis: PowerBasis | None, fad
         noise=noise,
         metric=metric,
         dependence=dependence,
-        lift=None if dependence is None else dependence.shortest_lift(metric),
+        lift=None if dependence is None else dependence.shortest_lift(basis),
     )

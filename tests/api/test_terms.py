@@ -79,12 +79,18 @@ def test_powers_of_epoch_seconds_stay_accurate(server, options):
     assert_near(reply["predictions"], [float(theta[0] + theta[1:] @ row) for row in X], 1e-10)
 
 
-def test_collinear_powers_get_the_shortest_answer_in_the_callers_terms(server):
-    x, y = [3, 5, 3, 5, 5], [1, 2, 2, 4, 3]
+@pytest.mark.parametrize("ridge", [0, 0.01, 1e9])
+@pytest.mark.parametrize("offset", [0, 2020, 1_700_000_000])
+def test_collinear_powers_get_the_shortest_answer_in_the_callers_terms(server, offset, ridge):
+    x, y = [offset + k for k in (3, 5, 3, 5, 5)], [1, 2, 2, 4, 3]
+    powers = [[k, k**2, k**3, k**4] for k in x]
+    theta = exact_fit(powers, y, ridge=ridge, rounded=False)[0]
 
-    model = server.fit(X=[[each] for each in x], y=y, degree=3)
+    model = server.fit(X=[[each] for each in x], y=y, degree=4, ridge=ridge)
+    reply = server.predict(model=model["model"], X=[[x[0]], [x[1]]])
 
-    assert_near(theta_of(model), exact_fit([[k, k**2, k**3] for k in x], y)[0], 1e-10)
+    assert_near(theta_of(model), theta, 1e-10)
+    assert_near(reply["predictions"], [theta[0] + theta[1:] @ row for row in powers[:2]], 1e-10)
 
 
 def test_a_power_that_is_constant_about_its_centre_keeps_its_share(server):
