@@ -9,8 +9,8 @@ def _with_ones(X):
 
 
 def _ols(X, y):
-    # QR is faster than the default pseudo-inverse, and `hasconst` spares a search for the ones.
-    return OLS(y, _with_ones(X), hasconst=True).fit(method="qr")
+    # The default pseudo-inverse is faster than its QR. `hasconst` spares a search for the ones.
+    return OLS(y, _with_ones(X), hasconst=True).fit()
 
 
 def fit(X, y):

@@ -13,11 +13,11 @@ TITLE = "Fits in process"
 METHOD = """
 `solvers.fit` on float64 arrays, with every core. *Extra* is the peak memory above what the process
 held with the data loaded. `Ridge` uses Cholesky with `alpha=0`; `LinearRegression` has `tol=1e-12`,
-since its default drops small singular values; statsmodels uses QR. The Gram product is a bare `X.T
-@ X`, a yardstick and not a fit. Libraries that factor the rows, which takes them many times as long
-as `Ridge`, are not run on the largest shapes. Correlated columns share ten factors and correlate at
-0.9 with their neighbours; ill-conditioned ones have a condition number of 1e6. Where `auto` takes
-descent it is held to Fitline's own closed form, less 5% for timing noise.
+since its default drops small singular values. The Gram product is a bare `X.T @ X`, a yardstick and
+not a fit. *Not run* marks a library that takes several times as long as `Ridge` at that size.
+Correlated columns share ten factors and correlate at 0.9 with their neighbours; ill-conditioned
+ones have a condition number of 1e6. Where `auto` takes descent it is held to Fitline's own closed
+form, less 5% for timing noise.
 """
 
 _INTELEX, _CLOSED_FORM, _LOOP = "scikit-learn-intelex", "its closed form", "NumPy loop"
@@ -28,7 +28,8 @@ _LIBRARIES = {
     "statsmodels": ("statsmodels", "statsmodels_fits.fit"),
     _INTELEX: ("intelex", "intelex_fits.fit"),
 }
-_FACTOR_THE_ROWS, _MOST_FACTORING_WORK = ("LinearRegression", "statsmodels"), 2e9
+# In rows x terms². Above this, each is far behind Ridge and would take much of the run's time.
+_MOST_WORK = {"LinearRegression": 2e9, "statsmodels": 2e9, "glum": 1e11}
 _LEAST_ROWS_WITH_TARGETS = 10_000
 _LEAN_SHAPES = [(2_000_000, 10), (1_000_000, 100)]
 _SHAPES = [
@@ -62,8 +63,8 @@ def _fit(bench, rows, terms, columns, order):
     if descends := rows * terms >= Options.large_cells:
         figures[_CLOSED_FORM] = ours(solver="closed_form")
     peers = {name: partial(time_call, bench, *where, theta) for name, where in _LIBRARIES.items()}
-    if rows * terms**2 > _MOST_FACTORING_WORK:
-        peers |= dict.fromkeys(_FACTOR_THE_ROWS, lambda: Figure(None, note="not run"))
+    too_slow = [name for name, most in _MOST_WORK.items() if rows * terms**2 > most]
+    peers |= dict.fromkeys(too_slow, lambda: Figure(None, note="not run"))
     peers["Gram product"] = lambda: time_call(bench, "plain", "numpy_fits.gram", X.sum(axis=1) @ X)
     cell = Cell("s", figures | bench.peers(peers))
     for figure in cell.figures.values():

@@ -21,13 +21,13 @@ TITLE = "A fleet of 5,000 models"
 METHOD = """
 Each model has three features and `keep_versions=1`, on SQLite, with the server pinned to one core.
 In a round, every model gets one row appended and is then asked for one prediction, from four
-threads. Storage counts as flat if the store grows under 10% from the first round to the third.
-Batches hold 250 predictions. In the last cell, a tenth of the models get 100 appends a second while
-wrk predicts from the rest; the appends' share is the CPU time that they take when alone, and 5% is
-allowed for timing noise.
+threads. Storage counts as flat if the store grows under 10% from the second round to the fourth;
+SQLite's pages take two rounds to settle. Batches hold 250 predictions. In the last cell, a tenth of
+the models get 100 appends a second while wrk predicts from the rest; the appends' share is the CPU
+time that they take when alone, and 5% is allowed for timing noise.
 """
 
-_ROUNDS, _BATCH, _CALLERS = 3, 250, 4
+_ROUNDS, _BATCH, _CALLERS = 4, 250, 4
 _APPEND_PERIOD, _APPENDS = 0.01, 300
 _SINGLE, _FAIR = "single calls", "its rate alone, less the appends' share"
 _POINT = np.array([[0.5, -1.0, 2.0]])
@@ -91,10 +91,10 @@ def _rounds(bench):
         errors += [max(check_append(), fleet.check(reply)) for check_append, reply in visits]
         times.append(seconds)
         sizes.append(fleet.stored_mib())
-    note = f"store {sizes[0]:.1f} MiB, then {sizes[-1]:.1f} MiB"
+    note = f"store after each round {', '.join(f'{size:.1f}' for size in sizes)} MiB"
     rate = len(fleet.names) / min(times)
     ours = Figure(rate, peak_mib=fleet.server.peak_mib(), error=max(errors), note=note)
-    growth = 100 * (sizes[-1] / sizes[0] - 1)
+    growth = 100 * (sizes[-1] / sizes[1] - 1)
     return Cell("models/s", {OURS: ours}).expect_under("storage growth", growth, 10, "%")
 
 

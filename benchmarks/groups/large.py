@@ -14,9 +14,9 @@ from fitline import media
 TITLE = "Uploads of 2 GB"
 METHOD = """
 Each file repeats a block of 100,000 x 20 full-length numbers until it passes 2 GB. The same rows
-are then predicted, with an npy reply. Each memory figure comes from a fresh server. Ten times the
-rows may take up to eleven times as long. There are no peers here: they hold the whole upload in
-memory.
+are then predicted, with an npy reply. Each figure comes from a fresh server, and is the better of
+two requests. Ten times the rows may take up to eleven times as long. There are no peers here: they
+hold the whole upload in memory.
 """
 
 _BYTES, _MOST_MIB = 2e9, 500
@@ -25,7 +25,9 @@ _TENTH, _PREDICT = "a tenth of the rows", "predicting the rows"
 
 def _measure(bench, store, send, check):
     with servers.fitline(store) as server:
-        figure = bench.time(partial(send, server), check)
+        # Twice at every size, so that the ratio compares like with like.
+        runs = [bench.time(partial(send, server), check, budget=0) for _ in range(2)]
+        figure = min(runs, key=lambda run: run.value)
         figure.peak_mib = server.peak_mib()
     return figure
 

@@ -21,9 +21,9 @@ are the peers' metrics where they have a switch; Fitline's are on. Servers are r
 smallest requests to the largest.
 
 The plain app is FastAPI, Pydantic lists and scikit-learn. MLServer has `parallel_workers=0` and
-speaks only `/v2`. The constant reply is uvicorn reading the same body and doing nothing: a limit,
-not a peer. In binary cells the peers get short JSON, and KServe its binary tensors too; gRPC is not
-measured.
+speaks only `/v2`. The constant reply is uvicorn reading the same body and doing nothing, with the
+allocator set as Fitline sets its own: a limit, not a peer. In binary cells the peers get short
+JSON, and KServe its binary tensors too; gRPC is not measured.
 """
 
 _CONNECTIONS = {1: 16, 1_000: 4, 100_000: 1}

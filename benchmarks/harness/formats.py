@@ -1,6 +1,7 @@
 """Tables written in each upload format, and predictions read from each reply format."""
 
 import io
+import os
 from functools import partial
 from pathlib import Path
 
@@ -83,6 +84,8 @@ def write(folder: Path, form, table, copies=1):
     suffix, writer = _WRITERS[form]
     path = folder / f"rows.{suffix}"
     writer(path, table, copies)
+    with path.open("rb") as file:  # Or the disk would still be busy with it during the timing.
+        os.fsync(file.fileno())
     return path
 
 

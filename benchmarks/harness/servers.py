@@ -102,11 +102,14 @@ _PEERS = {
     "BentoML": ("bentoml", "bentoml_app", "/readyz"),
     "mosec": ("mosec", "mosec_app", "/"),
 }
+# As Fitline does for itself. Otherwise page faults make the limit slower than Fitline.
+_KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(96 << 20)}
 
 
 def peer(name, folder, core=None):
     environment, adapter, probe = _PEERS[name]
-    return Server(environments.adapter_command(environment, adapter), folder, probe, core=core)
+    command = environments.adapter_command(environment, adapter)
+    return Server(command, folder, probe, _KEEP_FREED if name == "constant reply" else {}, core)
 
 
 @shared

@@ -11,10 +11,16 @@ def timed(call):
     return time.perf_counter() - started, result
 
 
+def _worth_repeating(times, budget):
+    # A first run pays for lazy imports and fresh memory, so it stands alone only if it is long.
+    allowed = 3 * budget if len(times) == 1 else budget
+    return sum(times) < allowed and len(times) < _MOST_RUNS
+
+
 def best_time(call, budget):
     """Repeat `call` until `budget` seconds are spent; give the best time and every result."""
     times, results = [], []
-    while not times or (sum(times) < budget and len(times) < _MOST_RUNS):
+    while not times or _worth_repeating(times, budget):
         seconds, result = timed(call)
         times.append(seconds)
         results.append(result)
