@@ -73,11 +73,12 @@ class JobRunner:
         self._thread.join(timeout=10)
 
     def _serve(self) -> None:
+        between_sweeps = min(_SWEEP_SECONDS, self._services.settings.job_expiry_seconds)
         next_sweep = time.monotonic() + _POLL_SECONDS * 10
         while not self._stopping.is_set():
             try:
                 if time.monotonic() > next_sweep:
-                    next_sweep = time.monotonic() + _SWEEP_SECONDS
+                    next_sweep = time.monotonic() + between_sweeps
                     self._sweep()
                 if not self._services.draining and (lease := self._queue.claim()):
                     self._run(lease)

@@ -1,0 +1,139 @@
+"""Source fits on a real Dask scheduler and workers."""
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.operations.helpers import line, log_entries, read_job, submit_job, wait_for_job
+from tests.operations.programs import DaskCluster
+from tests.operations.shards import OPTIONS, assert_fits_table, write_shards
+from tests.servers import Server, expect, free_port, refusal, wait_until
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    started = DaskCluster(tmp_path_factory.mktemp("dask"))
+    try:
+        started.add_workers(2)
+        yield started
+    finally:
+        started.kill()
+
+
+@pytest.fixture(scope="module")
+def clustered(cluster, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clustered")
+    server = Server(folder, data_roots=folder, dask_scheduler=cluster.address)
+    try:
+        yield server.start()
+    finally:
+        server.kill()
+    assert "unexpected error" not in [entry["message"] for entry in log_entries(server)]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "solver"), [(".parquet", "closed_form"), (".csv", "gradient_descent")]
+)
+def test_levels_gaps_and_weights_give_the_exact_fit(clustered, name, suffix, solver):
+    table = write_shards(clustered.folder / name, suffix=suffix)
+
+    model = clustered.fit(source=name, solver=solver, **OPTIONS)
+
+    assert model["solver"]["device"] == "dask"
+    assert_fits_table(model, table)
+    assert clustered.fit(**line(1))["solver"]["device"] == "cpu"
+
+
+def test_options_that_read_the_rows_again_match_one_machine(clustered, launch, name):
+    table = write_shards(clustered.folder / name)
+    alone = launch()
+    upload = table.to_parquet(index=False), "application/vnd.apache.parquet"
+    for more in (
+        {"test_size": 0.2, "cv": 3, "robust_errors": True, "degree": 3},
+        {"half_life": 300, "ridge": 2, "interactions": ["a:kind"]},
+    ):
+        options = OPTIONS | more | {"name": name}
+        there = clustered.fit(source=name, **options)
+        here = expect(alone.send("/fit", *upload, **options), 201)
+
+        for part, metrics in here["metrics"].items():
+            defined = {key: value for key, value in metrics.items() if value is not None}
+            found = {key: there["metrics"][part][key] for key in defined}
+            assert found == pytest.approx(defined, rel=1e-10)
+        estimates = [
+            [(each["estimate"], each["std_error"] or 0) for each in summary.json()["estimates"]]
+            for summary in (s.http.get(f"/models/{name}/summary") for s in (clustered, alone))
+        ]
+        np.testing.assert_allclose(*estimates, rtol=1e-10, atol=1e-10)
+
+
+def test_a_large_parquet_file_is_shared_out_by_row_groups(clustered, name):
+    # Over 2^26 cells and bytes. Small whole numbers keep the normal equations exact.
+    rng, gram = np.random.default_rng(0), np.zeros((21, 21))
+    schema = pa.schema({f"x{n}": pa.int8() for n in range(20)})
+    with pq.ParquetWriter(clustered.folder / f"{name}.parquet", schema) as writer:
+        for _ in range(15):
+            columns = rng.integers(-128, 128, (20, 250_000), np.int8)
+            columns[-1] = columns[-1] // 4 + columns[0] // 2
+            writer.write_table(pa.table(list(columns), schema=schema))
+            block = np.vstack([np.ones(250_000), columns])
+            gram += block @ block.T
+
+    model = clustered.fit(source=f"{name}.parquet", target="x19", solver="closed_form")
+
+    assert model["rows"] == 15 * 250_000
+    expected = np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
+    np.testing.assert_allclose([model["intercept"], *model["coefficients"]], expected, atol=1e-11)
+
+
+def test_a_bad_cell_is_named_in_the_reply_and_in_no_log(clustered, cluster, name):
+    write_shards(clustered.folder / name, suffix=".csv")
+    with (clustered.folder / name / "part-003.csv").open("a") as file:
+        file.write("classified,1,k4,1,1\n")
+
+    response = clustered.http.post("/fit", json={"source": name} | OPTIONS)
+
+    refusal(response, 422, None, "part-003.csv", "Row 501", "classified")
+    for program in (clustered, cluster.scheduler, *cluster.workers):
+        assert "classified" not in program.log
+
+
+def test_a_worker_killed_in_mid_fit_changes_nothing(clustered, cluster, name):
+    table = write_shards(clustered.folder / name, count=120, rows=200)
+    doomed, survivor = (psutil.Process(each.process.pid) for each in cluster.workers)
+    # With one worker asleep on its share of the files, the fit cannot end before the kill.
+    doomed.suspend()
+    job = submit_job(clustered, source=name, **OPTIONS)
+    used = sum(survivor.cpu_times()[:2])
+    wait_until(lambda: sum(survivor.cpu_times()[:2]) > used + 0.3, what="the fit to start")
+    assert read_job(clustered, job)["status"] == "running"
+    cluster.workers[0].kill()
+
+    assert_fits_table(wait_for_job(clustered, job, "succeeded")["result"], table)
+
+
+def test_a_scheduler_lost_in_mid_fit_is_a_clear_error(launch, tmp_path, request):
+    write_shards(tmp_path / "data")
+    empty = DaskCluster(tmp_path)
+    request.addfinalizer(empty.kill)
+    server = launch(data_roots=tmp_path, dask_scheduler=empty.address)
+    job = submit_job(server, source="data", **OPTIONS)
+    wait_until(lambda: "Receive client connection" in empty.scheduler.log)
+
+    empty.kill()
+
+    assert wait_for_job(server, job, "failed")["error"]["code"] == "cluster_unavailable"
+    assert "unexpected error" not in [entry["message"] for entry in log_entries(server)]
+
+
+def test_an_unreachable_scheduler_is_a_clear_error(launch, tmp_path):
+    pytest.importorskip("distributed")
+    write_shards(tmp_path / "data")
+    server = launch(data_roots=tmp_path, dask_scheduler=f"tcp://127.0.0.1:{free_port()}")
+
+    response = server.http.post("/fit", json={"source": "data"} | OPTIONS)
+
+    refusal(response, 503, "cluster_unavailable", "cannot be reached", "FITLINE_DASK_SCHEDULER")
+    assert server.fit(**line(2))["coefficients"] == pytest.approx([2])
