@@ -52,7 +52,7 @@ class PowerBasis:
         this takes hundreds of digits, where the problem is small enough to afford them.
         """
         entries = [(r - 1, c - 1, factor) for r, c, factor in self._entries() if r]
-        touched = null.any(axis=1)
+        touched = np.asarray(null.any(axis=1))
         for row, column, _ in entries:
             touched[row] |= touched[column]
         for row, column, _ in entries:
@@ -62,7 +62,8 @@ class PowerBasis:
         if both.size * size > _PRECISE_WORK:
             metric = self.matrix(len(null))[1:, 1:]
             null = null / np.linalg.norm(metric @ null, axis=0)
-            return points - null @ np.linalg.lstsq(metric @ null, metric @ points, 1e-12)[0]
+            mix: Floats = np.linalg.lstsq(metric @ null, metric @ points, 1e-12)[0]
+            return points - null @ mix
         with localcontext(prec=_DIGITS):
             working = np.vectorize(Decimal, otypes=[object])(both)
             caller, position = working.copy(), np.cumsum(touched) - 1

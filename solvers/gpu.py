@@ -21,6 +21,8 @@ from solvers.rows import Block, Result, Rows, WrappedRows
 _WORTHWHILE_TERMS = 100
 _WORTHWHILE_WORK = 2e10
 _STAGE_CELLS = 1 << 20
+# Each block costs some thirty kernel launches under the GIL, so there should be few.
+_BLOCK_CELLS = 1 << 24
 
 _lane = threading.local()
 
@@ -54,7 +56,9 @@ def place(rows: Rows, device: str) -> Rows:
 class GpuRows(WrappedRows):
     def __init__(self, rows: Rows, cupy: Any) -> None:
         super().__init__(rows)
-        self._cupy, self.device = cupy, "gpu"
+        self._staged = rows.in_blocks_of(_BLOCK_CELLS)
+        # Every pass copies the rows over again.
+        self._cupy, self.device, self.costly_to_read = cupy, "gpu", True
 
     def reduce_products(
         self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
@@ -75,7 +79,7 @@ class GpuRows(WrappedRows):
             self._cupy.cuda.get_current_stream().synchronize()
             return merged
 
-        return cast(Result, self._download(self._rows.reduce(run, merge_and_wait)))
+        return cast(Result, self._download(self._staged.reduce(run, merge_and_wait)))
 
     def _download(self, value: Any) -> Any:
         if is_dataclass(value) and not isinstance(value, type):

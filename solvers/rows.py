@@ -51,9 +51,9 @@ class Block:
         return float(len(self) if self.weights is None else self.weights.sum())
 
 
-def block_rows(terms: int, cells_per_row: float) -> int:
+def block_rows(terms: int, cells_per_row: float, cells: int = _BLOCK_CELLS) -> int:
     """Rows in a block: enough that its terms-by-terms result is cheap beside making it."""
-    rows = int(_BLOCK_CELLS / (cells_per_row + 1))
+    rows = int(cells / (cells_per_row + 1))
     return max(1, rows, min(4 * terms, int(16 * _BLOCK_CELLS / (cells_per_row + 1))))
 
 
@@ -78,6 +78,10 @@ class Rows(ABC):
     ) -> Result:
         """`reduce`, for tasks that only multiply and so could run on a GPU."""
         return self.reduce(task, merge)
+
+    def in_blocks_of(self, cells: int) -> "Rows":
+        """The same rows in blocks of about this size, if the source has the choice."""
+        return self
 
     def reweighted(self, factors: Callable[[Block], Floats]) -> "Rows":
         return _Reweighted(self, factors)
@@ -110,15 +114,20 @@ class _Reweighted(WrappedRows):
 class ArrayRows(Rows):
     """Rows in memory. Dense ones are never copied whole."""
 
-    def __init__(self, X: Matrix, y: Floats, weights: Floats | None = None) -> None:
-        self._all = Block(X, y, weights)
+    def __init__(
+        self, X: Matrix, y: Floats, weights: Floats | None = None, cells: int = _BLOCK_CELLS
+    ) -> None:
+        self._all, self._cells = Block(X, y, weights), cells
         self.count = len(y) if weights is None else int(np.count_nonzero(weights))
         self.terms, self.sparse = X.shape[1], is_sparse(X)
+
+    def in_blocks_of(self, cells: int) -> Rows:
+        return ArrayRows(self._all.X, self._all.y, self._all.weights, cells)
 
     @cached_property
     def _blocks(self) -> list[Block]:
         X, y, weights = self._all.X, self._all.y, self._all.weights
-        step = block_rows(self.terms, X.nnz / len(y) if self.sparse else self.terms)
+        step = block_rows(self.terms, X.nnz / len(y) if self.sparse else self.terms, self._cells)
         blocks, start = [], 0
         for first in range(0, len(y), step):
             span = slice(first, first + step)

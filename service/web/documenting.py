@@ -114,6 +114,10 @@ def build_document(app: FastAPI, extra: list[type[BaseModel]]) -> dict[str, Any]
             operation.setdefault("parameters", []).extend(
                 queries.get(operation.pop("x-options", 0), ())
             )
+            for parameter in operation["parameters"]:
+                # "Try it out" fills a field from `example`, but not from the schema's `examples`.
+                for example in parameter["schema"].pop("examples", ()):
+                    parameter["example"] = example
             operation["responses"].pop("422", None)
             operation["responses"]["4XX"] = problem | {"description": "Refused; `detail` says why."}
             operation["responses"]["503"] = problem | {"description": "Retry after `Retry-After`."}

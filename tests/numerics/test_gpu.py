@@ -86,6 +86,8 @@ def uploads(monkeypatch):
     cuda = SimpleNamespace(Stream=Stream, get_current_stream=Stream, alloc_pinned_memory=bytearray)
     cupy = SimpleNamespace(ndarray=DeviceArray, empty=empty, cuda=cuda)
     monkeypatch.setattr(gpu, "find_cupy", lambda: cupy)
+    monkeypatch.setattr(gpu, "_BLOCK_CELLS", 1 << 20)
+    monkeypatch.setattr(gpu, "_STAGE_CELLS", 1 << 18)
     return sizes
 
 
