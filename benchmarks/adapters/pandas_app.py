@@ -79,8 +79,8 @@ async def fit(
 
 
 @app.post("/fit/form")
-async def fit_form(file: UploadFile):
-    return _fitted("model", pd.read_csv(file.file, engine="pyarrow"))
+async def fit_form(file: UploadFile, engine: str):
+    return _fitted("model", pd.read_csv(file.file, engine=engine))
 
 
 @app.post("/models/{name}/append")

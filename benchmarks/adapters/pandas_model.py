@@ -33,7 +33,8 @@ class TableModel:
             return blocks[0]
         wide = sum(map(len, self.levels.values())) > _MOST_DENSE_LEVELS
         for name, levels in self.levels.items():
-            codes = levels.get_indexer(frame[name])
+            seen, names = frame[name].factorize()
+            codes = levels.get_indexer(names)[seen]
             identity = sparse.eye_array(len(levels), format="csr") if wide else np.eye(len(levels))
             blocks.append(identity[:, 1:][codes])
         return sparse.hstack(blocks, format="csr") if wide else np.hstack(blocks)

@@ -10,6 +10,7 @@ from pyspark.sql import SparkSession
 
 _SETTINGS = {
     "spark.driver.bindAddress": "127.0.0.1",
+    "spark.driver.extraJavaOptions": f"-Djava.io.tmpdir={Path.cwd()}",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.memory": "8g",
     "spark.local.dir": str(Path.cwd()),

@@ -116,7 +116,7 @@ def _v2_binary(bench, rows):
 
 def _named_record(bench):
     training = data.sample(bench, _TRAINING_ROWS, "categories")
-    file = formats.write(bench.folder, "Parquet", training.table)
+    file = formats.write(bench.folder, "JSON records", training.table)
     body = {"model": "named", "records": training.features.slice(0, 1).to_pylist()}
     check = partial(training.check_predictions, rows=1)
 

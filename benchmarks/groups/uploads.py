@@ -14,10 +14,10 @@ TITLE = "Uploads"
 METHOD = """
 One request at a time, from the first byte sent to the last received, with every core. Tables have
 20 features; *with categories*, three of them are text with 4, 12 and 30 levels. JSON matrices go to
-the plain app. All else goes to the pandas app: FastAPI, pandas and `Ridge` with Cholesky, which
-reads the large CSV files with both of pandas' engines and the rest with PyArrow's. Both peers write
-the model to disk before they reply, as Fitline does. The pandas app appends by refitting rows that
-it kept in memory, and its evaluation leaves out the metrics that need positive targets.
+the plain app. All else goes to the pandas app: FastAPI, pandas and `Ridge` with Cholesky, with each
+of pandas' two CSV engines. Both peers write the model to disk before they reply, as Fitline does.
+The pandas app appends by refitting rows that it kept in memory, and its evaluation leaves out the
+metrics that need positive targets.
 """
 
 _PANDAS, _PLAIN, _POSTGRES = "pandas app", "plain app", "PostgreSQL"
@@ -45,8 +45,17 @@ def _server(bench, name):
     )
 
 
-def _contest(bench, send, check, peers=None, ours=OURS, times=2):
-    """`send(server, **options)` makes the request. `peers` gives each one's server and options."""
+def _peers_for(form):
+    """Each one's server, and the options of its request."""
+    if form == "JSON":
+        return {_PLAIN: (_PLAIN, {})}
+    if form.endswith(("CSV", "TSV")):
+        return {f"{_PANDAS}, {each}": (_PANDAS, {"engine": each}) for each in ("pyarrow", "c")}
+    return {_PANDAS: (_PANDAS, {})}
+
+
+def _contest(bench, peers, send, check, ours=OURS, times=2):
+    """`send(server, **options)` makes the request."""
 
     def measure(name, options):
         (server := _server(bench, name)).reset_peak()
@@ -54,7 +63,6 @@ def _contest(bench, send, check, peers=None, ours=OURS, times=2):
         figure.peak_mib = server.peak_mib()
         return figure
 
-    peers = peers or {_PANDAS: (_PANDAS, {})}
     figures = {OURS: measure(ours, {})}
     figures |= bench.peers({name: partial(measure, *where) for name, where in peers.items()})
     return Cell("s", figures).expect_speedup(times, *peers)
@@ -67,37 +75,32 @@ def _model_check(sample):
 def _fit(bench, form, rows, kind, features=data.FEATURES, **contest):
     sample = data.sample(bench, rows, kind, features)
     file, query = formats.write(bench.folder, form, sample.table), formats.target_query(form)
-    if form == "JSON":
-        contest["peers"] = {_PLAIN: (_PLAIN, {})}
-    elif form == "CSV":
-        contest["peers"] = {f"{_PANDAS}, {e}": (_PANDAS, {"engine": e}) for e in ("pyarrow", "c")}
 
     def send(server, **options):
         return server.upload("/fit", file, **query, **options)
 
-    return _contest(bench, send, _model_check(sample), **contest)
+    return _contest(bench, _peers_for(form), send, _model_check(sample), **contest)
 
 
 def _fit_form(bench):
     sample = data.sample(bench, 100_000, "short", data.FEATURES)
     part = b'--edge\r\nContent-Disposition: form-data; name="file"; filename="rows.csv"\r\n\r\n'
-    body = (
-        part + formats.write(bench.folder, "CSV", sample.table).read_bytes() + b"\r\n--edge--\r\n"
-    )
+    rows = formats.write(bench.folder, "CSV", sample.table).read_bytes()
+    body = part + rows + b"\r\n--edge--\r\n"
+    headers = {"Content-Type": "multipart/form-data; boundary=edge"}
 
-    def send(server, path="/fit"):
-        return server.post(
-            path, body, {"Content-Type": "multipart/form-data; boundary=edge"}, target="y"
-        )
+    def send(server, **options):
+        path = "/fit" if server is _server(bench, OURS) else "/fit/form"
+        return server.post(path, body, headers, target="y", **options)
 
-    return _contest(bench, send, _model_check(sample), {_PANDAS: (_PANDAS, {"path": "/fit/form"})})
+    return _contest(bench, _peers_for("CSV"), send, _model_check(sample))
 
 
-def _fit_everywhere(bench, name, form, table):
+def _fit_everywhere(bench, name, form, table, **peer_options):
     file, query = formats.write(bench.folder, form, table), formats.target_query(form)
     _server(bench, OURS).upload("/fit", file, name=name, **query)
     if bench.with_peers:
-        _server(bench, _PANDAS).upload("/fit", file, name=name, keep_rows=True)
+        _server(bench, _PANDAS).upload("/fit", file, name=name, **peer_options)
 
 
 def _predict(bench, form, kind):
@@ -107,7 +110,10 @@ def _predict(bench, form, kind):
     same_format = formats.headers_for(file)["Content-Type"]
     return _contest(
         bench,
-        lambda server: server.upload("/predict", file, same_format, model="predicting"),
+        _peers_for(form),
+        lambda server, **options: server.upload(
+            "/predict", file, same_format, model="predicting", **options
+        ),
         lambda reply: sample.check_predictions(formats.read_predictions(form, reply)),
     )
 
@@ -129,21 +135,22 @@ def _evaluate(bench, form):
         metrics = orjson.loads(reply)["metrics"]
         return max(answers.check(metrics[name], value) for name, value in expected.items())
 
-    return _contest(
-        bench, lambda s: s.upload("/evaluate", file, model="scoring", target="y"), check
-    )
+    def send(server, **options):
+        return server.upload("/evaluate", file, model="scoring", target="y", **options)
+
+    return _contest(bench, _peers_for(form), send, check)
 
 
 def _append(bench, new_rows, form):
     sample = data.sample(bench, 1_000_000, "short", data.FEATURES)
     old_rows, name = len(sample.y) - bench.size(new_rows, 200), f"growing{new_rows}"
-    _fit_everywhere(bench, name, "Parquet", sample.table.slice(0, old_rows))
+    _fit_everywhere(bench, name, "Parquet", sample.table.slice(0, old_rows), keep_rows=True)
     file = formats.write(bench.folder, form, sample.table.slice(old_rows))
 
-    def send(server):
-        return server.upload(f"/models/{name}/append", file, target="y", from_version=1)
+    def send(server, **options):
+        return server.upload(f"/models/{name}/append", file, target="y", from_version=1, **options)
 
-    return _contest(bench, send, _model_check(sample))
+    return _contest(bench, _peers_for(form), send, _model_check(sample))
 
 
 def plans(bench):
