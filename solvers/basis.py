@@ -63,7 +63,7 @@ class PowerBasis:
             metric = self.matrix(len(null))[1:, 1:]
             null = null / np.linalg.norm(metric @ null, axis=0)
             mix: Floats = np.linalg.lstsq(metric @ null, metric @ points, 1e-12)[0]
-            return points - null @ mix
+            return np.asarray(points - null @ mix)
         with localcontext(prec=_DIGITS):
             working = np.vectorize(Decimal, otypes=[object])(both)
             caller, position = working.copy(), np.cumsum(touched) - 1

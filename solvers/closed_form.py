@@ -17,8 +17,11 @@ _MAX_STEPS = 8
 
 
 def worth_refining(system: System, rows: Rows) -> bool:
-    small = rows.count <= _ALWAYS_REFINE_ROWS and rows.count * rows.terms <= _ALWAYS_REFINE_CELLS
-    return small or system.summary.stiff or system.condition > CHOLESKY_CONDITION
+    return _is_small(rows) or system.summary.stiff or system.condition > CHOLESKY_CONDITION
+
+
+def _is_small(rows: Rows) -> bool:
+    return rows.count <= _ALWAYS_REFINE_ROWS and rows.count * rows.terms <= _ALWAYS_REFINE_CELLS
 
 
 def solve_closed_form(system: System, rows: Rows | None = None) -> tuple[Pair, float]:
@@ -35,7 +38,7 @@ def solve_closed_form(system: System, rows: Rows | None = None) -> tuple[Pair, f
         return theta, error
     factor = summary.model_factor(system.fit_intercept)
     scale, mean = column_norms(factor)[:-1], summary.centre.mean
-    previous = np.inf
+    previous, enough = np.inf, EPSILON * (1e-6 if _is_small(rows) else 10)
     for _ in range(_MAX_STEPS):
         totals = rows.reduce(partial(_exact_totals, theta), operator.add)
         total, gradient, level = totals[0], totals[1:-1], 0.0
@@ -50,8 +53,9 @@ def solve_closed_form(system: System, rows: Rows | None = None) -> tuple[Pair, f
         shift = level - mean.high[:-1] @ step if system.fit_intercept else 0.0
         theta += np.append(shift, step)
         error = totals.high[-1] - level * total.high - 2 * step @ gradient.high + previous
-        left = np.linalg.norm(step * scale) * min(1.0, system.condition**2 * EPSILON)
-        if left <= 1e-4 * EPSILON * np.linalg.norm(theta.high[1:] * scale):
+        # A bound on the error still in the scaled coefficients.
+        left = previous**0.5 * system.condition**2 * EPSILON
+        if left <= enough * np.linalg.norm(theta.high[1:] * scale):
             break
     if not system.ridge and system.dependence is None:
         # What is left of a parameter that is exactly zero is this arithmetic's own rounding.
@@ -70,15 +74,17 @@ def _ridge_pull(system: System, coefficients: Floats) -> Floats:
 
 def _exact_totals(theta: Pair, block: Block) -> Pair:
     """[1 X]ᵀWr, followed by rᵀWr."""
-    rows = max(16, min(4096, SLICE_CELLS // block.X.shape[1]))
+    rows = max(16, min(8192, 4 * SLICE_CELLS // block.X.shape[1]))
     return reduce(operator.add, (_slice_totals(theta, piece) for piece in block.slices(rows)))
 
 
 def _slice_totals(theta: Pair, block: Block) -> Pair:
-    design = SlicedMatrix(np.column_stack([np.ones(len(block)), densify(block.X)]))
-    residuals = -design.times(theta) + block.y
+    columns = np.ones((block.X.shape[1] + 1, len(block)))
+    columns[1:] = densify(block.X).T
+    design = SlicedMatrix(columns)
+    residuals = -design.transposed_times(theta) + block.y
     weighted = residuals if block.weights is None else residuals * block.weights
-    gradient = design.transposed_times(weighted)
+    gradient = design.times(weighted)
     return Pair(
         np.append(gradient.high, weighted.high @ residuals.high), np.append(gradient.low, 0.0)
     )

@@ -65,7 +65,7 @@ def _halves(value: Any) -> tuple[Any, Any]:
 
 
 def _power_of_two_above(magnitude: Any) -> Any:
-    return np.ldexp(1.0, np.frexp(magnitude)[1])
+    return np.ldexp(1.0, np.maximum(np.frexp(magnitude)[1], -1000))
 
 
 def _cut(values: Floats, bits: int) -> Floats:
@@ -82,20 +82,21 @@ def _cut(values: Floats, bits: int) -> Floats:
 class SlicedMatrix:
     """Matrix-vector products to about 90 bits, at BLAS speed (Ozaki's splitting).
 
-    Products of two short fixed-point slices, and their sums, are exact in float64.
+    Products of two short fixed-point slices, and their sums, are exact in float64. Each row
+    is scaled on its own.
     """
 
     def __init__(self, matrix: Floats) -> None:
         self._bits = (53 - math.ceil(math.log2(max(*matrix.shape, 2)))) // 2
-        self._scale = _power_of_two_above(np.abs(matrix).max(axis=0))
-        self._slices = _cut(matrix / self._scale, self._bits)
+        self._scale = _power_of_two_above(np.maximum(matrix.max(axis=1), -matrix.min(axis=1)))
+        self._slices = _cut(matrix * (1 / self._scale[:, None]), self._bits)
 
     def times(self, vector: Pair) -> Pair:
-        scaled = Pair(vector.high * self._scale, vector.low * self._scale)
-        return self._product(self._slices.transpose(0, 2, 1), scaled, 1.0)
+        return self._product(self._slices.transpose(0, 2, 1), vector, self._scale)
 
     def transposed_times(self, vector: Pair) -> Pair:
-        return self._product(self._slices, vector, self._scale)
+        scaled = Pair(vector.high * self._scale, vector.low * self._scale)
+        return self._product(self._slices, scaled, 1.0)
 
     def _product(self, slices: Floats, vector: Pair, scale: Any) -> Pair:
         size = _power_of_two_above(np.abs(vector.high).max())

@@ -14,6 +14,8 @@ from solvers.lanes import ordered_map
 Result = TypeVar("Result")
 
 _BLOCK_CELLS = 1 << 20
+# Wider data is only ever reduced to vectors.
+_WIDEST_GRAM = 8000
 # A slice and its shifted copy fit in a core's L2 cache.
 SLICE_CELLS = 1 << 15
 
@@ -32,7 +34,14 @@ class Block:
 
     def take(self, index: Any, start: int = 0) -> "Block":
         weights = None if self.weights is None else self.weights[index]
-        return Block(self.X[index], self.y[index], weights, start)
+        gather = (
+            isinstance(index, np.ndarray) and isinstance(self.X, np.ndarray) and index.dtype != bool
+        )
+        if gather and self.X.strides[0] < self.X.strides[1]:
+            X = self.X.T.take(index, axis=1).T  # Twice as quick as indexing, in either order.
+        else:
+            X = self.X.take(index, axis=0) if gather else self.X[index]
+        return Block(X, self.y[index], weights, start)
 
     def slices(self, rows: int) -> Iterator["Block"]:
         if len(self) <= rows:
@@ -54,6 +63,8 @@ class Block:
 def block_rows(terms: int, cells_per_row: float, cells: int = _BLOCK_CELLS) -> int:
     """Rows in a block: enough that its terms-by-terms result is cheap beside making it."""
     rows = int(cells / (cells_per_row + 1))
+    if terms > _WIDEST_GRAM:
+        return max(1, rows, 8 * terms // int(cells_per_row + 1))
     return max(1, rows, min(4 * terms, int(16 * _BLOCK_CELLS / (cells_per_row + 1))))
 
 
@@ -128,6 +139,9 @@ class ArrayRows(Rows):
     def _blocks(self) -> list[Block]:
         X, y, weights = self._all.X, self._all.y, self._all.weights
         step = block_rows(self.terms, X.nnz / len(y) if self.sparse else self.terms, self._cells)
+        # An even number of equal blocks keeps the last lane from working alone.
+        count = -(-len(y) // step)
+        step = -(-len(y) // max(1, count - count % 2))
         blocks, start = [], 0
         for first in range(0, len(y), step):
             span = slice(first, first + step)

@@ -14,7 +14,7 @@ from solvers.solution import History, Options, Outcome
 from solvers.system import System
 
 AGREEMENT = 1e-8
-_RESTARTS, _STEPS_IN_A_RUN = 2, 100
+_RESTARTS, _STEPS_IN_A_RUN = 2, 30
 
 
 def descend_on_summary(system: System, exact: Floats, options: Options) -> Outcome:

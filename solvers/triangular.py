@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 
 from solvers.arrays import Floats, column_norms
 
-_PANEL = 8
+_PANEL, _FEW_COLUMNS = 8, 48
 # Multiplications in a call that may hold the GIL: a few milliseconds.
 _BRIEF_WORK = 50_000_000
 _EXACT_CONDITION_TERMS = 48
@@ -23,7 +23,10 @@ def triangle_of(rows: Floats) -> Floats:
         return rows[:0]
     if rows.size * size > _BRIEF_WORK:
         return np.asarray(np.linalg.qr(rows, mode="r"))
-    packed, _, _ = lapack.dgeqrt(min(_PANEL, size), rows)
+    if rows.shape[1] <= _FEW_COLUMNS:
+        packed = lapack.dgeqrf(rows)[0]
+    else:  # Twice as fast at these sizes, which makes up for holding the GIL.
+        packed = lapack.dgeqrt(min(_PANEL, size), rows)[0]
     return np.asarray(np.triu(packed[:size]))
 
 

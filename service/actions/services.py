@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from service.reading.json_scan import SMALL_BYTES
 from service.runtime.pools import Pool
 from service.runtime.scratch import Resources
 from service.runtime.settings import Settings
@@ -32,6 +33,7 @@ class Services:
         self.fits = Pool("fit", settings.concurrent_fits, settings.queued_fits)
         self.reads = Pool("prediction", _READ_THREADS, _READ_QUEUE)
         self.lookups = Pool("store", _STORE_THREADS, _STORE_QUEUE)
+        self.plain_bytes = min(SMALL_BYTES, settings.max_json_bytes, settings.max_body_bytes)
         self.draining = False
 
     def close(self) -> None:

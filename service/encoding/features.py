@@ -64,7 +64,10 @@ class FeatureReader:
 
     def _from_matrix(self, matrix: Matrix, columns: slice | list[int]) -> Matrix:
         whole = columns == slice(0, matrix.shape[1])
-        return self._style.without_missing(as_floats(matrix if whole else matrix[:, columns]))
+        values = as_floats(matrix if whole else matrix[:, columns])
+        if not (whole or is_sparse(values) or values.flags.forc):
+            values = values.copy()  # Once, or every later pass would.
+        return self._style.without_missing(values)
 
     def _numbers(self, batch: Batch, index: int, name: str) -> Floats:
         if batch.matrix is not None:

@@ -1,5 +1,6 @@
 """What a model remembers about its columns, and how they become terms."""
 
+from functools import cached_property
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -28,7 +29,7 @@ class Schema(Stored):
     missing_values: list[str] = []
     log_target: bool = False
 
-    @property
+    @cached_property
     def has_dates(self) -> bool:
         return "date" in self.kinds.values()
 

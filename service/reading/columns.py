@@ -63,7 +63,9 @@ def distinct(column: Column) -> tuple[Column, Column]:
 
 def spread(per_value: Floats, positions: Column) -> Floats:
     """Give each row its value's number, and NaN where it is null."""
-    values: Floats = np.append(per_value, np.nan)[positions.fill_null(len(per_value)).to_numpy()]
+    if positions.null_count:
+        positions = positions.cast(pa.int32()).fill_null(len(per_value))
+    values: Floats = np.append(per_value, np.nan).take(positions.to_numpy())
     return values
 
 

@@ -47,14 +47,10 @@ class Pieces(list[Any]):
 def parse(source: Source, layout: Layout) -> dict[str, Any]:
     if source.size > SMALL_BYTES:
         return _Scanner(source).document(layout)
-    return apply_layout(parse_small(source), layout)
-
-
-def parse_small(source: Source) -> dict[str, Any]:
     document = loads(source.read(0, source.size).removeprefix(_BOM))
     if type(document) is not dict:
         raise _not_an_object()
-    return document
+    return apply_layout(document, layout)
 
 
 def loads(data: bytes, offset: int = 0) -> Any:

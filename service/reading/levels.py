@@ -24,6 +24,7 @@ from service.runtime.errors import RowError
 from solvers.arrays import Floats
 
 MAX_LEVEL_LENGTH = 1000
+_SHORT_DICTIONARY = 256
 _NUMBER = re.compile(r"[-+]?(\d{1,60}\.?\d{0,60}|\.\d{1,60})([eE][-+]?\d{1,2})?", re.ASCII)
 _EXACT = Context(prec=130)
 
@@ -38,7 +39,9 @@ def to_levels(column: Column, name: str, style: Style, *, coded: bool) -> tuple[
     if pa.types.is_nested(column.type):
         raise unusable_type(column, name, "a category")
     try:
-        values, positions = distinct(column)
+        # A short dictionary is taken as it is, since levels that no row holds do no harm.
+        short = pa.types.is_dictionary(column.type) and len(column.dictionary) <= _SHORT_DICTIONARY
+        values, positions = (column.dictionary, column.indices) if short else distinct(column)
         texts = values.cast(pa.string())
     except pa.ArrowException:
         raise unusable_type(column, name, "a category") from None
@@ -46,7 +49,7 @@ def to_levels(column: Column, name: str, style: Style, *, coded: bool) -> tuple[
     if too_long.true_count:
         raise RowError(
             "level_too_long",
-            first_true(pc.equal(positions, first_true(too_long))),
+            max(0, first_true(pc.equal(positions, first_true(too_long)))),
             f"a level may have {MAX_LEVEL_LENGTH:,} characters. Exclude the column.",
             name,
         )

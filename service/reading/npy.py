@@ -14,6 +14,7 @@ from service.runtime.settings import Settings
 _MAX_HEADER_BYTES = 10_000
 # Small enough to be still in the cache when it is multiplied.
 _BATCH_CELLS = 1 << 16
+_PARALLEL_CELLS = 1 << 22
 
 
 @lru_cache(maxsize=256)  # Parsing a header costs more than predicting a row.
@@ -73,10 +74,11 @@ class RawTable(Table):
     ) -> None:
         self._source, self._start, self._dtype, self._fortran = source, start, dtype, fortran
         self._rows, self.width = shape
-        self.names = None
+        self.names, self.parallel = None, self._rows * self.width > _PARALLEL_CELLS
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        step = max(_BATCH_CELLS // self.width, min(4096, 64 * _BATCH_CELLS // self.width), 1)
+        cells = _BATCH_CELLS * (4 if self.parallel else 1)
+        step = max(cells // self.width, min(4096, 64 * _BATCH_CELLS // self.width), 1)
         for first in range(0, self._rows, step):
             self.progress = first / self._rows
             yield partial(self._load, first, min(step, self._rows - first))

@@ -1,9 +1,11 @@
 """The memory and disk that one request borrows, all returned when it ends."""
 
+import math
 import mmap
 import os
 import tempfile
 import threading
+import time
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,10 +15,13 @@ from service.runtime.errors import AbandonedError, TooLargeError, UnavailableErr
 from service.runtime.settings import MIB, Settings
 
 # What a request may keep in memory that could as well be on disk.
-_HELD_BYTES = 128 * MIB
-SPOOL_MEMORY_BYTES = 64 * MIB
+_HELD_BYTES = 384 * MIB
+SPOOL_MEMORY_BYTES = 192 * MIB
+# Once it has this much on disk, holding a little in memory would save next to nothing.
+_MOSTLY_ON_DISK_BYTES = 512 * MIB
 # Amounts this small are not worth counting.
 _TRIVIAL_BYTES = 64 * 1024
+_LARGE_BYTES, _QUIET_SECONDS = 4 * MIB, 10
 
 
 class Budget:
@@ -56,6 +61,16 @@ class Resources:
         self.memory = Budget(settings.memory_budget, "memory", "FITLINE_MEMORY_BYTES")
         disk = settings.max_spool_bytes // settings.workers
         self.disk = Budget(disk, "spool", "FITLINE_MAX_SPOOL_BYTES")
+        self._quiet_at = math.inf
+
+    def note_large_request(self) -> None:
+        self._quiet_at = time.monotonic() + _QUIET_SECONDS
+
+    def has_gone_quiet(self) -> bool:
+        """True once, some seconds after the last of a run of large requests."""
+        quiet = self._quiet_at < time.monotonic()
+        self._quiet_at = math.inf if quiet else self._quiet_at
+        return quiet
 
 
 class Scratch:
@@ -79,8 +94,10 @@ class Scratch:
             self._resources.memory.take(amount, self._memory - self._held, purpose)
             self._memory += amount
 
-    def try_hold(self, amount: int, limit: int = _HELD_BYTES) -> bool:
+    def try_hold(self, amount: int, limit: int | None = None) -> bool:
         """Claim memory that only saves time, if there is plenty."""
+        if limit is None:
+            limit = _HELD_BYTES if self._disk < _MOSTLY_ON_DISK_BYTES else 16 * MIB
         if self._held + amount > limit or not self._resources.memory.try_take(amount, 0.4):
             return False
         self._held += amount
@@ -100,6 +117,8 @@ class Scratch:
             spool.close()
         self._spools.clear()
         if self._memory or self._disk:
+            if self._memory + self._disk > _LARGE_BYTES:
+                self._resources.note_large_request()
             self._resources.memory.give_back(self._memory)
             self._resources.disk.give_back(self._disk)
             self._memory = self._held = self._disk = 0

@@ -1,24 +1,26 @@
 """Where a request's time went."""
 
 from datetime import UTC, datetime
-from time import perf_counter
+from time import perf_counter_ns
 
 
 class Stopwatch:
     """Starts once the body has arrived. `lap` charges the time since the last lap to a phase."""
 
     def __init__(self) -> None:
-        self._start = self._last = perf_counter()
-        self._phases = {"parse_ms": 0.0, "compute_ms": 0.0}
+        self._start = self._last = perf_counter_ns() // 1000
+        self._microseconds = {"parse_ms": 0, "compute_ms": 0}
 
     def lap(self, phase: str) -> None:
-        now = perf_counter()
-        self._phases[phase] = self._phases.get(phase, 0.0) + now - self._last
-        self._last = now
+        last, self._last = self._last, perf_counter_ns() // 1000
+        self._microseconds[phase] = self._microseconds.get(phase, 0) + self._last - last
 
     def report(self) -> dict[str, float]:
-        self._phases["total_ms"] = perf_counter() - self._start
-        return {phase: int(seconds * 1e6) / 1000 for phase, seconds in self._phases.items()}
+        report: dict[str, float] = {}
+        for phase, microseconds in self._microseconds.items():
+            report[phase] = microseconds / 1000
+        report["total_ms"] = (perf_counter_ns() // 1000 - self._start) / 1000
+        return report
 
 
 def timestamp() -> str:

@@ -34,6 +34,8 @@ class ModelCache:
         # Entries are (value, bytes): a pointer under a reference, the rest under (kind, version).
         self._entries: Any = LRUCache(capacity, getsizeof=lambda entry: entry[1])
         self._lock = threading.Lock()
+        # What has been used since the last change, and so needs no lock or place in the order.
+        self._recent: dict[str, tuple[Predictor, int, int, float]] = {}
         self._retry_at = 0.0
 
     @property
@@ -49,13 +51,19 @@ class ModelCache:
         with self._lock:
             if size <= self._entries.maxsize:
                 self._entries[key] = value, size
+            self._recent = {}
 
     def fresh(self, reference: str) -> Predictor | None:
         """The model, if it is here and known to be current. Never blocks."""
-        pointer: _Pointer | None = self._get(reference)
-        if pointer is None or pointer.expires < monotonic():
-            return None
-        return self._behind(pointer) if self._stamps[pointer.slot] == pointer.stamp else None
+        recent = self._recent
+        found = recent.get(reference)
+        if found is None:
+            pointer: _Pointer | None = self._get(reference)
+            if pointer is None or (predictor := self._behind(pointer)) is None:
+                return None
+            found = recent[reference] = predictor, *pointer[1:]
+        predictor, slot, stamp, expires = found
+        return predictor if self._stamps[slot] == stamp and monotonic() < expires else None
 
     def last_known(self, reference: str, *, unchanged: bool = False) -> Predictor | None:
         """`unchanged` leaves out a model that this machine is known to have written to since."""
@@ -95,6 +103,7 @@ class ModelCache:
             self._retry_at = 0.0
             with self._lock:
                 self._entries.pop(reference, None)
+                self._recent = {}
             raise
         except UnavailableError:
             self.note_store_away()

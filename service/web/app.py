@@ -21,6 +21,7 @@ from fitline import options
 from service.actions.jobs import JobRunner
 from service.actions.services import Services
 from service.models.exchange import Export
+from service.runtime.allocator import return_freed_memory
 from service.runtime.errors import AbandonedError, ServiceError, quote
 from service.runtime.problems import problem, problem_of
 from service.runtime.settings import Settings
@@ -51,6 +52,8 @@ def create_app() -> Gateway:
 
     async def tick() -> None:
         while True:
+            if services.resources.has_gone_quiet():
+                await asyncio.to_thread(return_freed_memory)
             watchdog.sweep()
             metrics.sample()
             if supervisor and not supervisor.is_alive() and not services.draining:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request
-from starlette.types import Receive, Scope
+from starlette.types import Message, Receive, Scope
 
 from fitline import media
 from service.actions.services import Services
@@ -25,7 +25,10 @@ _DISK_WRITE_BYTES = 4 * MIB
 
 
 class Call:
-    __slots__ = ("_receive", "caller", "headers", "id", "scope", "scratch", "services", "watchdog")
+    # A digest of the API key, or nothing.
+    caller = b""
+    _scratch: Scratch | None = None
+    _peeked: Message | None = None
 
     def __init__(
         self,
@@ -38,9 +41,21 @@ class Call:
         self.scope, self._receive, self.id = scope, receive, request_id
         self.services, self.watchdog = services, watchdog
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self.scratch = Scratch(services.resources)
-        # A digest of the API key, or nothing.
-        self.caller = b""
+
+    @property
+    def scratch(self) -> Scratch:
+        if self._scratch is None:
+            self._scratch = Scratch(self.services.resources)
+        return self._scratch
+
+    def close(self) -> None:
+        if self._scratch is not None:
+            self._scratch.close()
+
+    async def peek_body(self) -> bytes | None:
+        """The body, if it comes in one piece. `payload` can still be called afterwards."""
+        message = self._peeked = await self.watchdog.guard(self._receive())
+        return None if message.get("more_body") else message.get("body")
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
@@ -76,7 +91,8 @@ class Call:
         waiting: list[bytes] = []
         size = 0
         while more:
-            message = await self.watchdog.guard(self._receive())
+            message = self._peeked or await self.watchdog.guard(self._receive())
+            self._peeked = None
             if message["type"] != "http.request":
                 raise AbandonedError
             data, more = message.get("body", b""), message.get("more_body", False)

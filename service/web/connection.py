@@ -1,13 +1,14 @@
-"""uvicorn's HTTP connection, with bounds on the size and the silence of a request's head."""
+"""uvicorn's HTTP connection, with bounds on a request's head and one write for a small reply."""
 
 import asyncio
+from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fitline import media
 from service.runtime.problems import problem
 from service.runtime.settings import MIB
-from service.web.reply import dumps
+from service.web.reply import JOIN_WRITES, dumps
 
 MAX_HEAD_BYTES = MIB
 
@@ -22,6 +23,27 @@ _REFUSAL = (
 ).encode() + _PROBLEM
 
 
+class _JoiningTransport:
+    """uvicorn writes a reply's head and body apart, and one write costs as much as a prediction."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self.is_closing = transport, transport.is_closing
+        self._held: bytes | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def join_next(self) -> None:
+        """Hold the next write until the one after it."""
+        self._held = b""
+
+    def write(self, data: bytes) -> None:
+        held = self._held
+        self._held = data if held == b"" else None
+        if held != b"":
+            self._transport.write(held + data if held else data)
+
+
 class Connection(HttpToolsProtocol):
     """Headers are gathered before any key is checked, and uvicorn would gather them forever."""
 
@@ -29,6 +51,8 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        joining = _JoiningTransport(transport)
+        self.transport, self.app_state = joining, self.app_state | {JOIN_WRITES: joining.join_next}  # type: ignore[assignment]
         self._close_if_silent()
 
     def data_received(self, data: bytes) -> None:

@@ -57,7 +57,7 @@ class Gateway:
             app = self._app
             if method == "POST" and path == "/predict":
                 route = path
-                app = await predictions.predict(call)
+                app = await predictions.answer_plainly(call) or await predictions.predict(call)
             elif method == "POST" and (match := _INFER.fullmatch(path)):
                 route = inference_protocol.INFER_ROUTES[match[2] is not None]
                 app = await inference_protocol.infer(call, *match.groups())
@@ -73,7 +73,7 @@ class Gateway:
             if not status:
                 await problem_reply(scope["problem"], path)(scope, receive, stamped)
         finally:
-            call.scratch.close()
+            call.close()
             seconds = perf_counter() - start
             route = route or getattr(scope.get("route"), "path", "other")
             self._metrics.record(route, method, status, seconds)

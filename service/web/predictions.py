@@ -30,6 +30,7 @@ MAX_BATCH_REQUESTS, MAX_BATCH_BYTES = 10_000, 16 * MIB
 # Up to these sizes a prediction takes a millisecond or so, less than handing it to a thread.
 _INLINE_BYTES = {media.JSON: MIB // 2, media.NPY: MIB}
 _INLINE_TERMS = 2000
+_JSON = media.JSON.encode()
 _EXAMPLE = {"model": "demo", "X": [[10], [20]]}
 
 
@@ -48,8 +49,6 @@ async def predict(call: CurrentCall) -> Response:
     """Predict rows with a stored model. `Accept` chooses JSON, npy, Arrow, Parquet or CSV."""
     payload, services = await call.payload(), call.services
     watch = Stopwatch()
-    if plain := _answer_plainly(call, payload, watch):
-        return plain
     if not is_quick(payload):
 
         def whole() -> Reply:
@@ -67,17 +66,27 @@ async def predict(call: CurrentCall) -> Response:
     return _answer(call, request, predictor, stale, watch)
 
 
-def _answer_plainly(call: Call, payload: Payload, watch: Stopwatch) -> Reply | None:
-    body = payload.body
-    if payload.pairs or payload.content_encoding or body.size > json_scan.SMALL_BYTES:
+async def answer_plainly(call: Call) -> Reply | None:
+    """The reply to a small JSON request with no options; None leaves the request to `predict`."""
+    header, services = call.headers.get, call.services
+    if (
+        header(b"content-type") != _JSON
+        or header(b"accept", _JSON) not in (_JSON, b"*/*")
+        or header(b"content-encoding")
+        or call.scope["query_string"]
+        or not 0 < int(header(b"content-length", 0)) <= services.plain_bytes
+    ):
         return None
-    if not parse_content_type(payload.content_type)[0] == call.accepted(OFFERS) == media.JSON:
+    data, watch = await call.peek_body(), Stopwatch()
+    try:
+        reply = predict_plainly(orjson.loads(data or b""), services.cache, watch)
+    except orjson.JSONDecodeError:
         return None
-    reply = predict_plainly(json_scan.parse_small(body), call.services.cache, watch)
     if reply is None:
         return None
-    headers = prediction_headers(reply["model"], [], reply["timing"])
-    return Reply(orjson.dumps(reply), headers=headers)
+    return Reply(
+        orjson.dumps(reply), headers=prediction_headers(reply["model"], [], reply["timing"])
+    )
 
 
 def _answer(

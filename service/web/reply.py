@@ -1,6 +1,7 @@
 """Replies that cost little to make, and that can stream from a spool."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -10,6 +11,10 @@ from starlette.types import Receive, Scope, Send
 from fitline import media
 
 Headers = list[tuple[bytes, bytes]]
+
+# In a request's state, from its connection.
+JOIN_WRITES = "join_writes"
+_JOINED_BYTES = 64 * 1024
 
 
 def dumps(content: Any) -> bytes:
@@ -37,9 +42,10 @@ class Reply(Response):
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        start = {"type": "http.response.start", "status": self.status_code}
-        await send(start | {"headers": self.raw_headers})
-        piece = self.body
+        status, headers, piece = self.status_code, self.raw_headers, self.body
+        if 0 < len(piece) <= _JOINED_BYTES and scope["method"] != "HEAD":
+            scope["state"][JOIN_WRITES]()
+        await send({"type": "http.response.start", "status": status, "headers": headers})
         for following in self._rest or ():
             message = {"type": "http.response.body", "body": piece, "more_body": True}
             await scope["call"].watchdog.guard(send(message))
@@ -48,8 +54,12 @@ class Reply(Response):
 
 
 def timing_header(timing: dict[str, float]) -> tuple[bytes, bytes]:
-    phases = [f"{phase[:-3]};dur={milliseconds}" for phase, milliseconds in timing.items()]
-    return b"server-timing", ", ".join(phases).encode()
+    return b"server-timing", _timing_form(tuple(timing)) % tuple(timing.values())
+
+
+@lru_cache(maxsize=32)
+def _timing_form(phases: tuple[str, ...]) -> bytes:
+    return ", ".join(f"{phase.removesuffix('_ms')};dur=%.3f" for phase in phases).encode()
 
 
 def problem_reply(problem: dict[str, Any], path: str) -> Reply:

@@ -18,7 +18,7 @@ def test_fit_then_predict(server, name):
 
     model = expect(response, 201)
     assert response.headers["location"] == f"/models/{name}@1"
-    assert f"store;dur={model['timing']['store_ms']}" in response.headers["server-timing"]
+    assert f"store;dur={model['timing']['store_ms']:.3f}" in response.headers["server-timing"]
     assert replies.Model(**model).model_dump(exclude_unset=True) == model
     assert model | {"created_at": 0, "timing": 0, "solver": 0} == {
         **{"model": f"{name}@1", "name": name, "version": 1, "created_at": 0, "target": "y"},

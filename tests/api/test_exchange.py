@@ -91,7 +91,7 @@ def doubled(text):
         ("statistics.summary.factor", doubled, "not that of its coefficients"),
         ("statistics.sample.levels.2", [], "unknown levels"),
     ],
-    ids=lambda value: str(value)[:30],
+    ids=lambda value: getattr(value, "__name__", str(value)[:30]),
 )
 def test_a_damaged_export_is_refused(server, export, path, value, words):
     document = holder = copy.deepcopy(export)

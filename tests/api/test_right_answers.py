@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 
 from fitline import media
-from tests.oracles import CASES, NIST_SETS, assert_near, codes, correct_digits, nist, theta_of
+from tests.oracles import (
+    CASES,
+    NIST_SETS,
+    assert_near,
+    codes,
+    correct_digits,
+    exact_fit,
+    nist,
+    theta_of,
+)
 from tests.servers import expect, refusal
 
 R_TASKS = [
@@ -66,14 +75,19 @@ def test_nist_certified_values(server, reference_data, dataset, powers):
         assert digits >= (7 if rounded_filip else 10)
 
 
-def test_descent_refuses_filip_rather_than_store_a_wrong_answer(server, reference_data, name):
+@pytest.mark.parametrize("degree", [10, 11, 12])
+def test_descent_is_right_or_refuses_on_filips_powers(server, reference_data, name, degree):
     _, X, y = nist(reference_data, "Filip")
-    body = {"X": (X ** np.arange(1, 11)).tolist(), "y": y.tolist(), "solver": "gradient_descent"}
+    X = X ** np.arange(1, degree + 1)
+    body = {"X": X.tolist(), "y": y.tolist(), "solver": "gradient_descent", "name": name}
 
-    refusal(
-        server.http.post("/fit", json=body | {"name": name}), 422, "not_converged", "closed_form"
-    )
-    refusal(server.http.get(f"/models/{name}"), 404)
+    response = server.http.post("/fit", json=body)
+
+    if response.is_success:
+        assert_near(theta_of(response.json()), exact_fit(X, y)[0], 2e-8)
+    else:
+        refusal(response, 422, "not_converged", "closed_form")
+        refusal(server.http.get(f"/models/{name}"), 404)
 
 
 @pytest.mark.parametrize("solver", ["auto", "gradient_descent"])

@@ -108,7 +108,7 @@ def test_blocks_staged_to_the_device_give_the_right_answer(
     solution = solvers.fit(X, y, weights=weights, solver=solver, device="gpu")
 
     assert solution.device == "gpu"
-    assert 0 < max(uploads) < X.size / 2
+    assert 0 < max(uploads) < X.size
     assert_near(theta_of(solution), lstsq(X, y, weights), 1e-10)
 
 

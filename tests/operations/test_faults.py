@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from service.runtime.scratch import SPOOL_MEMORY_BYTES
 from tests.operations.helpers import (
     NPY,
     as_npy,
@@ -45,7 +46,9 @@ def test_a_full_disk_refuses_writes_until_there_is_room(launch, tmp_path):
     assert response.headers["retry-after"]
     refusal(server.http.post("/models/m/append", json=line(2)), 503, "store_unavailable")
     refusal(server.http.post("/jobs", json=line(2)), 503, "store_unavailable")
-    refusal(server.send("/fit", bytes(65 << 20), NPY), 503, "spool_failed", "No space")
+    refusal(
+        server.send("/fit", bytes(SPOOL_MEMORY_BYTES + 1), NPY), 503, "spool_failed", "No space"
+    )
     assert (slope_served(server, "m"), version_numbers(server, "m")) == (1, [1])
 
     filler.unlink()

@@ -212,7 +212,9 @@ def test_the_largest_json_bodies_at_once_fit_or_are_told_to_retry(capped):
 
 
 def test_lowered_limits_on_cells_bodies_and_spool_space(launch):
-    server = launch(max_cells=10**6, max_body_bytes="100MiB", max_spool_bytes="70MiB")
+    server = launch(
+        max_cells=10**6, max_body_bytes="100MiB", max_spool_bytes="70MiB", memory_bytes="100MiB"
+    )
     parquet = _parquet_of_zeros(20, 100_000, 5)
     assert len(parquet) < 100_000
 
