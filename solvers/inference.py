@@ -12,7 +12,7 @@ from solvers.basis import PowerBasis
 from solvers.compensated import Pair
 from solvers.fading import Fading
 from solvers.lanes import blas_threads
-from solvers.rows import Block, Rows
+from solvers.rows import SLICE_CELLS, Block, Rows
 from solvers.summarize import summarize
 from solvers.summary import Summary
 from solvers.system import System
@@ -105,7 +105,8 @@ class Inference:
         return obeys
 
     def _points(self, X: Matrix) -> Floats:
-        points = np.ones((X.shape[0], X.shape[1] + 1))
+        points = np.empty((X.shape[0], X.shape[1] + 1))
+        points[:, 0] = 1.0
         np.subtract(densify(X), self._origin.high[:-1], out=points[:, 1:])
         points[:, 1:] -= self._origin.low[:-1]
         return points
@@ -148,11 +149,16 @@ class Inference:
 
     def half_widths(self, X: Matrix, level: float, new_observation: bool) -> Floats:
         """Of the intervals at the rows of X; NaN where the training rows cannot say."""
+        step = max(256, SLICE_CELLS // X.shape[1])
+        pieces = (self._variances(X[first : first + step]) for first in range(0, X.shape[0], step))
+        variances = np.concatenate(list(pieces)) + new_observation
+        widths: Floats = self.critical_value(level) * self.sigma * np.sqrt(variances)
+        return widths
+
+    def _variances(self, X: Matrix) -> Floats:
         points = self._points(X)
         spread = points @ self._root
-        variance = np.einsum("ij,ij->i", spread, spread) + new_observation
-        widths = self.critical_value(level) * self.sigma * np.sqrt(variance)
-        return np.where(self._estimable(points), widths, np.nan)
+        return np.where(self._estimable(points), np.einsum("ij,ij->i", spread, spread), np.nan)
 
     def f_test(self) -> tuple[float, float]:
         """The statistic and p value for "every coefficient is zero"; NaN if undefined."""

@@ -94,28 +94,28 @@ def _shifted_products(
 ) -> tuple[Floats, Floats]:
     """The weighted column sums and Gram matrix of [X y] - shift."""
     terms = block.X.shape[1]
-    rows = max(SLICE_CELLS // terms, 1 if diagonal else 4 * terms)
+    rows = max(2 * SLICE_CELLS // terms, 1 if diagonal else 4 * terms)
     target = block.y - shift[-1]
     roots = None if block.weights is None else np.sqrt(block.weights)
     if roots is not None:
         target *= roots
     gram: Any = None
-    sums = cross = 0.0 * shift[:-1]
-    ones = None
+    # The sums and the products with the target come from one pass over each slice.
+    leads = np.stack([np.ones_like(target) if roots is None else roots, target]).astype(
+        dtype, copy=False
+    )
+    totals = np.zeros_like(shift, shape=(2, terms))
     for span, X in shifted_slices(block, shift[:-1], rows, dtype):
-        if roots is None:
-            ones = np.ones_like(target[span], dtype=dtype) if ones is None else ones
-            lead = ones[: X.shape[0]]
-        else:
-            lead = roots[span].astype(dtype, copy=False)
-            X = X.multiply(lead[:, None]).tocsr() if is_sparse(X) else X * lead[:, None]
+        if roots is not None:
+            lead = leads[0, span, None]
+            X = X.multiply(lead).tocsr() if is_sparse(X) else X * lead
         if diagonal:
-            product = (X * X).sum(axis=0) if is_sparse(X) else np.einsum("ij,ij->j", X, X)
+            product = _sparse_squares(X) if is_sparse(X) else np.einsum("ij,ij->j", X, X)
         else:
             product = densify(X.T @ X)
         gram = product if gram is None else np.add(gram, product, out=gram)
-        sums = sums + dot(lead, X)
-        cross = cross + dot(target[span].astype(dtype, copy=False), X)
+        totals += leads[:, span] @ X
+    sums, cross = totals
     target_sum = target.sum() if roots is None else np.dot(target, roots)
     target_square = np.dot(target, target)
     if diagonal:
@@ -124,3 +124,8 @@ def _shifted_products(
     scatter[:-1, :-1], scatter[-1, -1] = gram, target_square
     scatter[-1, :-1] = scatter[:-1, -1] = cross
     return np.append(sums, target_sum), scatter
+
+
+def _sparse_squares(X: Any) -> Floats:
+    squared = type(X)((X.data * X.data, X.indices, X.indptr), shape=X.shape)
+    return dot(np.ones(X.shape[0]), squared)

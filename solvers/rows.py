@@ -68,6 +68,17 @@ def block_rows(terms: int, cells_per_row: float, cells: int = _BLOCK_CELLS) -> i
     return max(1, rows, min(4 * terms, int(16 * _BLOCK_CELLS / (cells_per_row + 1))))
 
 
+def _row_view(X: Matrix, span: slice) -> Matrix:
+    if not is_sparse(X):
+        return X[span]
+    # SciPy's slice would copy the entries, and so would its constructor.
+    starts = X.indptr[span.start : span.stop + 1]
+    view = type(X)((len(starts) - 1, X.shape[1]), dtype=X.dtype)
+    entries = slice(starts[0], starts[-1])
+    view.data, view.indices, view.indptr = X.data[entries], X.indices[entries], starts - starts[0]
+    return view
+
+
 class Rows(ABC):
     """At least one row, all with positive weight. Memory, a spool file or a cluster holds them."""
 
@@ -148,7 +159,7 @@ class ArrayRows(Rows):
             kept = None if weights is None else weights[span]
             rows = len(y[span]) if kept is None else int(np.count_nonzero(kept))
             if rows:
-                blocks.append(Block(X if step >= len(y) else X[span], y[span], kept, start))
+                blocks.append(Block(_row_view(X, span), y[span], kept, start))
             start += rows
         return blocks
 

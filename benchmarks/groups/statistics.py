@@ -16,8 +16,9 @@ from solvers.splits import Folds
 
 TITLE = "Statistics"
 METHOD = """
-Fitline is timed over HTTP, with the upload of the rows as npy; statsmodels runs in process on
-arrays that it already holds. The summary is checked by its t statistics, and cross-validation by
+Fitline is timed over HTTP, with the upload of the rows as npy, unless the cell says
+otherwise; statsmodels runs in process on arrays that it already holds.
+ The summary is checked by its t statistics, and cross-validation by
 refitting each fold.
 """
 
@@ -60,13 +61,20 @@ def _summary(bench):
     return _beside_statsmodels(bench, ours, sample, "fit_and_summary", t).expect_speedup(10, _PEER)
 
 
-def _intervals(bench):
+def _intervals(bench, over_http):
     (sample, file), server = _rows(bench, 100_000), servers.running(bench, OURS)
     server.upload("/fit", file, name="bounded")
     design, (noise, covariance) = _design(sample), _noise_and_covariance(sample)
     spread = np.sqrt(noise + np.sum(design @ covariance * design, axis=1))
     margin = stats.t.ppf(0.975, len(design) - design.shape[1]) * spread
     bounds = (design @ sample.theta)[:, None] + np.outer(margin, [-1, 1])
+
+    if not over_http:
+        save_inputs(bench, sample.X, sample.y)
+        ours = time_call(bench, OURS, "fitline_fits.intervals", bounds)
+        return _beside_statsmodels(bench, ours, sample, "intervals", bounds).expect_speedup(
+            2, _PEER
+        )
 
     def check(reply):
         table = pa.ipc.open_stream(reply).read_all()
@@ -108,5 +116,6 @@ def _cross_validation(bench):
 
 def plans(bench):
     yield "fit and summary 1,000,000 x 50", partial(_summary, bench)
-    yield "prediction intervals 100,000 x 50", partial(_intervals, bench)
+    yield "prediction intervals 100,000 x 50", partial(_intervals, bench, True)
+    yield "prediction intervals 100,000 x 50, in process", partial(_intervals, bench, False)
     yield "10-fold cv 1,000,000 x 50", partial(_cross_validation, bench)

@@ -29,7 +29,7 @@ Layout: TypeAlias = "dict[str, Callable[[Piece], Any] | Layout | list[Layout]]"
 
 SMALL_BYTES = 4096
 MAX_VALUE_BYTES = 8 * MIB
-_PIECE_BYTES = 256 * 1024
+_PIECE_BYTES = 512 * 1024
 _MAX_MEMBERS = 10_000
 _BOM = b"\xef\xbb\xbf"
 _SPACE = b" \t\r\n"

@@ -1,68 +1,110 @@
 """One JSON object a line."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 import orjson
+import pyarrow as pa
+from pyarrow import json
 
 from service.reading.json_scan import MAX_VALUE_BYTES
-from service.reading.python_rows import PythonBatch, record_keys
-from service.reading.table import Load, Source, Table, check_size
+from service.reading.python_rows import MAX_BATCH_CELLS, PythonBatch, column_of, record_keys
+from service.reading.table import ArrowBatch, Load, Source, Table, check_size
 from service.reading.text import BOM, undecodable
 from service.runtime.errors import MalformedError, RowError, TooLargeError
 from service.runtime.scratch import Scratch
+from service.runtime.settings import MIB
+from solvers.lanes import ordered_map
 
-_PIECE_BYTES = 256 * 1024
+_PIECE_BYTES = MIB
+_TYPING_BYTES = 8192
 
 
 class NdjsonTable(Table):
+    parallel = True
+
     def __init__(self, source: Source, scratch: Scratch) -> None:
-        self._source = source
-        keys: dict[str, Any] = {}
-        rows = 0
+        self._source, self._indices = source, dict[str, int]()
         # A key may first appear on the last line, so the names take a pass of their own.
-        for records in self._pieces():
-            scratch.check()
-            try:
-                keys |= record_keys(records)
-            except RowError as error:
-                raise error.at(rows) from None
-            rows += len(records)
-            check_size(rows, len(keys), scratch.settings)
-        self.names, self.width = list(keys), len(keys)
+        # What it parses is kept for the next while there is room.
+        self._parsed: list[Any] = []
+        rows, room = 0, True
+        try:
+            for piece in ordered_map(_parse, self._pieces()):
+                for key in piece.column_names:
+                    self._indices.setdefault(key, len(self._indices))
+                rows += piece.num_rows
+                check_size(rows, len(self._indices), scratch.settings)
+                if room := room and scratch.try_hold(piece.nbytes + 500 * piece.num_columns):
+                    self._parsed.append(piece)
+        except RowError as error:
+            raise MalformedError(error.code, error.at(rows).detail) from None
+        self._parsed = self._parsed if room else []
+        self.names, self.width = list(self._indices), len(self._indices)
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        for records in self._pieces():
-            yield partial(PythonBatch, records, self.names or ())
+        for piece in self._parsed or self._pieces():
+            yield partial(self._load, piece)
 
-    def _pieces(self) -> Iterator[list[Any]]:
-        source, line = self._source, 0
+    def _load(self, piece: Any) -> ArrowBatch:
+        piece = _parse(piece) if isinstance(piece, bytes) else piece
+        indices = map(self._indices.__getitem__, piece.column_names)
+        return ArrowBatch(dict(zip(indices, piece.columns, strict=True)), piece.num_rows)
+
+    def _pieces(self) -> Iterator[bytes]:
+        source = self._source
         at = len(BOM) if source.read(0, len(BOM)) == BOM else 0
         while at < source.size:
             for size in (_PIECE_BYTES, MAX_VALUE_BYTES):
                 data = source.read(at, size)
-                end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-                if end := len(data) if len(data) < size else end:
+                end = (
+                    len(data)
+                    if len(data) < size
+                    else data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
+                )
+                if end:
                     break
             else:
-                raise TooLargeError("value_too_long", f"Line {line + 1} is over 8 MiB long.")
-            end += data[end - 1 : end] == b"\r" and source.read(at + end, 1) == b"\n"
-            records = []
-            for line, text in enumerate(data[:end].splitlines(), line + 1):  # noqa: B020
-                if text.strip():
-                    records.append(_record(text, line))
+                raise TooLargeError("value_too_long", f"The line at byte {at:,} is over 8 MiB.")
             at += end
             self.progress = at / source.size
-            yield records
+            yield data[:end]
 
 
-def _record(text: bytes, line: int) -> Any:
-    try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError as error:
-        if "UTF-8" in error.msg:
-            raise undecodable() from None
-        raise MalformedError(
-            "malformed_json", f"Line {line} is not a whole JSON object: {error.msg}."
-        ) from None
+def _parse(data: bytes) -> Any:
+    """A record batch: by Arrow if the records are flat and like the first few, else one by one."""
+    first = _parse_each(data[: data.find(b"\n", _TYPING_BYTES) + 1] or data)
+    objects = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("{"))
+    if (
+        first.num_rows < objects <= MAX_BATCH_CELLS // max(1, first.num_columns)
+        and b"[" not in data
+    ):
+        with suppress(pa.ArrowException):
+            table = json.read_json(
+                pa.py_buffer(data),
+                json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                json.ParseOptions(first.schema, unexpected_field_behavior="error"),
+            )
+            table.validate(full=True)
+            if table.num_rows == objects:
+                return table.combine_chunks().to_batches()[0]
+    return first if len(data) <= _TYPING_BYTES else _parse_each(data)
+
+
+def _parse_each(data: bytes) -> Any:
+    records: list[Any] = []
+    for line in filter(bytes.strip, data.splitlines()):
+        try:
+            records.append(orjson.loads(line))
+        except orjson.JSONDecodeError as error:
+            if "UTF-8" in error.msg:
+                raise undecodable() from None
+            detail = f"the line is not a whole JSON object: {error.msg}."
+            raise RowError("malformed_json", len(records), detail) from None
+    names = list(record_keys(records))
+    columns = PythonBatch(records, names).compact(range(len(names))).columns
+    rows = pa.record_batch([column_of([None] * len(records))], names=[""]).select([])
+    return pa.record_batch(list(columns.values()), names=names) if names else rows

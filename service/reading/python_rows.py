@@ -12,7 +12,7 @@ from service.runtime.errors import RowError, TooLargeError
 
 _NUMBERS = {int, float}
 _NONE = type(None)
-_MAX_BATCH_CELLS = 4_000_000
+MAX_BATCH_CELLS = 4_000_000
 
 
 class PythonBatch(Batch):
@@ -31,7 +31,7 @@ class PythonBatch(Batch):
 
     def compact(self, indices: Sequence[int]) -> ArrowBatch:
         """The same columns in Arrow, which takes a fraction of the memory."""
-        if self.rows * len(indices) > _MAX_BATCH_CELLS:
+        if self.rows * len(indices) > MAX_BATCH_CELLS:
             raise TooLargeError(
                 "too_many_cells", "The records have too few keys in common. Use the same keys."
             )

@@ -16,7 +16,6 @@ from service.reading.compression import check_body_size, decompress
 from service.reading.json_rows import ROW_KEYS, JsonRows, joined_numbers
 from service.reading.json_scan import Pieces
 from service.reading.multipart import read_form
-from service.reading.ndjson import NdjsonTable
 from service.reading.npy import open_npy
 from service.reading.options import read_options
 from service.reading.style import Style
@@ -31,6 +30,7 @@ from service.reading.table import (
 from service.reading.text import as_utf8
 from service.runtime.errors import RowError, UnsupportedError, UnusableError, quote
 from service.runtime.scratch import Scratch, Spool
+from service.runtime.settings import MIB
 from solvers.arrays import Floats
 
 Chosen = TypeVar("Chosen", bound=ReadOptions)
@@ -134,6 +134,8 @@ def decode(payload: Payload, kind: type[Chosen], scratch: Scratch) -> RowRequest
         check_body_size(body.size, True, scratch.settings)
         scratch.reserve(_JSON_INFLATION * body.size, "Parsing this JSON")
         rows = JsonRows(scratch)
+        if json_scan.SMALL_BYTES < body.size <= MIB:
+            body.buffer()  # In one piece, the scanner's many short reads are slices.
         return from_document(json_scan.parse(body, rows.layout), rows, kind, payload.pairs)
     check_media_type(media_type)
     request = from_document({}, JsonRows(scratch), kind, payload.pairs)
@@ -195,6 +197,8 @@ def open_table(
     if media_type == media.NPY:
         return open_npy(source, options.columns, scratch.settings)
     if media_type == media.NDJSON:
+        from service.reading.ndjson import NdjsonTable
+
         table = NdjsonTable(as_utf8(source, options.encoding or charset, scratch), scratch)
     elif media_type in (media.CSV, media.TSV):
         from service.reading.csv_table import CsvTable

@@ -108,6 +108,10 @@ class Scratch:
         self._resources.disk.take(amount, self._disk, "This request")
         self._disk += amount
 
+    @property
+    def is_large(self) -> bool:
+        return self._disk > 0 or self._held > 64 * MIB
+
     def spool(self) -> "Spool":
         self._spools.append(Spool(self))
         return self._spools[-1]

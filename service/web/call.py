@@ -49,7 +49,10 @@ class Call:
         return self._scratch
 
     def close(self) -> None:
-        if self._scratch is not None:
+        if self._scratch is not None and self._scratch.is_large:
+            # Freeing a large file's pages takes long enough to stall other requests.
+            asyncio.get_running_loop().run_in_executor(None, self._scratch.close)
+        elif self._scratch is not None:
             self._scratch.close()
 
     async def peek_body(self) -> bytes | None:

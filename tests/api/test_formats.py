@@ -228,6 +228,27 @@ def test_parquet_types_are_read_as_their_text_would_be(server):
     assert (model["terms"], theta_of(model).tolist()) == (["x", "g[9]"], [0, 2, 5])
 
 
+def test_ndjson_whose_later_lines_differ_from_its_first(server):
+    lines = [{"x": i % 7, "y": 2 * (i % 7)} for i in range(150_000)]
+    lines += [
+        {"y": 6, "x": 0.5, "late": 1},
+        {"x": "2", "y": 4, "late": 0},
+        {},
+        {"x": 1, "y": 12, "late": 2},
+    ]
+    content = "\r\n".join(map(json.dumps, lines))
+
+    model = expect(server.send("/fit", content, media.NDJSON, target="y"), 201)
+
+    assert (model["rows_dropped"], theta_of(model).tolist()) == (150_001, [0, 2, 5])
+    refusal(
+        server.send("/fit", content + '\n{"x": 1', media.NDJSON, target="y"),
+        400,
+        None,
+        "Row 150005",
+    )
+
+
 def test_kept_values_are_never_altered(server, name):
     server.fit(X=[[0], [1]], y=[0, 1], columns=["x"], name=name)
     ids = [2**60 + 1, *range(40_000), 0.5]
