@@ -11,7 +11,7 @@ from solvers.arrays import Floats, Mask, Matrix, column_norms, densify
 from solvers.basis import PowerBasis
 from solvers.compensated import Pair
 from solvers.fading import Fading
-from solvers.lanes import blas_threads
+from solvers.lanes import blas_threads, ordered_map
 from solvers.rows import SLICE_CELLS, Block, Rows
 from solvers.summarize import summarize
 from solvers.summary import Summary
@@ -149,16 +149,22 @@ class Inference:
 
     def half_widths(self, X: Matrix, level: float, new_observation: bool) -> Floats:
         """Of the intervals at the rows of X; NaN where the training rows cannot say."""
-        step = max(256, SLICE_CELLS // X.shape[1])
-        pieces = (self._variances(X[first : first + step]) for first in range(0, X.shape[0], step))
-        variances = np.concatenate(list(pieces)) + new_observation
+        step, root = max(256, 4 * SLICE_CELLS // X.shape[1]), self._root
+        pieces = (X[first : first + step] for first in range(0, X.shape[0], step))
+        with blas_threads(1):
+            parts = list(ordered_map(partial(self._variances, root), pieces))
+        variances = np.concatenate(parts) + new_observation
         widths: Floats = self.critical_value(level) * self.sigma * np.sqrt(variances)
         return widths
 
-    def _variances(self, X: Matrix) -> Floats:
-        points = self._points(X)
-        spread = points @ self._root
-        return np.where(self._estimable(points), np.einsum("ij,ij->i", spread, spread), np.nan)
+    def _variances(self, root: Floats, X: Matrix) -> Floats:
+        origin = self._origin[:-1]
+        spread = (densify(X) - origin.high) @ root[1:]
+        spread += root[0] - origin.low @ root[1:]
+        variances: Floats = np.einsum("ij,ij->i", spread, spread)
+        if self.system.dependence is not None:
+            variances[~self._estimable(self._points(X))] = np.nan
+        return variances
 
     def f_test(self) -> tuple[float, float]:
         """The statistic and p value for "every coefficient is zero"; NaN if undefined."""

@@ -71,7 +71,7 @@ def _intervals(bench, over_http):
 
     if not over_http:
         save_inputs(bench, sample.X, sample.y)
-        ours = time_call(bench, OURS, "fitline_fits.intervals", bounds)
+        ours = time_call(bench, "fitline", "fitline_fits.intervals", bounds)
         return _beside_statsmodels(bench, ours, sample, "intervals", bounds).expect_speedup(
             2, _PEER
         )

@@ -128,7 +128,7 @@ class TrainingRows(Rows):
         self.device = "cpu" if dataset.runner is None else "dask"
         entries = (sparse_entries or terms.entries) if self.sparse else terms.count
         most = block_rows(terms.count, entries)
-        self._sizes = min(most, max(most // 10, 4 * terms.count)), most
+        self._sizes = min(most, max(most // 10, 0 if self.sparse else 4 * terms.count)), most
         # Descent reads sparse rows many times, and they are small but slow to build.
         size = int(self.count * (16 * entries + 24))
         keep = self.sparse and dataset.runner is None

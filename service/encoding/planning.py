@@ -8,6 +8,7 @@ from fitline.options import DesignOptions
 from service.encoding.matching import Names
 from service.encoding.profile import Profile
 from service.encoding.schema import Encoding, Schema
+from service.reading.header import NUMBER
 from service.runtime.errors import TooLargeError, UnusableError, listing, quote
 from service.runtime.settings import Settings
 
@@ -26,11 +27,11 @@ def confirm_categories(
         name = schema.features[position]
         if name not in guessed:
             continue
-        words = sorted(label for label in labels if _numeric_order(label.replace(",", "."))[0])
+        words = [label for label in labels if not NUMBER.fullmatch(label)]
         if 2 * len(words) < len(labels):
             raise UnusableError(
                 "not_a_number",
-                f"Column {quote(name)} holds numbers, but also {listing(words, 5)}. "
+                f"Column {quote(name)} holds numbers, but also {listing(sorted(words), 5)}. "
                 "Add those to missing_values, or list the column in categorical.",
             )
         if not chosen and is_free_text(len(labels), profile.rows):

@@ -12,7 +12,7 @@ HEAD_ROWS = 100
 # A note or two may follow the totals.
 _FOOT_ROWS = 3
 
-_NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\s*")
+NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\s*")
 _TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?|sum|summe|gesamt|totale|totaal|合计|合計")
 _AVERAGE = re.compile(r"mean|average|avg")
 
@@ -47,7 +47,7 @@ def find_header(
     if not filled:
         return None
     wanted = {folded(name) for name in columns or expected}
-    words = {i: sum(not _NUMBER.fullmatch(c) for c in cells) for i, cells in filled.items()}
+    words = {i: sum(not NUMBER.fullmatch(c) for c in cells) for i, cells in filled.items()}
     found = {i: len(wanted & set(map(folded, cells))) for i, cells in filled.items()}
     most = max(found.values())
     if columns and most < len(wanted):

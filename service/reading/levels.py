@@ -59,6 +59,8 @@ def to_levels(column: Column, name: str, style: Style, *, coded: bool) -> tuple[
     coded = coded or is_number(values)
     decimal = style.decimal if is_text(values) else "."
     gaps = {*(NUMBER_GAPS if coded else TEXT_GAPS), *style.missing}
+    if not coded and _already_clean(texts, gaps):
+        return spread(np.arange(float(len(texts))), positions), texts.to_pylist()
     labels: dict[str, int] = {}
     codes = []
     for text in texts.to_pylist():
@@ -70,6 +72,12 @@ def to_levels(column: Column, name: str, style: Style, *, coded: bool) -> tuple[
             label = label if number is None else format(number.normalize(_EXACT) or Decimal(0), "f")
             codes.append(labels.setdefault(label, len(labels)))
     return spread(np.array(codes, np.float64), positions), list(labels)
+
+
+def _already_clean(texts: Column, gaps: set[str]) -> bool:
+    """Cleaning tens of thousands of labels one by one would take longer than the fit."""
+    plain = pc.match_substring_regex(texts, r"^[!-~]([ -~]*[!-~])?$").true_count == len(texts)
+    return bool(plain and not pc.is_in(texts, pa.array(list(gaps))).true_count)
 
 
 def _number(label: str, decimal: str | None) -> Decimal | None:

@@ -65,7 +65,7 @@ class Call:
 
     def accepted(self, offers: tuple[str, ...]) -> str:
         """The offer that the caller likes best; the first if it names none of them."""
-        return _negotiate(self.headers.get(b"accept", b""), offers)
+        return negotiate(self.headers.get(b"accept", b""), offers)
 
     def url(self, path: str) -> str:
         return str(self.scope.get("root_path", "")) + path
@@ -157,7 +157,7 @@ def _parse_query(query: bytes) -> tuple[tuple[str, str], ...]:
 
 
 @lru_cache(maxsize=64)
-def _negotiate(header: bytes, offers: tuple[str, ...]) -> str:
+def negotiate(header: bytes, offers: tuple[str, ...]) -> str:
     best, most = offers[0], 0.0
     for entry in filter(str.strip, header.decode("latin-1").split(",")):
         kind, parameters = parse_content_type(entry.strip())

@@ -1,6 +1,6 @@
 """Routes that use a model: predict, predict for many models, and evaluate."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import orjson
@@ -19,7 +19,7 @@ from service.runtime.errors import AbandonedError, TooLargeError, UnusableError
 from service.runtime.problems import problem_of
 from service.runtime.settings import MIB
 from service.runtime.timing import Stopwatch
-from service.web.call import Call, CurrentCall
+from service.web.call import Call, CurrentCall, negotiate
 from service.web.documenting import also_returns, reference, takes_json, takes_rows
 from service.web.prediction_formats import OFFERS, json_reply_body, prediction_headers, write_reply
 from service.web.reply import Reply, dumps, timing_header
@@ -30,7 +30,6 @@ MAX_BATCH_REQUESTS, MAX_BATCH_BYTES = 10_000, 16 * MIB
 # Up to these sizes a prediction takes a millisecond or so, less than handing it to a thread.
 _INLINE_BYTES = {media.JSON: MIB // 2, media.NPY: MIB}
 _INLINE_TERMS = 2000
-_JSON = media.JSON.encode()
 _EXAMPLE = {"model": "demo", "X": [[10], [20]]}
 
 
@@ -66,12 +65,17 @@ async def predict(call: CurrentCall) -> Response:
     return _answer(call, request, predictor, stale, watch)
 
 
+@lru_cache(maxsize=64)
+def _json_both_ways(content_type: bytes, accept: bytes) -> bool:
+    sent = parse_content_type(content_type.decode("latin-1"))[0]
+    return sent == negotiate(accept, OFFERS) == media.JSON
+
+
 async def answer_plainly(call: Call) -> Reply | None:
     """The reply to a small JSON request with no options; None leaves the request to `predict`."""
     header, services = call.headers.get, call.services
     if (
-        header(b"content-type") != _JSON
-        or header(b"accept", _JSON) not in (_JSON, b"*/*")
+        not _json_both_ways(header(b"content-type", b""), header(b"accept", b""))
         or header(b"content-encoding")
         or call.scope["query_string"]
         or not 0 < int(header(b"content-length", 0)) <= services.plain_bytes
