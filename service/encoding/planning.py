@@ -29,10 +29,14 @@ def confirm_categories(
             continue
         words = [label for label in labels if not NUMBER.fullmatch(label)]
         if 2 * len(words) < len(labels):
+            fault = (
+                f"but also {listing(sorted(words), 5)}. Add those to missing_values"
+                if words
+                else "in a doubtful form. Give decimal or thousands"
+            )
             raise UnusableError(
                 "not_a_number",
-                f"Column {quote(name)} holds numbers, but also {listing(sorted(words), 5)}. "
-                "Add those to missing_values, or list the column in categorical.",
+                f"Column {quote(name)} holds numbers, {fault}, or list the column in categorical.",
             )
         if not chosen and is_free_text(len(labels), profile.rows):
             raise UnusableError(

@@ -12,7 +12,7 @@ HEAD_ROWS = 100
 # A note or two may follow the totals.
 _FOOT_ROWS = 3
 
-NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\s*")
+NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 _TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?|sum|summe|gesamt|totale|totaal|合计|合計")
 _AVERAGE = re.compile(r"mean|average|avg")
 
