@@ -44,12 +44,6 @@ class Holdout:
 
         return _by_segment(segment, self.count, self.seed, start, stop)
 
-    def held_before(self, position: int) -> int:
-        if self.seed is None:
-            return max(0, position - (self.count - self.size))
-        edge = position // _SEGMENT * _SEGMENT
-        return self._share(edge) + (int(self.mask(edge, position).sum()) if position > edge else 0)
-
     def _share(self, position: int) -> int:
         return position * self.size // self.count
 

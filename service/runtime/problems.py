@@ -38,6 +38,13 @@ def problem(status: int, code: str, detail: str) -> dict[str, Any]:
 
 
 def problem_of(error: Exception, request_id: str) -> dict[str, Any]:
+    found = _describe(error, request_id)
+    # Its frames hold the request's rows, in a cycle that could wait long for the collector.
+    error.__traceback__ = error.__context__ = error.__cause__ = None
+    return found
+
+
+def _describe(error: Exception, request_id: str) -> dict[str, Any]:
     if isinstance(error, errors.ServiceError):
         return problem(_STATUSES[type(error)], error.code, error.detail)
     if isinstance(error, SolverError):

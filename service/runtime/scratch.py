@@ -135,7 +135,7 @@ class Spool:
     """
 
     def __init__(self, scratch: Scratch) -> None:
-        self.size, self.closed = 0, False
+        self.size = 0
         self._scratch = scratch
         self._pieces: list[bytes] = []
         self._starts: list[int] = []
@@ -215,7 +215,7 @@ class Spool:
 
     def close(self) -> None:
         # Arrow may still point into the map, so it is left for the last reference to unmap.
-        self._pieces, self._map, self.closed = [], None, True
+        self._pieces, self._map = [], None
         if self._file is not None:
             with suppress(OSError):  # A full disk fails the last flush too.
                 self._file.close()

@@ -34,6 +34,8 @@ from service.web.watchdog import Watchdog
 from solvers import SolverError
 from solvers.lanes import blas_threads, set_lane_count
 
+# At the default of 700, collections took half the time of a batch of predictions.
+_GARBAGE_THRESHOLD = 20_000
 _DESCRIPTION = """Linear regression as a service. Try **POST /fit** first: the other examples use
 the model that it stores. Options go in the JSON body or, with any other body, the query string."""
 _BODIES: list[Any] = [
@@ -67,6 +69,7 @@ def create_app() -> Gateway:
         runner, ticking = JobRunner(services), asyncio.create_task(tick())
         runner.start()
         gc.freeze()  # Full collections would otherwise walk every module, and stall all threads.
+        gc.set_threshold(_GARBAGE_THRESHOLD)
         with blas_threads(1):
             yield
         ticking.cancel()
