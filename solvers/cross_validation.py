@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import TypeVar
 
 import numpy as np
@@ -31,6 +31,7 @@ class FoldSummaries:
     folds: list[Summary]
     method: Method
 
+    @cached_property
     def whole(self) -> tuple[Summary, Method]:
         return reduce(Summary.merge, self.folds), self.method
 

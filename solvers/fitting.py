@@ -83,15 +83,7 @@ def _fit_summary(
     shrunk = system.with_ridge(options.ridge)
     null_error = system.floor + float(system.target @ system.target)
     if rows is not None and solver != "closed_form" and options.textbook:
-        outcome = _run_textbook(summary, rows, options)
-        # On raw terms far from zero the gradient can vanish long before the answer is near.
-        slopes = outcome.theta.high[1:]
-        excess = outcome.squared_error + options.ridge * (slopes @ slopes) - shrunk.floor
-        if (
-            excess
-            > 1e-8 * null_error + 1e-16 * summary.centre.weight * summary.centre.mean.high[-1] ** 2
-        ):
-            outcome = replace(outcome, converged=False)
+        outcome = _run_textbook(shrunk, null_error, rows, options)
     else:
         refined = rows is not None and worth_refining(shrunk, rows)
         theta, error = solve_closed_form(shrunk, rows if refined else None)
@@ -107,12 +99,18 @@ def _fit_summary(
     return _describe(outcome, summary.centre, null_error, options, solver, reason, system)
 
 
-def _run_textbook(summary: Summary, rows: Rows, options: Options) -> Outcome:
+def _run_textbook(shrunk: System, null_error: float, rows: Rows, options: Options) -> Outcome:
+    summary = shrunk.summary
     gradient, weight, method = textbook.summary_gradient(summary), summary.centre.weight, "textbook"
     textbook.check_stable(gradient, rows.terms, weight, options)
     if options.solver == "gradient_descent_loop":
         gradient, method = loop.loop_gradient(rows), "textbook_loop"
-    return textbook.descend_textbook(gradient, rows.terms, weight, options, method)
+    outcome = textbook.descend_textbook(gradient, rows.terms, weight, options, method)
+    # On raw terms far from zero the gradient can vanish long before the answer is near.
+    slopes = outcome.theta.high[1:]
+    excess = outcome.squared_error + options.ridge * (slopes @ slopes) - shrunk.floor
+    allowed = 1e-8 * null_error + 1e-16 * weight * summary.centre.mean.high[-1] ** 2
+    return replace(outcome, converged=False) if excess > allowed else outcome
 
 
 def _taken_over(reason: str) -> str:

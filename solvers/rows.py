@@ -14,8 +14,8 @@ from solvers.lanes import ordered_map
 Result = TypeVar("Result")
 
 _BLOCK_CELLS = 1 << 20
-# Wider data is only ever reduced to vectors.
-_WIDEST_GRAM = 8000
+# Wider data gets no Gram matrix, and is reduced to vectors.
+MAX_SUMMARY_TERMS = 8000
 # A slice and its shifted copy fit in a core's L2 cache.
 SLICE_CELLS = 1 << 15
 
@@ -63,7 +63,7 @@ class Block:
 def block_rows(terms: int, cells_per_row: float, cells: int = _BLOCK_CELLS) -> int:
     """Rows in a block: enough that its terms-by-terms result is cheap beside making it."""
     rows = int(cells / (cells_per_row + 1))
-    if terms > _WIDEST_GRAM:
+    if terms > MAX_SUMMARY_TERMS:
         return max(1, rows, 8 * terms // int(cells_per_row + 1))
     return max(1, rows, min(4 * terms, int(16 * _BLOCK_CELLS / (cells_per_row + 1))))
 

@@ -12,12 +12,11 @@ from solvers.errors import OutOfRangeError, TooMuchWorkError
 from solvers.lanes import blas_threads, factoring_threads
 from solvers.moments import Centre, Moments, block_moments
 from solvers.residuals import ResidualPass
-from solvers.rows import SLICE_CELLS, Block, Rows
+from solvers.rows import MAX_SUMMARY_TERMS, SLICE_CELLS, Block, Rows
 from solvers.summary import Summary
 
 Method = Literal["cholesky", "qr"]
 
-MAX_SUMMARY_TERMS = 8000
 # A Gram matrix loses condition² x epsilon: under 1e-10 at the first bound, 1e-13 at the second.
 CHOLESKY_CONDITION = 500.0
 _POLISH_CONDITION = 20.0

@@ -75,7 +75,7 @@ def _train(prepared: Prepared, options: FitOptions) -> Model:
         else:
             folds = _folds(options.cv, rows.count, seed)
             summaries = summarize_folds(rows, folds)
-            solution = fit_rows(rows, settings, summaries.whole())
+            solution = fit_rows(rows, settings, summaries.whole)
             chosen = replace(settings, tune_ridge=False, ridge=solution.ridge)
             metrics["cv"] = validation.cross_validate(
                 summaries, folds, chosen, terms, prepared.dataset, fading

@@ -59,7 +59,7 @@ def cross_validate(
     if lacking:
         task = partial(_averaged_error, folds, lacking, fading)
         error += sum(dataset.run(task, dataset.shares))
-    whole, _ = summaries.whole()
+    whole, _ = summaries.whole
     total = float(whole.factor[:, -1] @ whole.factor[:, -1])
     return fit_metrics(error / whole.centre.weight, 1 - error / total if total else None)
 
