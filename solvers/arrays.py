@@ -12,6 +12,9 @@ Mask: TypeAlias = NDArray[np.bool_]
 Matrix: TypeAlias = Any
 
 EPSILON = float(np.finfo(np.float64).eps)
+# NumPy's `@` holds the GIL unless its result has more cells than this, however long it takes.
+_SHORT_RESULT_CELLS = 500
+_FEWEST_STACKED_ROWS = 32
 
 
 def is_sparse(matrix: Matrix) -> bool:
@@ -23,9 +26,37 @@ def densify(matrix: Matrix) -> Floats:
     return dense
 
 
+def sparse_view(kind: Any, shape: tuple[int, int], data: Any, indices: Any, starts: Any) -> Matrix:
+    """SciPy's constructors, slices and transposes all copy entries that are a view of more."""
+    view = kind(shape, dtype=data.dtype)
+    view.data, view.indices, view.indptr = data, indices, starts
+    return view
+
+
 def dot(left: Matrix, right: Matrix) -> Floats:
-    """A matrix-vector product. `dot` always releases the GIL; `@` keeps it for short results."""
-    product: Floats = left @ right if is_sparse(left) or is_sparse(right) else left.dot(right)
+    """A matrix-vector product, either way round, that releases the GIL and copies nothing."""
+    if is_sparse(right):
+        from scipy.sparse import csc_array
+
+        parts = right.data, right.indices, right.indptr
+        left, right = sparse_view(csc_array, right.shape[::-1], *parts), left
+    product: Floats = left @ right if is_sparse(left) else left.dot(right)
+    return product
+
+
+def crossed(left: Matrix, right: Matrix) -> Floats:
+    """leftᵀ right for tall matrices, as a stack of products if one would hold the GIL.
+
+    `dot` is no use here, since it copies a slice of Fortran-ordered rows.
+    """
+    count = _SHORT_RESULT_CELLS // (left.shape[1] * right.shape[1]) + 1
+    height = left.shape[0] // count
+    on_host = isinstance(left, np.ndarray) and isinstance(right, np.ndarray)
+    if count == 1 or height < _FEWEST_STACKED_ROWS or not on_host:
+        return densify(left.T @ right)
+    end = count * height
+    stacks = left[:end].reshape(count, height, -1).mT @ right[:end].reshape(count, height, -1)
+    product: Floats = stacks.sum(axis=0) + left[end:].T @ right[end:]
     return product
 
 

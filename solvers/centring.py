@@ -37,27 +37,27 @@ def guess_shift(block: Block) -> Floats:
 
 
 def shifted_slices(
-    block: Block, shift: Floats, rows: int, dtype: Any = np.float64
+    X: Matrix, shift: Floats, rows: int, dtype: Any = np.float64
 ) -> Iterator[tuple[slice, Matrix]]:
     """Yield (span, X[span] - shift). Each array is valid only until the next is asked for."""
-    X, needed = block.X, bool(shift.any())
+    count, needed = X.shape[0], bool(shift.any())
     if is_sparse(X):
-        yield slice(None), X - _repeat_sparse(shift, len(block)) if needed else X
+        yield slice(None), X - _repeat_sparse(shift, count) if needed else X
         return
     if not isinstance(X, np.ndarray):  # A GPU wants few, large operations.
         yield slice(None), (X - shift if needed else X).astype(dtype, copy=False)
         return
     by_column = X.strides[0] < X.strides[1]
-    rows = min(rows, len(block))
+    rows = min(rows, count)
     if not needed and dtype == X.dtype and X.itemsize in X.strides:
-        for first in range(0, len(block), rows):
+        for first in range(0, count, rows):
             yield slice(first, first + rows), X[first : first + rows]
         return
     buffer = np.empty((rows, X.shape[1]), dtype, order="F" if by_column else "C")
     # NumPy's inner loop covers one short row unless both operands have the same shape.
     tiled = X.flags.c_contiguous and X.shape[1] < _NARROW_TERMS
     shifts = np.tile(shift, (rows, 1)) if tiled else shift[None]
-    for first in range(0, len(block), rows):
+    for first in range(0, count, rows):
         piece = X[first : first + rows]
         out = buffer[: len(piece)]
         np.subtract(piece, shifts[: len(piece)], out=out, casting="same_kind")

@@ -102,7 +102,7 @@ class SlicedMatrix:
         size = _power_of_two_above(np.abs(vector.high).max())
         parts = _cut(vector.high / size, self._bits)
         parts[2] += vector.low / size
-        first, second = parts @ slices[0], parts @ slices[1]
-        small = first[2] + second[1] + second[2] + (vector.high / size) @ slices[2]
+        first, second = parts.dot(slices[0]), parts.dot(slices[1])
+        small = first[2] + second[1] + second[2] + (vector.high / size).dot(slices[2])
         total = Pair.sum(first[0], first[1]) + Pair.sum(second[0], small)
         return Pair(total.high * (size * scale), total.low * (size * scale))

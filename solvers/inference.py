@@ -9,6 +9,7 @@ import numpy as np
 from solvers import triangular
 from solvers.arrays import Floats, Mask, Matrix, column_norms, densify
 from solvers.basis import PowerBasis
+from solvers.centring import shifted_slices
 from solvers.compensated import Pair
 from solvers.fading import Fading
 from solvers.lanes import blas_threads, ordered_map
@@ -149,7 +150,7 @@ class Inference:
 
     def half_widths(self, X: Matrix, level: float, new_observation: bool) -> Floats:
         """Of the intervals at the rows of X; NaN where the training rows cannot say."""
-        step, root = max(256, 4 * SLICE_CELLS // X.shape[1]), self._root
+        step, root = max(256, 16 * SLICE_CELLS // X.shape[1]), self._root
         pieces = (X[first : first + step] for first in range(0, X.shape[0], step))
         with blas_threads(1):
             parts = list(ordered_map(partial(self._variances, root), pieces))
@@ -158,10 +159,14 @@ class Inference:
         return widths
 
     def _variances(self, root: Floats, X: Matrix) -> Floats:
-        origin = self._origin[:-1]
-        spread = (densify(X) - origin.high) @ root[1:]
-        spread += root[0] - origin.low @ root[1:]
-        variances: Floats = np.einsum("ij,ij->i", spread, spread)
+        origin, variances = self._origin[:-1], np.empty(X.shape[0])
+        rows = max(256, SLICE_CELLS // X.shape[1])
+        # Tiled, since NumPy is slow to broadcast over short rows.
+        offsets = np.tile(root[0] - origin.low @ root[1:], (min(rows, len(variances)), 1))
+        for span, centred in shifted_slices(densify(X), origin.high, rows):
+            spread = centred @ root[1:]
+            spread += offsets[: len(spread)]
+            variances[span] = np.vecdot(spread, spread)
         if self.system.dependence is not None:
             variances[~self._estimable(self._points(X))] = np.nan
         return variances

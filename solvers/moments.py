@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from solvers.arrays import Floats, densify, dot, is_sparse
+from solvers.arrays import Floats, crossed, dot, is_sparse
 from solvers.centring import guess_shift, shifted_slices
 from solvers.compensated import Pair
 from solvers.rows import SLICE_CELLS, Block
@@ -105,16 +105,16 @@ def _shifted_products(
         dtype, copy=False
     )
     totals = np.zeros_like(shift, shape=(2, terms))
-    for span, X in shifted_slices(block, shift[:-1], rows, dtype):
+    for span, X in shifted_slices(block.X, shift[:-1], rows, dtype):
         if roots is not None:
             lead = leads[0, span, None]
             X = X.multiply(lead).tocsr() if is_sparse(X) else X * lead
         if diagonal:
             product = _sparse_squares(X) if is_sparse(X) else np.einsum("ij,ij->j", X, X)
         else:
-            product = densify(X.T @ X)
+            product = crossed(X, X)
         gram = product if gram is None else np.add(gram, product, out=gram)
-        totals += leads[:, span] @ X
+        totals += crossed(leads[:, span].T, X)
     sums, cross = totals
     target_sum = target.sum() if roots is None else np.dot(target, roots)
     target_square = np.dot(target, target)

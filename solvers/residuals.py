@@ -42,7 +42,7 @@ def _products(
     residuals = (block.y - shift[-1]) * target - level
     gradient = np.zeros_like(coefficients)
     rows = max(16, 2 * SLICE_CELLS // len(coefficients))
-    for span, X in shifted_slices(block, shift[:-1], rows):
+    for span, X in shifted_slices(block.X, shift[:-1], rows):
         residuals[span] -= dot(X, coefficients)
         pull = residuals[span] if block.weights is None else residuals[span] * block.weights[span]
         gradient += dot(pull, X)

@@ -26,6 +26,8 @@ _SINGLE_PRECISION_CONDITION = 300.0
 # Where descent stops. Column lengths say nothing of weak directions, so it must go on to rounding.
 _SCALED_GRADIENT, _PRECONDITIONED_GRADIENT = 1e-14, 1e-11
 _CONVERGED_GRADIENT = 1e-9
+# Each block's Gram matrix is mirrored, centred and merged, which is slow at thousands of terms.
+_SKETCH_CELLS = 1 << 25
 
 
 class RowProblem:
@@ -65,7 +67,8 @@ def descend_preconditioned(rows: Rows, options: Options) -> tuple[Outcome, RowPr
 
     Returns None when that matrix is too ill-conditioned to show that the answer is unique.
     """
-    sketch = rows.reduce_products(partial(block_moments, dtype=np.float32), Moments.merge)
+    single = partial(block_moments, dtype=np.float32)
+    sketch = rows.in_blocks_of(_SKETCH_CELLS).reduce_products(single, Moments.merge)
     if not (sketch.squares[:-1].min() > 1e-25 and sketch.squares.max() < 1e30):
         return None
     gram = sketch.scatter[:-1, :-1].copy()

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from solvers.arrays import Floats, Matrix, is_sparse
+from solvers.arrays import Floats, Matrix, is_sparse, sparse_view
 from solvers.lanes import ordered_map
 
 Result = TypeVar("Result")
@@ -71,12 +71,9 @@ def block_rows(terms: int, cells_per_row: float, cells: int = _BLOCK_CELLS) -> i
 def _row_view(X: Matrix, span: slice) -> Matrix:
     if not is_sparse(X):
         return X[span]
-    # SciPy's slice would copy the entries, and so would its constructor.
     starts = X.indptr[span.start : span.stop + 1]
-    view = type(X)((len(starts) - 1, X.shape[1]), dtype=X.dtype)
-    entries = slice(starts[0], starts[-1])
-    view.data, view.indices, view.indptr = X.data[entries], X.indices[entries], starts - starts[0]
-    return view
+    entries, shape = slice(starts[0], starts[-1]), (len(starts) - 1, X.shape[1])
+    return sparse_view(type(X), shape, X.data[entries], X.indices[entries], starts - starts[0])
 
 
 class Rows(ABC):

@@ -22,6 +22,10 @@ CHOLESKY_CONDITION = 500.0
 _POLISH_CONDITION = 20.0
 # The squared error is a difference of squares, and loses digits as R² nears 1.
 _POLISH_UNEXPLAINED = 1e-5
+# Up to here a Gram matrix keeps a few digits, enough to make the columns nearly orthogonal.
+_TWO_GRAMS_CONDITION = 1e7
+# With fewer cells, Householder QR is as quick.
+_TWO_GRAMS_CELLS = 200_000
 LARGEST_SQUARE, SMALLEST_SQUARE = 1e280, 1e-280
 
 
@@ -42,9 +46,14 @@ def summarize(rows: Rows) -> tuple[Summary, Method]:
     if rows.count > rows.terms + 1:
         moments = rows.reduce_products(block_moments, Moments.merge)
         check_range(rows, moments.centre, moments.squares)
-        summary = _by_cholesky(rows, moments)
-        if summary is not None:
-            return summary, "cholesky"
+        factor = GramFactor(moments)
+        if factor.condition <= CHOLESKY_CONDITION:
+            if factor.needs_polish:
+                factor.polish(rows)
+            return factor.summary(), "cholesky"
+        large = rows.count * rows.terms >= _TWO_GRAMS_CELLS
+        if large and factor.condition <= _TWO_GRAMS_CONDITION and factor.orthogonalize(rows):
+            return factor.summary(), "qr"
     summary = rows.reduce(block_summary, Summary.merge)
     check_summary_range(rows, summary)
     return summary, "qr"
@@ -89,6 +98,24 @@ class GramFactor:
         self.target = self.triangle @ coefficients[self.varying] + missed
         self.error = error - total**2 / centre.weight - float(missed @ missed)
 
+    def orthogonalize(self, rows: Rows) -> bool:
+        """Cholesky QR, twice: factor X R⁻¹ in turn, for QR's accuracy at a Gram matrix's speed.
+
+        False, with nothing changed, if X R⁻¹ turns out not to be well conditioned.
+        """
+        size = len(self.varying)
+        inverse = np.zeros((rows.terms, size))
+        inverse[self.varying] = triangular.solve(self.triangle, np.eye(size))
+        line = inverse @ self.target
+        task = partial(_rotated_moments, self._moments.centre.mean.high, inverse, line)
+        second = GramFactor(rows.reduce(task, Moments.merge))
+        if len(second.varying) < size or second.condition > _POLISH_CONDITION:
+            return False
+        self.triangle = second.triangle @ self.triangle
+        self.target = self.triangle @ line[self.varying] + second.target
+        self.error = second.error
+        return True
+
     def summary(self) -> Summary:
         factor = np.zeros((len(self.varying) + 1, len(self._moments.scatter)))
         whole = factor.shape[0] == factor.shape[1]
@@ -97,13 +124,16 @@ class GramFactor:
         return Summary(self._moments.centre, factor)
 
 
-def _by_cholesky(rows: Rows, moments: Moments) -> Summary | None:
-    factor = GramFactor(moments)
-    if factor.condition > CHOLESKY_CONDITION:
-        return None
-    if factor.needs_polish:
-        factor.polish(rows)
-    return factor.summary()
+def _rotated_moments(mean: Floats, inverse: Floats, line: Floats, block: Block) -> Moments:
+    """Of [X @ inverse, y - X @ line]. With y itself, the error would grow as condition²."""
+
+    def moments(piece: Block) -> Moments:
+        X = densify(piece.X) - mean[:-1]
+        return block_moments(Block(X @ inverse, piece.y - mean[-1] - X.dot(line), piece.weights))
+
+    return reduce(
+        Moments.merge, map(moments, block.slices(max(4 * SLICE_CELLS // len(line), 1024)))
+    )
 
 
 def check_summary_range(rows: Rows, summary: Summary) -> None:

@@ -37,7 +37,7 @@ class Summary:
             mean = Pair.of(rows[weights.argmax()].copy())
             rows -= mean.high
             for _ in range(2):
-                offset = shares @ rows
+                offset = shares.dot(rows)
                 rows -= offset
                 mean += offset
             rows *= np.sqrt(weights)[:, None]

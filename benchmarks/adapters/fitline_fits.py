@@ -4,6 +4,7 @@ import numpy as np
 
 import solvers
 from solvers.inference import Inference
+from solvers.lanes import blas_threads
 
 
 def fit(X, y, **options):
@@ -16,8 +17,10 @@ def fit_every_step(X, y, **options):
 
 
 def intervals(solution, X):
-    widths = Inference(solution.system, solution.squared_error).half_widths(X, 0.95, True)
-    return (solution.intercept + X @ solution.coefficients)[:, None] + np.outer(widths, [-1, 1])
+    with blas_threads(1):  # As in the server.
+        widths = Inference(solution.system, solution.squared_error).half_widths(X, 0.95, True)
+        fitted = solution.intercept + X @ solution.coefficients
+    return np.column_stack([fitted - widths, fitted + widths])
 
 
 intervals.prepare = lambda X, y: (solvers.fit(X, y), X)

@@ -7,6 +7,9 @@ from hypothesis import strategies as st
 
 import solvers
 from solvers import lanes
+from solvers.fitting import fit_summary
+from solvers.rows import ArrayRows
+from solvers.summarize import summarize
 from tests.oracles import assert_near, exact_fit, lstsq, theta_of
 
 
@@ -59,6 +62,25 @@ def test_many_blocks_keep_full_accuracy_at_any_conditioning(noise, method, order
     assert solution.method == method
     np.testing.assert_allclose(solution.coefficients, slopes, rtol=1e-11)
     assert solution.mse == pytest.approx(np.mean(residuals**2.0), rel=1e-9)
+
+
+@pytest.mark.parametrize("noise", [1e-3, 1e-5, 1e-6, 1e-9])
+@pytest.mark.parametrize("scatter", [0, 1])
+def test_an_ill_conditioned_summary_is_as_good_as_householder_qr(noise, scatter):
+    """Appends and standard errors have only the summary, with no rows to refine on."""
+    rng = np.random.default_rng(6)
+    X = 50 + rng.normal(size=(40, 1)) + noise * rng.normal(size=(40, 5))
+    X[:, 2] = 4
+    y = X @ rng.normal(size=5) + scatter * noise * rng.normal(size=40)
+    weights = rng.integers(1, 9, 40).astype(float)
+    # Repeating the rows leaves the answer as it is, and makes them many.
+    rows = ArrayRows(np.tile(X, (2000, 1)), np.tile(y, 2000), np.tile(weights, 2000))
+
+    solution = fit_summary(summarize(rows)[0], solvers.Options(), "")
+
+    # The condition number is near 1 / noise. One Gram matrix would lose its square.
+    assert solution.rank == 4
+    assert_near(solution.coefficients, exact_fit(X, y, weights)[0][1:], 1e-14 / noise)
 
 
 def test_a_duplicate_among_many_terms_shares_its_coefficient():
