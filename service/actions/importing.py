@@ -6,6 +6,7 @@ from service.models.exchange import read_export
 from service.reading import json_scan
 from service.reading.options import read_options
 from service.reading.request import Payload
+from service.reading.text import BOM
 from service.runtime.errors import TooLargeError
 from service.runtime.settings import MIB
 
@@ -21,6 +22,6 @@ def import_model(payload: Payload, write: Write) -> bytes:
     data = body.read(0, body.size)
     # A real export is large only by its base64 text. Many small values take far more memory.
     write.scratch.reserve(120 * data.count(b",") + 200 * data.count(b"["), "This import")
-    model = read_export(json_scan.loads(data.removeprefix(b"\xef\xbb\xbf")), write.scratch.settings)
+    model = read_export(json_scan.loads(data.removeprefix(BOM)), write.scratch.settings)
     name = read_options(ImportOptions, {"name": options.name or model.description["name"]}).name
     return write.save(name, model)

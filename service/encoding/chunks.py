@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,9 @@ class Chunk:
         return Chunk(self.values[index], self.levels, target, weights)
 
     def present_levels(self, position: int) -> dict[int, str]:
-        labels = self.levels[position]
+        """By code. Nothing here loops in Python, since there may be 100,000."""
         counts = np.bincount(self.values[:, position].astype(np.intp))
-        return {code: labels[code] for code in np.flatnonzero(counts).tolist()}
+        return dict(compress(enumerate(self.levels[position]), counts.tolist()))
 
 
 def concatenate(chunks: list[Chunk]) -> Chunk:

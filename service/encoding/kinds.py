@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from typing import Literal
 
 import pyarrow as pa
@@ -42,6 +43,14 @@ class Judge:
             return
         if pa.types.is_nested(column.type):
             raise unusable_type(column, self._name, "a number or a category")
+        if (
+            self.kind == "empty"
+            and is_text(column)
+            and not self._categorical
+            and self._style == Style()
+        ):
+            with suppress(pa.ArrowInvalid):  # Plain numbers need no closer look.
+                column = column.cast(pa.float64())
         text = self._as_text(column)
         if self.kind == "empty":
             self.kind = self._judge(column, text, date_format)

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from operator import attrgetter
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -190,6 +191,6 @@ def _doubtful_numbers(
         if declared:
             raise UnusableError("not_numbers", "X_sparse cannot hold categories. Send records.")
         return {}
-    first_row: Any = next(table.loads((), ()))().matrix
-    gaps = np.isnan(first_row[0])
+    _, first_rows = next(table.scan(attrgetter("matrix"), (), (), lookahead=False))
+    gaps = np.isnan(first_rows[0])
     return {name: index for name, index in indices.items() if gaps[index] or name in declared}

@@ -149,7 +149,7 @@ class Terms:
         for j, (labels, by_label) in self.known.items():
             codes[j] = chunk.values[:, j].astype(np.intp)
             if chunk.levels[j] is not labels:
-                lookup = [by_label.get(label, len(labels)) for label in chunk.levels[j]]
+                lookup = map(by_label.get, chunk.levels[j], itertools.repeat(len(labels)))
                 codes[j] = np.array([*lookup, len(labels)], np.intp)[codes[j]]
         return codes
 
@@ -239,7 +239,8 @@ class Terms:
             from scipy import sparse
 
             spans = [np.arange(group.span.start, group.span.stop) for group in self.groups]
-            joined = sparse.hstack([sparse.csr_array(b) for b in [numeric, *blocks]], format="csr")
+            parts = [_every_entry(numeric), *map(sparse.csr_array, blocks)]
+            joined = sparse.hstack(parts, format="csr")
             slots = np.concatenate([self.numeric_slots, *spans]).astype(joined.indices.dtype)
             return sparse.csr_array(
                 (joined.data, slots[joined.indices], joined.indptr), joined.shape
@@ -249,3 +250,13 @@ class Terms:
         for group, block in zip(self.groups, blocks, strict=True):
             design[:, group.span] = block.toarray() if is_sparse(block) else block
         return design
+
+
+def _every_entry(dense: Floats) -> Matrix:
+    """As CSR, without the search for zeros, which takes longer than keeping them."""
+    from scipy import sparse
+
+    rows, width = dense.shape
+    columns = np.tile(np.arange(width, dtype=np.int32), rows)
+    starts = np.arange(rows + 1, dtype=np.int32) * width
+    return sparse.csr_array((dense.ravel(), columns, starts), dense.shape)

@@ -2,12 +2,14 @@
 
 import zlib
 from collections.abc import Iterator
+from typing import Any
+
+from isal import igzip
+from isal.igzip_lib import IsalError
 
 from service.runtime.errors import MalformedError, TooLargeError, UnsupportedError, quote
 from service.runtime.scratch import Scratch, Spool
 from service.runtime.settings import MIB, Settings
-
-_NAMES = {"gzip": "gzip", "x-gzip": "gzip", "zstd": "zstd", "deflate": "deflate"}
 
 
 def check_body_size(size: int, is_json: bool, settings: Settings) -> None:
@@ -28,37 +30,48 @@ def check_body_size(size: int, is_json: bool, settings: Settings) -> None:
 def decompress(body: Spool, encoding: str | None, is_json: bool, scratch: Scratch) -> Spool:
     if encoding in (None, "", "identity"):
         return body
-    if encoding not in _NAMES:
+    if encoding not in _DECODERS:
         raise UnsupportedError(
             "unsupported_encoding", f"Content-Encoding {quote(encoding)} is not gzip or zstd."
         )
     plain = scratch.spool()
     try:
-        for piece in _inflate(body) if encoding == "deflate" else _stream(body, _NAMES[encoding]):
+        for piece in _DECODERS[encoding](body):
             scratch.check()
             check_body_size(plain.size + len(piece), is_json, scratch.settings)
             plain.write(piece)
-    except (OSError, zlib.error):
+    except (OSError, EOFError, zlib.error, IsalError):
         raise MalformedError(
             "malformed_compression", f"The body is not {encoding} data, or is truncated."
         ) from None
     return plain
 
 
-def _stream(body: Spool, codec: str) -> Iterator[bytes]:
-    import pyarrow as pa
-
-    stream = pa.CompressedInputStream(body.arrow_file(), codec)
+def _read_all(stream: Any, body: Spool) -> Iterator[bytes]:
     while piece := stream.read(MIB):
         body.drop_pages()
         yield piece
 
 
-def _inflate(body: Spool) -> Iterator[bytes]:
+def _gzip(body: Spool) -> Iterator[bytes]:
+    # ISA-L inflates three times as fast as zlib.
+    return _read_all(igzip.open(body.arrow_file()), body)
+
+
+def _zstd(body: Spool) -> Iterator[bytes]:
+    import pyarrow as pa
+
+    return _read_all(pa.CompressedInputStream(body.arrow_file(), "zstd"), body)
+
+
+def _deflate(body: Spool) -> Iterator[bytes]:
     inflater = zlib.decompressobj()
     for data in body.pieces():
         while piece := inflater.decompress(data, MIB):
             data = inflater.unconsumed_tail
             yield piece
     if not inflater.eof:
-        raise zlib.error
+        raise EOFError
+
+
+_DECODERS = {"gzip": _gzip, "x-gzip": _gzip, "zstd": _zstd, "deflate": _deflate}

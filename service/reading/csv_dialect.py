@@ -15,7 +15,7 @@ from service.reading.header import HEAD_ROWS, Header, find_header, used_width
 from service.reading.numbers import infer_decimal
 from service.reading.style import Style
 from service.reading.table import Source
-from service.reading.text import BOM, undecodable
+from service.reading.text import text_start, undecodable
 from service.runtime.errors import MalformedError, UnusableError
 from service.runtime.settings import MIB
 
@@ -58,7 +58,7 @@ def split_rows(lines: Sequence[bytes], separator: str) -> Iterator[tuple[list[st
 
 def sniff(source: Source, options: ReadOptions, expected: Sequence[str], usual: str) -> Dialect:
     """`expected` are names that the header should hold; `usual` is the media type's separator."""
-    start = len(BOM) if source.read(0, len(BOM)) == BOM else 0
+    start = text_start(source)
     declared = _DECLARED_SEPARATOR.match(source.read(start, 4096))
     start += declared.end() if declared else 0
     lines = _head_lines(source, start)

@@ -13,14 +13,18 @@ from fitline.options import ReadOptions
 from service.reading.csv_dialect import MAX_LINE_BYTES, sniff, split_rows
 from service.reading.csv_records import last_record_end
 from service.reading.header import check_ends, used_width
+from service.reading.number_grids import delimited_grid
 from service.reading.numbers import NUMBER_GAPS
-from service.reading.table import ArrowBatch, Load, Source, Table
+from service.reading.table import ArrowBatch, Load, MatrixBatch, Source, Table
 from service.runtime.errors import RowError, TooLargeError
 from service.runtime.settings import MIB
+from solvers.lanes import lane_count
 
 # The first piece is small because it is parsed twice: once to learn the columns' kinds.
 _FIRST_PIECE_BYTES, _PIECE_BYTES = 64 * 1024, 2 * MIB
 _TAIL_BYTES = 64 * 1024
+# simdjson reads numbers over twice as fast as Arrow, but holds the GIL and so uses one core.
+_GRID_LANES, _GRID_PIECE_BYTES = 2, MIB
 
 
 class CsvTable(Table):
@@ -33,6 +37,12 @@ class CsvTable(Table):
         self._dialect = dialect = sniff(source, options, expected, usual_separator)
         self.names, self.width, self.decimal = dialect.names, dialect.width, dialect.decimal
         self._keys = [str(index) for index in range(dialect.fields)]
+        self._may_be_grid = (
+            lane_count() <= _GRID_LANES
+            and (dialect.decimal, dialect.fields) == (".", dialect.width)
+            and dialect.separator in ",;\t|"
+            and not options.thousands
+        )
 
     def check_totals(self) -> None:
         dialect, source = self._dialect, self._source
@@ -43,13 +53,18 @@ class CsvTable(Table):
         check_ends([row for row in rows if used_width(row)], [] if whole else dialect.first_rows)
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        dialect, size = self._dialect, _FIRST_PIECE_BYTES
+        dialect, size, plain = self._dialect, _FIRST_PIECE_BYTES, self._may_be_grid and not others
         at, stop = dialect.data_start, dialect.data_end
         while at < stop:
             data = self._source.read(at, min(size, stop - at))
             if end := last_record_end(data, dialect.separator, at, at + len(data) == stop):
-                yield partial(self._parse, memoryview(data)[:end], numbers, others)
-                at, size = at + end, max(size, _PIECE_BYTES, min(2048 * self.width, MAX_LINE_BYTES))
+                grid = delimited_grid(data[:end], dialect.separator, self.width) if plain else None
+                if plain := grid is not None:
+                    yield MatrixBatch(grid)
+                else:
+                    yield partial(self._parse, memoryview(data)[:end], numbers, others)
+                usual = _GRID_PIECE_BYTES if plain else _PIECE_BYTES
+                at, size = at + end, max(size, usual, min(2048 * self.width, MAX_LINE_BYTES))
                 self.progress = at / stop
             elif size >= MAX_LINE_BYTES:
                 raise TooLargeError(

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from service.reading.table import folded
 from service.runtime.errors import UnusableError, quote
@@ -35,6 +36,11 @@ def used_width(row: Sequence[str]) -> int:
     return width
 
 
+def _all_folded(cells: Sequence[str]) -> Iterator[str]:
+    """In one call for the row, since a call for each cell would take longer than a small fit."""
+    return map(str.strip, folded("\0".join(cells)).split("\0"))
+
+
 def find_header(
     rows: Sequence[Sequence[str]], expected: Sequence[str], columns: Sequence[str] | None = None
 ) -> Header | None:
@@ -43,20 +49,23 @@ def find_header(
     Titles and export notes sit above it. Returns None if every row is blank. If the caller has
     named the `columns`, there is no header unless a row repeats them.
     """
-    filled = {i: [c for c in row if c.strip()] for i, row in enumerate(rows) if used_width(row)}
+    filled = {i: [*filter(str.strip, row)] for i, row in enumerate(rows) if used_width(row)}
     if not filled:
         return None
     wanted = {folded(name) for name in columns or expected}
-    words = {i: sum(not NUMBER.fullmatch(c) for c in cells) for i, cells in filled.items()}
-    found = {i: len(wanted & set(map(folded, cells))) for i, cells in filled.items()}
+    found = {i: len(wanted.intersection(_all_folded(cells))) for i, cells in filled.items()}
     most = max(found.values())
-    if columns and most < len(wanted):
-        found, words, most = dict.fromkeys(filled, 0), dict.fromkeys(filled, 0), 0
+    if headless := bool(columns) and most < len(wanted):
+        found, most = dict.fromkeys(filled, 0), 0
+
+    def words(row: int) -> int:
+        return 0 if headless else sum(not NUMBER.fullmatch(cell) for cell in filled[row])
+
     best, *rivals = (i for i in filled if found[i] == most)
     for rival in rivals if most else ():
         # A note may name the target too. So may a data row, but rows like it come before it.
         between = (cells for i, cells in filled.items() if best < i < rival)
-        if words[rival] >= words[best] and all(len(c) < len(filled[rival]) for c in between):
+        if words(rival) >= words(best) and all(len(c) < len(filled[rival]) for c in between):
             best = rival
     if not found[best]:
         usual = max(Counter(map(len, filled.values())).items(), key=lambda item: item[::-1])[0]
@@ -65,14 +74,14 @@ def find_header(
     below = [rows[i] for i in filled if i > best]
     agreeing = sum(used_width(row) <= len(rows[best]) and width <= len(row) for row in below)
     merit = found[best], round(agreeing / len(below), 1) if below else 1.0, width
-    if not found[best] and not words[best] and best == min(filled):
+    if not found[best] and not words(best) and best == min(filled):
         return Header(best, None, max(map(used_width, [rows[best], *below])), merit)
     # An unnamed last column counts only if the header has a field for it and some row uses it.
     width = max([width, *(min(used_width(row), len(rows[best])) for row in below)])
     return Header(best, list(rows[best][:width]), width, merit)
 
 
-def check_ends(rows: Sequence[Sequence[str]], head: Sequence[Sequence[str]] = ()) -> None:
+def check_ends(rows: Sequence[Sequence[Any]], head: Sequence[Sequence[Any]] = ()) -> None:
     """Refuse a row labelled as a total, first or among the last, if no other row has that label.
 
     `rows` end the table, and `head` starts it if they do not.
@@ -81,7 +90,7 @@ def check_ends(rows: Sequence[Sequence[str]], head: Sequence[Sequence[str]] = ()
     ends = dict.fromkeys(range(len(everything))[-_FOOT_ROWS:], "last") | {0: "first"}
     for position, end in ends.items() if len(everything) > 2 else ():
         for index, cell in enumerate(everything[position]):
-            label = folded(cell).rstrip(":")
+            label = folded(str(cell)).rstrip(":")
             labelled = _TOTAL.fullmatch(label) or (index == 0 and _AVERAGE.fullmatch(label))
             if labelled and sum(cell in row[index : index + 1] for row in everything) == 1:
                 raise totals_row(end, f"it is labelled {quote(cell)}")

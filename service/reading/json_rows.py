@@ -129,7 +129,7 @@ class SparseTable(Table):
         rows = self._matrix.shape[0]
         step = max(1, BATCH_CELLS * rows // (self._matrix.nnz + rows))
         for first in range(0, rows, step):
-            yield lambda a=first: MatrixBatch(self._matrix[a : a + step])  # type: ignore[misc]
+            yield MatrixBatch(self._matrix[first : first + step])
 
 
 def _csr(parts: Any, scratch: Scratch) -> Matrix:

@@ -7,16 +7,15 @@ guess, which the parser checks: a piece cut inside a string or an element cannot
 
 import json
 import re
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-import numpy as np
 import orjson
-import simdjson
 
+from service.reading.number_grids import json_grid
 from service.reading.table import Source
+from service.reading.text import BOM, text_start
 from service.runtime.errors import MalformedError, RowError, ServiceError, TooLargeError
 from service.runtime.settings import MIB
 from solvers.arrays import Floats
@@ -31,13 +30,11 @@ SMALL_BYTES = 4096
 MAX_VALUE_BYTES = 8 * MIB
 _PIECE_BYTES = 512 * 1024
 _MAX_MEMBERS = 10_000
-_BOM = b"\xef\xbb\xbf"
 _SPACE = b" \t\r\n"
 _AFTER_ELEMENT = re.compile(r"[ \t\r\n]*([,\]])[ \t\r\n]*")
 _CLOSERS = {ord("["): b"]", ord("{"): b"}"}
 
 _decoder = json.JSONDecoder()
-_thread = threading.local()
 
 
 class Pieces(list[Any]):
@@ -47,7 +44,7 @@ class Pieces(list[Any]):
 def parse(source: Source, layout: Layout) -> dict[str, Any]:
     if source.size > SMALL_BYTES:
         return _Scanner(source).document(layout)
-    document = loads(source.read(0, source.size).removeprefix(_BOM))
+    document = loads(source.read(0, source.size).removeprefix(BOM))
     if type(document) is not dict:
         raise _not_an_object()
     return apply_layout(document, layout)
@@ -104,7 +101,7 @@ def _not_an_object() -> MalformedError:
 class _Scanner:
     def __init__(self, source: Source) -> None:
         self._source, self._members = source, 0
-        self._at = len(_BOM) if source.read(0, len(_BOM)) == _BOM else 0
+        self._at = text_start(source)
 
     def document(self, layout: Layout) -> dict[str, Any]:
         if self._peek() != b"{":
@@ -206,8 +203,10 @@ class _Scanner:
         """Some whole elements from the start of `window`, and the position after them."""
         closer = _CLOSERS.get(window[0], b"") if window else b""
         end = _guess_end_of_numbers(window, closer)
-        if end > 0 and (numbers := _numbers(b"".join([b"[", memoryview(window)[:end], b"]"]))):
-            return numbers[0], end
+        if end > 0:
+            numbers = json_grid(b"".join([b"[", memoryview(window)[:end], b"]"]))
+            if numbers is not None:
+                return numbers, end
         end = window.rfind(closer + b",") + len(closer)
         if end > 0:
             with suppress(orjson.JSONDecodeError):
@@ -239,21 +238,3 @@ def _find_end_of_elements(text: str) -> int:
         if end:
             return end
         raise
-
-
-def _numbers(data: bytes) -> tuple[Floats] | None:
-    """A flat or rectangular array of numbers, without making a Python object of each."""
-    if not hasattr(_thread, "parser"):
-        _thread.parser = simdjson.Parser()
-    try:
-        array = _thread.parser.parse(data)
-        values = np.frombuffer(array.as_buffer(of_type="d"))
-        # as_buffer flattens any nesting, so count the brackets and measure every row.
-        lists = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("[")) - 1
-        if lists == 0:
-            return (values,)
-        if lists == len(array) and len(set(map(len, array))) == 1:
-            return (values.reshape(lists, len(values) // lists),)
-    except (ValueError, TypeError, RuntimeError):
-        pass
-    return None

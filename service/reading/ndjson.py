@@ -13,7 +13,7 @@ from pyarrow import json
 from service.reading.json_scan import MAX_VALUE_BYTES
 from service.reading.python_rows import MAX_BATCH_CELLS, PythonBatch, column_of, record_keys
 from service.reading.table import ArrowBatch, Load, Source, Table, check_size
-from service.reading.text import BOM, undecodable
+from service.reading.text import text_start, undecodable
 from service.runtime.errors import MalformedError, RowError, TooLargeError
 from service.runtime.scratch import Scratch
 from service.runtime.settings import MIB
@@ -56,7 +56,7 @@ class NdjsonTable(Table):
 
     def _pieces(self) -> Iterator[bytes]:
         source = self._source
-        at = len(BOM) if source.read(0, len(BOM)) == BOM else 0
+        at = text_start(source)
         while at < source.size:
             for size in (_PIECE_BYTES, MAX_VALUE_BYTES):
                 data = source.read(at, size)
@@ -104,7 +104,7 @@ def _parse_each(data: bytes) -> Any:
                 raise undecodable() from None
             detail = f"the line is not a whole JSON object: {error.msg}."
             raise RowError("malformed_json", len(records), detail) from None
-    names = list(record_keys(records))
+    names = record_keys(records)
     columns = PythonBatch(records, names).compact(range(len(names))).columns
     rows = pa.record_batch([column_of([None] * len(records))], names=[""]).select([])
     return pa.record_batch(list(columns.values()), names=names) if names else rows

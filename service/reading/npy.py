@@ -12,8 +12,8 @@ from service.runtime.errors import MalformedError, UnusableError
 from service.runtime.settings import Settings
 
 _MAX_HEADER_BYTES = 10_000
-# Small enough to be still in the cache when it is multiplied.
-_BATCH_CELLS = 1 << 16
+# Smaller batches cost more in Python than they save by staying in the cache.
+_BATCH_CELLS = 1 << 19
 _PARALLEL_CELLS = 1 << 22
 
 
@@ -77,8 +77,7 @@ class RawTable(Table):
         self.names, self.parallel = None, self._rows * self.width > _PARALLEL_CELLS
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        cells = _BATCH_CELLS * (4 if self.parallel else 1)
-        step = max(cells // self.width, min(4096, 64 * _BATCH_CELLS // self.width), 1)
+        step = max(_BATCH_CELLS // self.width, min(4096, 8 * _BATCH_CELLS // self.width), 1)
         for first in range(0, self._rows, step):
             self.progress = first / self._rows
             yield partial(self._load, first, min(step, self._rows - first))

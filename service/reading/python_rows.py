@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, repeat
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,8 @@ class PythonBatch(Batch):
     def column(self, index: int) -> Column:
         key = self.keys[index]
         if isinstance(key, str):
-            return column_of([record.get(key) for record in self.cells])
-        return column_of([row[key] for row in self.cells])
+            return column_of(list(map(dict.get, self.cells, repeat(key))))
+        return column_of(list(map(itemgetter(key), self.cells)))
 
     def compact(self, indices: Sequence[int]) -> ArrowBatch:
         """The same columns in Arrow, which takes a fraction of the memory."""
@@ -64,14 +65,14 @@ def ragged(index: int, found: int, expected: int) -> RowError:
     )
 
 
-def record_keys(records: list[Any]) -> dict[str, Any]:
+def record_keys(records: list[Any]) -> list[str]:
     """The keys of some objects, in the order they first appear."""
-    keys: dict[str, Any] = {}
-    for index, record in enumerate(records):
-        if type(record) is not dict:
-            raise RowError("not_records", index, 'each record must be an object, like {"x": 1}.')
-        keys.update(record)
-    return keys
+    if (kinds := list(map(type, records))).count(dict) < len(kinds):
+        index = next(index for index, kind in enumerate(kinds) if kind is not dict)
+        raise RowError("not_records", index, 'each record must be an object, like {"x": 1}.')
+    # Usually the first has them all, and a set finds that out faster than a dict keeps order.
+    alike = records and len(set().union(*records)) == len(records[0])
+    return list(records[0] if alike else dict.fromkeys(chain.from_iterable(records)))
 
 
 def column_of(values: list[Any]) -> Column:
@@ -82,6 +83,8 @@ def column_of(values: list[Any]) -> Column:
     if types & {list, dict}:
         nested: list[Any] = [[] if isinstance(value, list | dict) else None for value in values]
         return pa.array(nested, pa.list_(pa.null()))
+    if types == {float}:
+        return pa.array(values, pa.float64())  # Inferring the type takes as long as converting.
     if types <= _NUMBERS or types in ({bool}, {str}):
         with suppress(OverflowError, pa.ArrowException):  # Integers that float64 would round.
             return pa.array(values)

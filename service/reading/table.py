@@ -65,7 +65,8 @@ class ArrowBatch(Batch):
         return self.columns[index] if index in self.columns else pa.nulls(self.rows)
 
 
-Load = Callable[[], Batch]
+# A batch, or a function that makes one and is worth running on the lanes.
+Load: TypeAlias = Batch | Callable[[], Batch]
 
 
 class Table(ABC):
@@ -118,7 +119,7 @@ class Table(ABC):
         """Yield (rows before, task(batch)) for every batch that has rows, in order."""
 
         def run(load: Load) -> tuple[int, Result | None]:
-            batch = load()
+            batch = load() if callable(load) else load
             return batch.rows, task(batch) if batch.rows else None
 
         loads, before, check = self.loads(numbers, others), 0, checkpoint.get()
@@ -139,8 +140,7 @@ class MemoryTable(Table):
         self.numeric = all(batch.matrix is not None for batch in batches)
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        for batch in self._batches:
-            yield lambda batch=batch: batch  # type: ignore[misc]
+        return iter(self._batches)
 
 
 class WeightsLast(Table):

@@ -12,6 +12,10 @@ BOM = codecs.BOM_UTF8
 _NOT_FOR_FILES = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"}
 
 
+def text_start(source: Source) -> int:
+    return len(BOM) if source.read(0, len(BOM)) == BOM else 0
+
+
 def undecodable(encoding: str | None = None) -> UnusableError:
     return UnusableError(
         "wrong_encoding",

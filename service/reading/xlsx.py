@@ -3,9 +3,10 @@
 import io
 import re
 import zipfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
+from string import ascii_letters, digits
 from typing import Any
 
 from python_calamine import CalamineWorkbook
@@ -29,7 +30,7 @@ MAX_UNZIPPED_BYTES = 512 * MIB
 MAX_SHEET_CELLS = 20_000_000
 _BYTES_PER_CELL = 80
 _BATCH_CELLS = 50_000
-_CELL_REFERENCE = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,9})(\d{1,12})""")
+_CELL_REFERENCE = re.compile(rb"""r(?<=\sr)\s*=\s*["']([A-Za-z]{0,9}\d{1,12})""")
 
 
 class XlsxTable(Table):
@@ -57,12 +58,7 @@ class XlsxTable(Table):
 
     def check_totals(self) -> None:
         rows = islice(self._sheet.iter_rows(), self._skip, None)
-        labels = [
-            [cell if type(cell) is str else "" for cell in row]
-            for row in rows
-            if row.count("") < len(row)
-        ]
-        check_ends(labels)
+        check_ends([row for row in rows if _is_used(row, "")])
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
         rows = islice(self._sheet.iter_rows(), self._skip, None)
@@ -70,13 +66,23 @@ class XlsxTable(Table):
             yield partial(self._batch, piece)
 
     def _batch(self, rows: list[list[Any]]) -> Batch:
-        cells = [[_value(cell) for cell in row[: self.width]] for row in rows]
+        columns = islice(zip(*rows, strict=True), self.width)
+        cells = zip(*map(_values, columns), strict=True)
         batch = PythonBatch(
-            [row for row in cells if self.keeps_blank_rows or row.count(None) < len(row)],
+            [row for row in cells if self.keeps_blank_rows or _is_used(row, None)],
             range(self.width),
         )
         batch.blank_rows = len(rows) - batch.rows
         return batch
+
+
+def _is_used(row: Sequence[Any], blank: str | None) -> bool:
+    return any(row) or row.count(blank) < len(row)
+
+
+def _values(column: Sequence[Any]) -> Iterable[Any]:
+    fractional = set(map(type, column)) == {float} and not all(map(float.is_integer, column))
+    return column if fractional else map(_value, column)
 
 
 def _value(cell: Any) -> Any:
@@ -104,7 +110,7 @@ def _load_sheets(source: Source, sheet: str | None, scratch: Scratch) -> dict[st
                 f"There is no sheet {quote(sheet)}, only {listing(workbook.sheet_names)}.",
             )
         names = workbook.sheet_names if sheet is None else [sheet]
-        sheets = {name: workbook.get_sheet_by_name(name) for name in names}
+        sheets = {name: workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names}
         return {name: loaded for name, loaded in sheets.items() if loaded.height}
     except ServiceError:
         raise
@@ -127,10 +133,10 @@ def _check_extent(data: bytes, scratch: Scratch) -> None:
                 while piece := file.read(MIB // 4):
                     scratch.check()
                     size += len(piece)
-                    if found := _CELL_REFERENCE.findall(carried + piece):
-                        letters, numbers = map(set, zip(*found, strict=True))
-                        rows = max(rows, *map(int, numbers))
-                        columns = max(columns, *map(_column_number, letters))
+                    if found := b" ".join(_CELL_REFERENCE.findall(carried + piece)):
+                        rows = max(rows, *map(int, _words(found, without=ascii_letters)))
+                        letters = _words(found, without=digits)
+                        columns = max(columns, 1, *map(_column_number, letters))
                     if size > MAX_UNZIPPED_BYTES or cells + rows * columns > MAX_SHEET_CELLS:
                         raise _too_large()
                     carried = piece[-64:]
@@ -138,8 +144,12 @@ def _check_extent(data: bytes, scratch: Scratch) -> None:
     scratch.reserve(size + _BYTES_PER_CELL * cells, "The workbook")
 
 
+def _words(text: bytes, without: str) -> set[bytes]:
+    return set(text.translate(None, without.encode()).split())
+
+
 def _column_number(letters: bytes) -> int:
-    return max(1, sum((c - 64) * 26**place for place, c in enumerate(letters.upper()[::-1])))
+    return sum((c - 64) * 26**place for place, c in enumerate(letters.upper()[::-1]))
 
 
 def _too_large() -> TooLargeError:
