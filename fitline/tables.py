@@ -3,6 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+ESTIMATE_COLUMNS = ("estimate", "std_error", "t", "p_value", "lower", "upper", "vif")
+SUMMARY_FIGURES = (
+    *("r2", "adjusted_r2", "f_statistic", "f_p_value", "sigma", "df_residual"),
+    *("log_likelihood", "aic", "bic", "condition_number"),
+)
+
 
 def figure(value: Any, digits: int = 6) -> str:
     """A number for reading, or text with nothing in it that a terminal would act on."""
@@ -28,17 +34,13 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 6)
 
 
 def summary_text(summary: Mapping[str, Any]) -> str:
-    columns = ["term", "estimate", "std_error", "t", "p_value", "lower", "upper", "vif"]
-    figures = [
-        *("r2", "adjusted_r2", "f_statistic", "f_p_value", "sigma", "df_residual"),
-        *("log_likelihood", "aic", "bic", "condition_number"),
-    ]
+    columns = ["term", *ESTIMATE_COLUMNS]
     errors = "HC3" if summary["robust_errors"] else "ordinary"
     parts = [
         f"{summary['model']}: {summary['rows']:,} rows, {errors} standard errors, "
         f"{100 * summary['level']:g}% intervals\n",
         table(columns, ([row[key] for key in columns] for row in summary["estimates"])),
-        table(["statistic", "value"], ((key, summary[key]) for key in figures)),
+        table(["statistic", "value"], ((key, summary[key]) for key in SUMMARY_FIGURES)),
         *(f"warning: {figure(each['message'])}\n" for each in summary["warnings"]),
     ]
     return "\n".join(parts)

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from fitline import media, replies
 from service.reading import json_scan
+from service.runtime.budgets import Resources
 from service.runtime.errors import ServiceError
-from service.runtime.scratch import Resources, Scratch
+from service.runtime.scratch import Scratch
 from service.runtime.settings import Settings
 from tests.api.test_formats import FEATURES, WRITERS, make_frame
 from tests.oracles import npy

@@ -14,7 +14,8 @@ from service.encoding.schema import Schema
 from service.encoding.terms import Terms
 from service.models.describing import build_model
 from service.models.model import Model
-from service.reading.request import Payload, RowRequest, decode
+from service.reading.payload import Payload
+from service.reading.request import RowRequest, decode
 from service.runtime.notices import notice
 from service.storage.store import load_model, resolve
 from solvers.arrays import Indices

@@ -9,7 +9,8 @@ import numpy as np
 from fitline.options import CompareOptions
 from service.actions.preparing import naming_terms, prepare, solver_options
 from service.models.describing import defined, solution_notices
-from service.reading.request import Payload, decode
+from service.reading.payload import Payload
+from service.reading.request import decode
 from service.runtime.scratch import Scratch
 from solvers.errors import DivergedError, TooMuchWorkError
 from solvers.fitting import fit_rows

@@ -10,7 +10,8 @@ from service.actions.services import Services
 from service.encoding.labelled import Dropped, LabelledRows
 from service.models.predictor import averaged_notices
 from service.models.scoring import Tally, undefined_notices
-from service.reading.request import Payload, decode
+from service.reading.payload import Payload
+from service.reading.request import decode
 from service.runtime.errors import RowError
 from service.runtime.scratch import Scratch
 from service.runtime.timing import Stopwatch

@@ -11,7 +11,8 @@ from service.actions.saving import Write
 from service.encoding.recentring import recentred
 from service.models.describing import build_model
 from service.models.model import Model
-from service.reading.request import Payload, decode
+from service.reading.payload import Payload
+from service.reading.request import decode
 from service.runtime.errors import UnusableError
 from solvers.cross_validation import summarize_folds
 from solvers.fading import Fading

@@ -5,7 +5,7 @@ from service.actions.saving import Write
 from service.models.exchange import read_export
 from service.reading import json_scan
 from service.reading.options import read_options
-from service.reading.request import Payload
+from service.reading.payload import Payload
 from service.reading.text import BOM
 from service.runtime.errors import TooLargeError
 from service.runtime.settings import MIB

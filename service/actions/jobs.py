@@ -11,7 +11,8 @@ from fitline.options import FitOptions
 from service.actions.fit import fit
 from service.actions.saving import Write
 from service.actions.services import Services
-from service.reading.request import Payload, decode
+from service.reading.payload import Payload
+from service.reading.request import decode
 from service.reading.sources import find_files
 from service.runtime.errors import AbandonedError, UnavailableError
 from service.runtime.logs import log

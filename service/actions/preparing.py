@@ -7,7 +7,7 @@ from typing import Any
 
 from fitline.options import DesignOptions, FitOptions
 from service.encoding import cluster
-from service.encoding.dataset import Dataset, Runner, Share, TrainingRows
+from service.encoding.dataset import Dataset, Runner, Share
 from service.encoding.labelled import LabelledRows
 from service.encoding.parts import FilePart, UploadPart, open_file, split_file
 from service.encoding.planning import confirm_categories, plan
@@ -15,6 +15,7 @@ from service.encoding.profile import sample_size
 from service.encoding.schema import Encoding
 from service.encoding.survey import Survey, survey
 from service.encoding.terms import Terms
+from service.encoding.training_rows import TrainingRows
 from service.reading.request import RowRequest
 from service.reading.sources import find_files
 from service.reading.table import Table

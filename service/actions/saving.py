@@ -1,20 +1,24 @@
-"""Giving a model its name and version, and storing it."""
+"""Giving a model its name and version, and storing it once."""
 
+import hashlib
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
 from service.actions.services import Services
 from service.models.model import Model
+from service.reading.payload import Payload
 from service.runtime.errors import ServiceError
 from service.runtime.scratch import Scratch
 from service.runtime.timing import Stopwatch, timestamp
+from service.storage.receipts import AlreadyDoneError, Receipt
 from service.storage.writer import NameWriter
 
+Action: TypeAlias = Callable[[Payload, "Write"], bytes]
 _PRELOADED_TERMS = 1000
 
 
@@ -27,6 +31,20 @@ class Write:
     also: Callable[[sa.Connection, bytes], None] = lambda connection, reply: None
     watch: Stopwatch = field(default_factory=Stopwatch)
     stored: bool = False
+
+    def run(self, action: Action, received: Payload, path: str, key: bytes) -> bytes:
+        """Run the action, unless it has run before under this idempotency `key`."""
+        self.watch = Stopwatch()  # The wait for a thread is not part of any phase.
+        payload = received.unwrapped(self.scratch)
+        if not key:
+            return action(payload, self)
+        receipt = Receipt(hashlib.sha256(key).hexdigest(), payload.fingerprint(path))
+        self.also = receipt.record
+        while (first := receipt.find(self.services.store.database)) is None:
+            with suppress(AlreadyDoneError):
+                return action(payload, self)
+        self.stored = True
+        return first
 
     def save(self, name: str | None, model: Model) -> bytes:
         name = name or f"model-{secrets.token_hex(6)}"

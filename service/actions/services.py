@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from service.reading.json_scan import SMALL_BYTES
+from service.runtime.budgets import Resources
 from service.runtime.pools import Pool
-from service.runtime.scratch import Resources
 from service.runtime.settings import Settings
 from service.storage.cache import ModelCache
-from service.storage.database import open_database
 from service.storage.jobs import JobQueue
+from service.storage.opening import open_database
 from service.storage.stamps import Stamps
 from service.storage.store import Store
 

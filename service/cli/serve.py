@@ -59,7 +59,8 @@ def serve(settings: Settings) -> None:
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ.setdefault(variable, str(settings.thread_count))
     logging.config.dictConfig(logs.CONFIG)
-    from service.storage.database import StoreSetupError, open_database
+    from service.storage.database import StoreSetupError
+    from service.storage.opening import open_database
 
     try:
         open_database(settings.database_url).close()

@@ -117,18 +117,3 @@ def clean_values(
         return None
     values = np.array(rows, np.float64)
     return None if style.missing and np.isin(values, style.missing_numbers).any() else values
-
-
-def all_finite(values: Matrix) -> bool:
-    """True proves it. False may also mean only that the squares overflow."""
-    flat = values.data if is_sparse(values) else values.ravel("K")
-    return bool(np.vdot(flat, flat) < np.inf)
-
-
-def cells_where(test: Any, values: Matrix) -> tuple[Any, Any]:
-    """The rows and columns, in row order, of the cells that pass `test`."""
-    if not is_sparse(values):
-        rows, columns = np.nonzero(test(values))
-        return rows, columns
-    found = np.flatnonzero(test(values.data))
-    return np.searchsorted(values.indptr, found, side="right") - 1, values.indices[found]

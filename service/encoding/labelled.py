@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fitline.options import LabelledOptions
+from service.encoding.cells import all_finite, cells_where, infinite
 from service.encoding.chunks import Chunk
-from service.encoding.features import FeatureReader, all_finite, cells_where
+from service.encoding.features import FeatureReader
 from service.encoding.matching import bind
 from service.encoding.schema import Schema
 from service.encoding.totals import TotalsCheck
@@ -39,12 +40,6 @@ class Dropped:
     def nothing_left(self) -> UnusableError:
         cause = self.describe() if self.rows else "There are none, or all have weight zero."
         return UnusableError("no_rows", f"No usable rows. {cause} Send at least one complete row.")
-
-
-def infinite(index: int, column: str) -> RowError:
-    return RowError(
-        "not_finite", index, "the value is infinite. Correct it or leave it empty.", column
-    )
 
 
 class LabelledRows:

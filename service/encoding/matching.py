@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from service.encoding.schema import Schema
-from service.reading.table import Table, clean_name, folded
+from service.reading.names import clean_name, folded
+from service.reading.table import Table
 from service.runtime.errors import UnusableError, listing, quote, suggestion
 
 

@@ -10,11 +10,12 @@ from fitline.options import LabelledOptions
 from service.encoding.chunks import Chunk, regroup
 from service.encoding.labelled import Dropped, LabelledRows
 from service.encoding.schema import Schema
-from service.reading.request import open_table
-from service.reading.sources import SourceFile
+from service.reading.formats import open_table
+from service.reading.source_file import SourceFile
 from service.reading.table import Table
+from service.runtime.budgets import Resources
 from service.runtime.errors import ServiceError, quote
-from service.runtime.scratch import Resources, Scratch
+from service.runtime.scratch import Scratch
 from service.runtime.settings import Settings
 
 _LEAST_CELLS = 1 << 17

@@ -11,8 +11,9 @@ import numpy as np
 from fitline.options import DesignOptions
 from service.encoding.matching import Names
 from service.encoding.schema import Schema
+from service.reading.names import clean_name
 from service.reading.style import Style
-from service.reading.table import Batch, Table, clean_name
+from service.reading.table import Batch, Table
 from service.runtime.errors import UnusableError, listing, quote
 from service.runtime.notices import Notice, notice
 

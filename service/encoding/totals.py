@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from service.encoding.cells import all_finite
 from service.encoding.chunks import Chunk
-from service.encoding.features import all_finite
 from service.reading.header import totals_row
 from solvers.arrays import Floats
 

@@ -6,9 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fitline.options import PredictOptions
+from service.encoding.cells import all_finite, cells_where, infinite
 from service.encoding.chunks import Chunk
-from service.encoding.features import all_finite, cells_where
-from service.encoding.labelled import infinite
 from service.encoding.matching import Names
 from service.encoding.terms import Codes
 from service.models.predictor import Predictor, averaged_notices

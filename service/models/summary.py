@@ -5,17 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fitline.tables import ESTIMATE_COLUMNS, SUMMARY_FIGURES
 from service.models.describing import defined
 from service.models.model import Model
 from service.runtime.errors import listing
 from service.runtime.notices import Notice, notice
 from solvers.inference import Inference
-
-_FIGURES = (
-    *("r2", "adjusted_r2", "f_statistic", "f_p_value", "sigma", "df_residual"),
-    *("log_likelihood", "aic", "bic", "condition_number"),
-)
-_COLUMNS = ("estimate", "std_error", "t", "p_value", "lower", "upper", "vif")
 
 
 def summarize_model(model: Model, level: float) -> dict[str, Any]:
@@ -23,7 +18,7 @@ def summarize_model(model: Model, level: float) -> dict[str, Any]:
     names = ["intercept", *description["terms"]]
     theta = np.array([description["intercept"], *description["coefficients"]])
     obstacle = model.why_no_inference(inference)
-    figures = dict.fromkeys(_FIGURES, math.nan) | {
+    figures = dict.fromkeys(SUMMARY_FIGURES, math.nan) | {
         "r2": description["metrics"]["train"]["r2"],
         "condition_number": inference.condition_number(),
     }
@@ -42,7 +37,7 @@ def summarize_model(model: Model, level: float) -> dict[str, Any]:
         vif = np.append(np.nan, inference.variance_inflation())
         columns = [theta, errors, t, inference.p_values(t), theta - margin, theta + margin, vif]
     estimates = [
-        {"term": name, **dict(zip(_COLUMNS, map(defined, values), strict=True))}
+        {"term": name, **dict(zip(ESTIMATE_COLUMNS, map(defined, values), strict=True))}
         for name, *values in zip(names, *columns, strict=True)
     ]
     return {
@@ -79,35 +74,25 @@ def _reasons(
     tied = [
         n for n, fine in list(zip(names, inference.identifiable, strict=True))[first:] if not fine
     ]
-    no_robust = model.options.get("robust_errors") and model.statistics.robust is None
-    reasons = [
-        (obstacle, obstacle and obstacle[0], f"Errors and tests are null. {(obstacle or ' ')[-1]}"),
-        (
-            model.description["metrics"]["train"]["r2"] is None,
-            "constant_target",
-            "The target is constant, so R² and the tests are null.",
-        ),
-        (
-            tied,
-            "not_identifiable",
+    reasons = {}
+    if obstacle is not None:
+        reasons[obstacle[0]] = f"Errors and tests are null. {obstacle[1]}"
+    if model.description["metrics"]["train"]["r2"] is None:
+        reasons["constant_target"] = "The target is constant, so R² and the tests are null."
+    if tied:
+        reasons["not_identifiable"] = (
             f"The rows cannot tell apart {listing(tied)}, so their errors and the condition "
-            "number are null. Drop a collinear or constant term.",
-        ),
-        (
-            not obstacle and inference.sigma == 0,
-            "exact_fit",
-            "Every residual is zero, so the tests and the likelihood are null.",
-        ),
-        (
-            not obstacle and no_robust,
-            "no_robust_errors",
+            "number are null. Drop a collinear or constant term."
+        )
+    if obstacle is None and inference.sigma == 0:
+        reasons["exact_fit"] = "Every residual is zero, so the tests and the likelihood are null."
+    if obstacle is None and model.options.get("robust_errors") and not model.statistics.robust:
+        reasons["no_robust_errors"] = (
             "HC3 is undefined, because the fit is exact or one row alone decides a coefficient, so "
-            "the errors are null. Fit without robust_errors.",
-        ),
-        (
-            inference.fading is not None,
-            "no_likelihood",
-            "With half_life there is no likelihood, so it, AIC and BIC are null.",
-        ),
-    ]
-    return [notice(str(code), message) for applies, code, message in reasons if applies]
+            "the errors are null. Fit without robust_errors."
+        )
+    if inference.fading is not None:
+        reasons["no_likelihood"] = (
+            "With half_life there is no likelihood, so it, AIC and BIC are null."
+        )
+    return [notice(code, message) for code, message in reasons.items()]

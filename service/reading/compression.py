@@ -8,8 +8,9 @@ from isal import igzip
 from isal.igzip_lib import IsalError
 
 from service.runtime.errors import MalformedError, TooLargeError, UnsupportedError, quote
-from service.runtime.scratch import Scratch, Spool
+from service.runtime.scratch import Scratch
 from service.runtime.settings import MIB, Settings
+from service.runtime.spool import Spool
 
 
 def check_body_size(size: int, is_json: bool, settings: Settings) -> None:
@@ -40,7 +41,7 @@ def decompress(body: Spool, encoding: str | None, is_json: bool, scratch: Scratc
             scratch.check()
             check_body_size(plain.size + len(piece), is_json, scratch.settings)
             plain.write(piece)
-    except (OSError, EOFError, zlib.error, IsalError):
+    except (OSError, EOFError, zlib.error, IsalError):  # type: ignore[misc]
         raise MalformedError(
             "malformed_compression", f"The body is not {encoding} data, or is truncated."
         ) from None

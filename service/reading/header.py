@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from service.reading.table import folded
+from service.reading.names import folded
 from service.runtime.errors import UnusableError, quote
 
 HEAD_ROWS = 100

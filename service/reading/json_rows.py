@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from service.reading.json_scan import Layout, Piece, Pieces
+from service.reading.names import check_named_once, given_names
 from service.reading.python_rows import PythonBatch, batch_of_rows, column_of, ragged, record_keys
 from service.reading.table import (
     BATCH_CELLS,
@@ -14,9 +15,7 @@ from service.reading.table import (
     MatrixBatch,
     MemoryTable,
     Table,
-    check_named_once,
     check_size,
-    given_names,
 )
 from service.runtime.errors import RowError, UnusableError
 from service.runtime.scratch import Scratch

@@ -17,9 +17,10 @@ from service.reading.columns import (
     spread,
     unusable_type,
 )
+from service.reading.names import clean_name
 from service.reading.numbers import NUMBER_GAPS
 from service.reading.style import TEXT_GAPS, Style
-from service.reading.table import Column, clean_name
+from service.reading.table import Column
 from service.runtime.errors import RowError
 from solvers.arrays import Floats
 

@@ -6,8 +6,9 @@ from python_multipart import MultipartParser
 from python_multipart.multipart import parse_options_header
 
 from service.runtime.errors import MalformedError, TooLargeError, UnusableError
-from service.runtime.scratch import Scratch, Spool
+from service.runtime.scratch import Scratch
 from service.runtime.settings import MIB
+from service.runtime.spool import Spool
 
 _MAX_PARTS, _MAX_OPTION_BYTES = 10_000, MIB
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from service.reading.table import Load, MatrixBatch, Source, Table, check_size, given_names
+from service.reading.names import given_names
+from service.reading.table import Load, MatrixBatch, Source, Table, check_size
 from service.runtime.errors import MalformedError, UnusableError
 from service.runtime.settings import Settings
 

@@ -1,110 +1,31 @@
 """From a request's bytes to its options and its table."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-import xxhash
-from python_multipart.multipart import parse_options_header
 
 from fitline import media
 from fitline.options import LabelledOptions, ReadOptions
 from service.reading import json_scan
-from service.reading.compression import check_body_size, decompress
+from service.reading.compression import check_body_size
+from service.reading.formats import open_table
 from service.reading.json_rows import ROW_KEYS, JsonRows, joined_numbers
 from service.reading.json_scan import Pieces
-from service.reading.multipart import read_form
-from service.reading.npy import open_npy
 from service.reading.options import read_options
+from service.reading.payload import Payload, check_media_type, parse_content_type
 from service.reading.style import Style
-from service.reading.table import (
-    Source,
-    Table,
-    WeightsLast,
-    check_named_once,
-    check_size,
-    given_names,
-)
-from service.reading.text import as_utf8
-from service.runtime.errors import RowError, UnsupportedError, UnusableError, quote
-from service.runtime.scratch import Scratch, Spool
+from service.reading.table import Table, WeightsLast
+from service.runtime.errors import RowError, UnusableError
+from service.runtime.scratch import Scratch
 from service.runtime.settings import MIB
 from solvers.arrays import Floats
 
 Chosen = TypeVar("Chosen", bound=ReadOptions)
 
-_ALIASES = {
-    "": media.JSON,
-    "application/x-parquet": media.PARQUET,
-    "application/csv": media.CSV,
-    "application/ndjson": media.NDJSON,
-    "application/jsonl": media.NDJSON,
-}
-_KNOWN = {*media.BY_EXTENSION.values(), media.MULTIPART}
 # The shortest number, `0,`, becomes eight bytes; joining a list's pieces copies them once.
 _JSON_INFLATION = 5
-
-
-@lru_cache(maxsize=256)
-def parse_content_type(header: str) -> tuple[str, dict[str, str]]:
-    try:
-        kind, parameters = parse_options_header(header)
-    except (ValueError, TypeError, LookupError):
-        return header, {}
-    name = kind.decode("latin-1").lower()
-    decoded = {k.decode("latin-1").lower(): v.decode("latin-1") for k, v in parameters.items()}
-    return _ALIASES.get(name, name), decoded
-
-
-def check_media_type(kind: str) -> None:
-    if kind not in _KNOWN:
-        raise UnsupportedError(
-            "unsupported_media_type",
-            f"Content-Type {quote(kind)} is not a format of rows. Set it to one of "
-            f"{', '.join(sorted(_KNOWN))}. With curl, use --json or -F file=@data.csv.",
-        )
-
-
-@dataclass(slots=True)
-class Payload:
-    """A request as it arrived. `pairs` is its query string."""
-
-    body: Spool
-    content_type: str = ""
-    content_encoding: str | None = None
-    pairs: Sequence[tuple[str, str]] = ()
-
-    def unwrapped(self, scratch: Scratch) -> "Payload":
-        """The same request, decompressed and taken out of any form."""
-        kind, parameters = parse_content_type(self.content_type)
-        if self.content_encoding:
-            body = decompress(self.body, self.content_encoding, kind == media.JSON, scratch)
-            return replace(self, body=body, content_encoding=None).unwrapped(scratch)
-        if kind != media.MULTIPART:
-            return self
-        form = read_form(self.body, parameters.get("boundary", ""), scratch)
-        kind_of_file, compression = media.of_file(form.file_name or "")
-        declared, parameters = parse_content_type(form.file_type or "?")
-        if not kind_of_file and declared not in media.BY_EXTENSION.values():
-            raise UnsupportedError(
-                "unsupported_media_type",
-                f"The format of {quote(form.file_name)} is not known. "
-                f"Give the file one of the endings {', '.join(media.BY_EXTENSION)}.",
-            )
-        charset = f"; charset={parameters['charset']}" if "charset" in parameters else ""
-        inner = (kind_of_file or declared) + charset
-        pairs = [*self.pairs, *form.options]
-        return Payload(form.file, inner, compression, pairs).unwrapped(scratch)
-
-    def fingerprint(self, path: str) -> str:
-        """Equal for a request and its retry, once both are unwrapped."""
-        kind = parse_content_type(self.content_type)[0]
-        digest = xxhash.xxh3_128(repr((path, kind, list(self.pairs))).encode())
-        for piece in self.body.pieces():
-            digest.update(piece)
-        return digest.hexdigest()
 
 
 @dataclass(slots=True)
@@ -182,39 +103,3 @@ def _list_numbers(name: str, pieces: object, style: Style) -> Floats:
     except RowError as error:
         raise error.at(sum(map(len, done))) from None
     return np.concatenate(done)
-
-
-def open_table(
-    source: Source,
-    media_type: str,
-    options: ReadOptions,
-    expected: Sequence[str],
-    scratch: Scratch,
-    charset: str | None = None,
-) -> Table:
-    """Formats that need pyarrow are imported on first use, to keep start-up quick and small."""
-    table: Table
-    if media_type == media.NPY:
-        return open_npy(source, options.columns, scratch.settings)
-    if media_type == media.NDJSON:
-        from service.reading.ndjson import NdjsonTable
-
-        table = NdjsonTable(as_utf8(source, options.encoding or charset, scratch), scratch)
-    elif media_type in (media.CSV, media.TSV):
-        from service.reading.csv_table import CsvTable
-
-        text = as_utf8(source, options.encoding or charset, scratch)
-        table = CsvTable(text, options, expected, "," if media_type == media.CSV else "\t")
-    elif media_type == media.XLSX:
-        from service.reading.xlsx import XlsxTable
-
-        table = XlsxTable(source, options, expected, scratch)
-    else:
-        from service.reading.columnar import IpcTable, ParquetTable
-
-        table = (ParquetTable if media_type == media.PARQUET else IpcTable)(source, scratch)
-    check_size(0, table.width, scratch.settings)
-    if table.names is None:
-        table.names = given_names(options.columns, table.width)
-    check_named_once(table.names, options.columns)
-    return table

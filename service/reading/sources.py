@@ -3,83 +3,20 @@
 import glob
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fitline import media
+from service.reading.source_file import S3, SourceFile, filesystem_of, unreadable
 from service.runtime.errors import (
-    ConflictError,
     ForbiddenError,
-    UnavailableError,
     UnusableError,
     quote,
 )
 
 MAX_FILES = 100_000
-_S3 = "s3://"
 _FORMATS = (media.CSV, media.TSV, media.PARQUET)
-
-
-@dataclass(frozen=True)
-class SourceFile:
-    """A resolved path or S3 address, with what shows whether it has changed since."""
-
-    address: str
-    size: int
-    modified: int | None
-    media_type: str
-
-    @property
-    def name(self) -> str:
-        return PurePosixPath(self.address).name
-
-    def open(self) -> "OpenFile":
-        filesystem, path = _filesystem(self.address), self.address.removeprefix(_S3)
-        try:
-            info = filesystem.get_file_info(path)
-            if (info.size, info.mtime_ns) != (self.size, self.modified):
-                raise ConflictError("source_changed", "The file changed during the fit. Fit again.")
-            return OpenFile(filesystem.open_input_file(path), self.size)
-        except OSError:
-            raise _unreadable() from None
-
-
-class OpenFile:
-    def __init__(self, file: Any, size: int) -> None:
-        self._file, self.size = file, size
-
-    def read(self, offset: int, length: int) -> bytes:
-        try:
-            return bytes(self._file.read_at(max(0, min(length, self.size - offset)), offset))
-        except OSError:
-            raise _unreadable() from None
-
-    def arrow_file(self) -> Any:
-        return self._file
-
-    def drop_pages(self) -> None:
-        pass
-
-
-def _unreadable() -> UnavailableError:
-    return UnavailableError(
-        "source_unreadable", "The source cannot be read. Check its permissions or credentials."
-    )
-
-
-def _filesystem(address: str) -> Any:
-    # Unless the operator says otherwise, never ask a cloud's metadata address for credentials.
-    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
-    from pyarrow import fs
-
-    if not address.startswith(_S3):
-        return fs.LocalFileSystem()
-    return fs.S3FileSystem(
-        endpoint_override=os.environ.get("AWS_ENDPOINT_URL"),
-        region=os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION", "us-east-1"),
-    )
 
 
 def _forbidden() -> ForbiddenError:
@@ -95,9 +32,9 @@ def find_files(source: str, roots: list[str]) -> list[SourceFile]:
     if "\0" in source:
         raise _forbidden()
     try:
-        found = _s3_files(source, roots) if source.startswith(_S3) else _local_files(source, roots)
+        found = _s3_files(source, roots) if source.startswith(S3) else _local_files(source, roots)
     except OSError:
-        raise _unreadable() from None
+        raise unreadable() from None
     files = []
     for address, info in found:
         media_type, compression = media.of_file(address)
@@ -148,7 +85,7 @@ def _matching(names: list[str], part: str) -> Iterator[str]:
 
 
 def _local_files(source: str, roots: list[str]) -> list[tuple[str, Any]]:
-    folders = [Path(os.path.realpath(root)) for root in roots if not root.startswith(_S3)]
+    folders = [Path(os.path.realpath(root)) for root in roots if not root.startswith(S3)]
 
     def allowed(path: Path) -> str:
         """Checked before each listing, so that no reply tells what exists outside the roots."""
@@ -166,19 +103,19 @@ def _local_files(source: str, roots: list[str]) -> list[tuple[str, Any]]:
     fixed, rest = _split(PurePosixPath(source))
     base = allowed(folders[0] / fixed)
     paths = [base] if not rest and os.path.isfile(base) else _expand(base, rest or ("*",), enter)
-    return [(info.path, info) for info in _filesystem("").get_file_info(paths) if info.is_file]
+    return [(info.path, info) for info in filesystem_of("").get_file_info(paths) if info.is_file]
 
 
 def _s3_files(source: str, roots: list[str]) -> list[tuple[str, Any]]:
-    fixed, rest = _split(PurePosixPath(source.removeprefix(_S3)))
-    prefixes = [PurePosixPath(root.removeprefix(_S3)) for root in roots if root.startswith(_S3)]
+    fixed, rest = _split(PurePosixPath(source.removeprefix(S3)))
+    prefixes = [PurePosixPath(root.removeprefix(S3)) for root in roots if root.startswith(S3)]
     if ".." in fixed.parts or not any(fixed.is_relative_to(prefix) for prefix in prefixes):
         raise _forbidden()
-    filesystem = _filesystem(source)
+    filesystem = filesystem_of(source)
     from pyarrow import fs
 
     if not rest and (info := filesystem.get_file_info(str(fixed))).is_file:
-        return [(_S3 + info.path, info)]
+        return [(S3 + info.path, info)]
     files: dict[str, Any] = {}
 
     def enter(folder: str, part: str) -> list[str]:
@@ -189,4 +126,4 @@ def _s3_files(source: str, roots: list[str]) -> list[tuple[str, Any]]:
         return [f"{folder}/{name}" for name in _matching([i.base_name for i in infos], part)]
 
     paths = _expand(str(fixed), rest or ("*",), enter)
-    return [(_S3 + path, files[path]) for path in paths if path in files]
+    return [(S3 + path, files[path]) for path in paths if path in files]

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from fitline.options import ReadOptions
-from service.reading.table import clean_name
+from service.reading.names import clean_name
 from service.runtime.errors import UnusableError
 from solvers.arrays import Matrix, is_sparse
 

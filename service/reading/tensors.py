@@ -9,6 +9,7 @@ import numpy as np
 
 from service.reading import json_scan
 from service.reading.json_scan import Layout, Piece, Pieces
+from service.reading.names import folded
 from service.reading.npy import RawTable
 from service.reading.python_rows import column_of
 from service.reading.table import (
@@ -19,7 +20,6 @@ from service.reading.table import (
     Source,
     Table,
     check_size,
-    folded,
 )
 from service.runtime.errors import MalformedError, UnusableError, quote
 from service.runtime.scratch import Scratch

@@ -1,4 +1,4 @@
-"""Connections and transactions on SQLite or PostgreSQL, and bringing the tables up to date."""
+"""Connections and transactions on SQLite or PostgreSQL."""
 
 import shutil
 import sqlite3
@@ -13,11 +13,9 @@ from filelock import FileLock
 
 from service.runtime.errors import UnavailableError
 from service.runtime.logs import log
-from service.storage.tables import REVISION
 
 _WAIT_SECONDS = 30
 _WAL_BYTES = 64 << 20
-_MIGRATION_LOCK = 0x6669746C696E65
 # A replica that vanishes in mid-write holds its name's lock. The other writers give up rather
 # than fill their pools, and PostgreSQL ends the forgotten transaction.
 _POSTGRES_BEGIN = (
@@ -107,25 +105,6 @@ class Database:
         if self.path is not None and shutil.disk_usage(self.path).free < needed:
             raise UnavailableError("store_unavailable", "The model store is too full for this.")
 
-    def migrate(self) -> None:
-        """Safe when many processes start together: one migrates and the others wait."""
-        try:
-            with self.reading() as connection:
-                if _revision(connection) == REVISION:
-                    return
-            with self.writing() as connection:
-                if self.path is None:
-                    connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
-                    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-                _upgrade(connection)
-        except UnavailableError as error:
-            raise StoreSetupError(f"{error.detail} Check FITLINE_DATABASE_URL.") from None
-        except sa.exc.ProgrammingError as error:
-            raise StoreSetupError(
-                f"The tables cannot be made ({type(error.orig).__name__}). Give Fitline a "
-                "database of its own, and the right to create tables in it."
-            ) from None
-
     def use_write_ahead_log(self) -> None:
         if self.path is not None:
             with self._translated(), self._file_lock, self._engine.connect() as connection:
@@ -133,19 +112,6 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
-
-
-def open_database(address: str) -> Database:
-    try:
-        database = Database(address)
-        database.use_write_ahead_log()
-    except (OSError, UnavailableError):
-        raise StoreSetupError(
-            "The SQLite file cannot be opened or is not a database. Check FITLINE_DATABASE_URL "
-            "and the folder's permissions."
-        ) from None
-    database.migrate()
-    return database
 
 
 def _parse(address: str) -> sa.URL:
@@ -183,21 +149,3 @@ def _postgres_engine(url: sa.URL) -> sa.Engine:
         )
     except ImportError:
         raise StoreSetupError("PostgreSQL needs Fitline's postgres extra. Install it.") from None
-
-
-def _revision(connection: sa.Connection) -> str | None:
-    if not sa.inspect(connection).has_table("alembic_version"):
-        return None
-    revision: str | None = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
-    return revision
-
-
-def _upgrade(connection: sa.Connection) -> None:
-    from alembic import command
-    from alembic.config import Config
-
-    if int(_revision(connection) or 0) > int(REVISION):
-        raise StoreSetupError("A newer Fitline wrote this database. Upgrade Fitline to open it.")
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "service.storage:migrations")
-    command.upgrade(config, "head")

@@ -12,11 +12,12 @@ from starlette.types import Message, Receive, Scope
 from fitline import media
 from service.actions.services import Services
 from service.reading.compression import check_body_size
-from service.reading.request import Payload, check_media_type, parse_content_type
+from service.reading.payload import Payload, check_media_type, parse_content_type
 from service.runtime.errors import AbandonedError, TooLargeError
 from service.runtime.pools import Pool, run_stoppable
-from service.runtime.scratch import SPOOL_MEMORY_BYTES, Scratch, Spool
+from service.runtime.scratch import Scratch
 from service.runtime.settings import MIB
+from service.runtime.spool import SPOOL_MEMORY_BYTES, Spool
 from service.web.watchdog import Watchdog
 
 Result = TypeVar("Result")
@@ -41,6 +42,7 @@ class Call:
         self.scope, self._receive, self.id = scope, receive, request_id
         self.services, self.watchdog = services, watchdog
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.path: str = scope["path"].removeprefix(scope.get("root_path", ""))
 
     @property
     def scratch(self) -> Scratch:

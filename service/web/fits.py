@@ -1,7 +1,5 @@
 """Routes that train: fit, append, import, jobs and the solver comparison."""
 
-import hashlib
-from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
@@ -15,10 +13,8 @@ from service.actions.append import append as append_rows
 from service.actions.compare import compare as compare_solvers
 from service.actions.fit import fit as fit_model
 from service.actions.importing import MAX_IMPORT_BYTES, import_model
-from service.actions.saving import Write
-from service.reading.request import Payload
+from service.actions.saving import Action, Write
 from service.runtime.errors import MalformedError
-from service.storage.receipts import AlreadyDoneError, Receipt
 from service.web.call import Call, CurrentCall
 from service.web.documenting import IDEMPOTENCY_KEY, also_returns, reference, takes_json, takes_rows
 from service.web.examples import EXPORT, ROWS
@@ -28,38 +24,24 @@ from service.web.reply import Reply, dumps, timing_header
 router = APIRouter(tags=["Fit"])
 
 JobId = Annotated[str, Path(pattern="^[0-9a-f]{32}$")]
-Action = Callable[[Payload, Write], bytes]
 
 _MAX_KEY_LENGTH = 255
 
 
 async def _write(call: Call, action: Action, **receiving: Any) -> tuple[bytes, bool]:
-    """Run an action once for each Idempotency-Key. Returns its reply and whether it stored."""
+    """The action's reply, and whether it stored anything."""
     key = call.headers.get(b"idempotency-key", b"").strip().strip(b'"')
     if len(key) > _MAX_KEY_LENGTH:
         raise MalformedError(
             "invalid_key", f"Idempotency-Key may have {_MAX_KEY_LENGTH} characters."
         )
-    services, scratch = call.services, call.scratch
+    services = call.services
     services.fits.check_room()  # Before the upload, which would be wasted.
     received = await call.payload(**receiving)
 
-    def work() -> tuple[bytes, bool]:
-        write, database = Write(services, scratch), services.store.database
-        payload = received.unwrapped(scratch)
-        if not key:
-            return action(payload, write), write.stored
-        path = call.scope["path"].removeprefix(call.url(""))
-        receipt = Receipt(hashlib.sha256(call.caller + key).hexdigest(), payload.fingerprint(path))
-        write.also = receipt.record
-        while (first := receipt.find(database)) is None:
-            try:
-                return action(payload, write), write.stored
-            except AlreadyDoneError:
-                continue
-        return first, True
-
-    return await call.run(services.fits, work)
+    write = Write(services, call.scratch)
+    once = partial(write.run, action, received, call.path, key and call.caller + key)
+    return await call.run(services.fits, once), write.stored
 
 
 async def _write_version(call: Call, action: Action, **receiving: Any) -> Reply:

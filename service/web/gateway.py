@@ -43,7 +43,7 @@ class Gateway:
         call = scope["call"] = Call(scope, receive, self._services, self._watchdog, next(self._ids))
         if (given := call.headers.get(b"x-request-id")) and _REQUEST_ID.fullmatch(given):
             call.id = given.decode()
-        method, path = scope["method"], scope["path"].removeprefix(scope.get("root_path", ""))
+        method, path = scope["method"], call.path
 
         def stamped(message: Message) -> Awaitable[None]:
             nonlocal status
@@ -78,16 +78,16 @@ class Gateway:
             route = route or getattr(scope.get("route"), "path", "other")
             self._metrics.record(route, method, status, seconds)
             if self._log_all or status >= 400 or (method != "GET" and route not in _QUIET_ROUTES):
-                _log(call, path, status, seconds)
+                _log(call, status, seconds)
             del scope["call"]
 
 
-def _log(call: Call, path: str, status: int, seconds: float) -> None:
+def _log(call: Call, status: int, seconds: float) -> None:
     """Not the query string or the problem's detail, which can quote training data."""
     fields = {
         "request_id": call.id,
         "method": call.scope["method"],
-        "path": path[:300],
+        "path": call.path[:300],
         "status": status,
         "ms": round(1000 * seconds, 2),
     }

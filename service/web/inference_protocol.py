@@ -13,7 +13,8 @@ from service.actions.predict import find_predictor, start_prediction, store_noti
 from service.models.predictor import Predictor
 from service.reading.compression import check_body_size
 from service.reading.options import read_options
-from service.reading.request import Payload, RowRequest
+from service.reading.payload import Payload
+from service.reading.request import RowRequest
 from service.reading.tensors import InferRequest
 from service.runtime.errors import MalformedError, UnusableError, listing, quote
 from service.runtime.timing import Stopwatch

@@ -12,7 +12,8 @@ from fitline import media
 from service.models.predicting import PREDICTIONS, Output, Prediction
 from service.runtime.errors import UnusableError, listing
 from service.runtime.notices import Notice
-from service.runtime.scratch import Scratch, Spool
+from service.runtime.scratch import Scratch
+from service.runtime.spool import Spool
 from service.runtime.timing import Stopwatch
 from service.web.reply import Headers, Reply, dumps, timing_header
 

@@ -14,7 +14,8 @@ from service.actions.predict import find_predictor, start_prediction, store_noti
 from service.models.predictor import Predictor
 from service.reading import json_scan
 from service.reading.json_rows import JsonRows
-from service.reading.request import Payload, RowRequest, decode, from_document, parse_content_type
+from service.reading.payload import Payload, parse_content_type
+from service.reading.request import RowRequest, decode, from_document
 from service.runtime.errors import AbandonedError, TooLargeError, UnusableError
 from service.runtime.problems import problem_of
 from service.runtime.settings import MIB

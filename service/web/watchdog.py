@@ -1,6 +1,6 @@
 """Ending uploads and downloads that have gone silent.
 
-One sweep a second serves every connection; a timer for each read would cost more than a
+One regular sweep serves every connection; a timer for each read would cost more than a
 one-row prediction.
 """
 

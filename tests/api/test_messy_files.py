@@ -301,7 +301,8 @@ def test_unusual_but_clear_files(server, content, options, theta):
 def test_csv_spectrum_parses_as_published(reference_data):
     from fitline.options import ReadOptions
     from service.reading.csv_table import CsvTable
-    from service.runtime.scratch import Resources, Scratch
+    from service.runtime.budgets import Resources
+    from service.runtime.scratch import Scratch
     from service.runtime.settings import Settings
 
     folder = reference_data / "csv-spectrum"

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from service.runtime.scratch import SPOOL_MEMORY_BYTES
+from service.runtime.spool import SPOOL_MEMORY_BYTES
 from tests.operations.helpers import (
     NPY,
     as_npy,

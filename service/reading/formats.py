@@ -1,0 +1,47 @@
+"""Opening a body or a file as the table of its format."""
+
+from collections.abc import Sequence
+
+from fitline import media
+from fitline.options import ReadOptions
+from service.reading.names import check_named_once, given_names
+from service.reading.npy import open_npy
+from service.reading.table import Source, Table, check_size
+from service.reading.text import as_utf8
+from service.runtime.scratch import Scratch
+
+
+def open_table(
+    source: Source,
+    media_type: str,
+    options: ReadOptions,
+    expected: Sequence[str],
+    scratch: Scratch,
+    charset: str | None = None,
+) -> Table:
+    """Formats that need pyarrow are imported on first use, to keep start-up quick and small."""
+    table: Table
+    if media_type == media.NPY:
+        return open_npy(source, options.columns, scratch.settings)
+    if media_type == media.NDJSON:
+        from service.reading.ndjson import NdjsonTable
+
+        table = NdjsonTable(as_utf8(source, options.encoding or charset, scratch), scratch)
+    elif media_type in (media.CSV, media.TSV):
+        from service.reading.csv_table import CsvTable
+
+        text = as_utf8(source, options.encoding or charset, scratch)
+        table = CsvTable(text, options, expected, "," if media_type == media.CSV else "\t")
+    elif media_type == media.XLSX:
+        from service.reading.xlsx import XlsxTable
+
+        table = XlsxTable(source, options, expected, scratch)
+    else:
+        from service.reading.columnar import IpcTable, ParquetTable
+
+        table = (ParquetTable if media_type == media.PARQUET else IpcTable)(source, scratch)
+    check_size(0, table.width, scratch.settings)
+    if table.names is None:
+        table.names = given_names(options.columns, table.width)
+    check_named_once(table.names, options.columns)
+    return table
