@@ -14,6 +14,7 @@ import orjson
 
 from fitline import media
 from fitline.errors import InvalidRequestError
+from fitline.npy import npy_header
 
 _PIECE_BYTES = 1 << 20
 # Up to this many cells, JSON is no slower than a binary format.
@@ -159,21 +160,18 @@ def _array_body(X: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body:
         options["columns"] = [*options["columns"], *labels]
     shape = (len(X), X.shape[1] + len(extra))
     dtype = np.dtype("<f8") if extra else X.dtype
-    header = io.BytesIO()
-    description = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(header, description)
+    header = npy_header(shape, dtype.str)
     step = max(1, _PIECE_BYTES // (dtype.itemsize * shape[1]))
 
     def pieces() -> Iterator[bytes]:
-        lead = header.getvalue()
+        yield header
         for first in range(0, len(X), step):
             parts = [values[first : first + step] for values in (X, *extra.values())]
-            data = (
+            yield (
                 (np.column_stack(parts) if extra else parts[0]).astype(dtype, copy=False).tobytes()
             )
-            yield lead + data if first == 0 else data
 
-    return Body(media.NPY, pieces, header.tell() + shape[0] * shape[1] * dtype.itemsize, options)
+    return Body(media.NPY, pieces, len(header) + shape[0] * shape[1] * dtype.itemsize, options)
 
 
 def _label_column(role: str, taken: Sequence[str], options: dict[str, Any]) -> str:

@@ -7,8 +7,10 @@ is sent the response. The plain and the async client differ only in how they do 
 import random
 import uuid
 from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from functools import lru_cache
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import httpx
 
@@ -22,6 +24,11 @@ Progress: TypeAlias = Callable[[int, int | None], None]
 _RETRIED_STATUSES = (408, 502, 503, 504)
 _FIRST_WAIT, _LONGEST_WAIT = 0.2, 10.0
 _WHOLE_BYTES = 1 << 20
+
+
+@lru_cache(maxsize=256)  # httpx would parse it twice, a tenth of the time of a small call.
+def _address(base: httpx.URL, path: str) -> httpx.URL:
+    return base.copy_with(raw_path=base.raw_path + path.encode())
 
 
 @dataclass
@@ -38,7 +45,7 @@ class Request:
         self.headers["Idempotency-Key"] = key or uuid.uuid4().hex
         return self
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self, base: httpx.URL) -> dict[str, Any]:
         """For httpx. `content` is bytes or an iterator of them."""
         body, headers = self.body, dict(self.headers)
         query = {key: value for key, value in self.query.items() if value is not None}
@@ -52,10 +59,9 @@ class Request:
                 headers["Content-Length"] = str(body.size)
             small = body.size is not None and body.size <= _WHOLE_BYTES
             content = b"".join(body.pieces()) if small else self._reported(body)
-        url = self.path.lstrip("/")
         return {
             "method": self.method,
-            "url": url,
+            "url": _address(base, self.path),
             "params": query or None,
             "headers": headers,
             "content": content,
@@ -73,37 +79,54 @@ class Request:
 Operation: TypeAlias = Generator[Request | float, Any, Result]
 
 
-def with_retries(operation: Operation[Result], retries: int, address: str) -> Operation[Result]:
-    """Takes a response or a transport error for each request; gives `operation` only successes."""
-    outcome = None
-    while True:
+class Exchange(Generic[Result]):
+    """Iterate for an operation's steps, retries included, and set `outcome` after each request."""
+
+    result: Result
+    outcome: httpx.Response | httpx.TransportError
+
+    def __init__(self, operation: Operation[Result], retries: int, address: str) -> None:
+        self._operation, self._retries, self._address = operation, retries, address
+
+    def __iter__(self) -> Iterator[Request | float]:
+        response = None
+        while True:
+            try:
+                step = self._operation.send(response)
+            except StopIteration as finished:
+                self.result = finished.value
+                return
+            if isinstance(step, Request):
+                response = yield from self._persist(step)
+            else:
+                yield step
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
         try:
-            step = operation.send(outcome)
-        except StopIteration as finished:
-            result: Result = finished.value
-            return result
-        if isinstance(step, Request):
-            outcome = yield from _persist(step, retries, address)
-        else:
-            outcome = yield step
+            yield
+        except httpx.TransportError as error:
+            self.outcome = error
 
-
-def _persist(request: Request, retries: int, address: str) -> Operation[httpx.Response]:
-    for attempt in range(retries + 1):
-        outcome = yield request
-        answered = isinstance(outcome, httpx.Response)
-        if (answered and outcome.status_code not in _RETRIED_STATUSES) or attempt == retries:
-            break
-        asked = outcome.headers.get("retry-after", "") if answered else ""
-        wait = max(_FIRST_WAIT * 2**attempt, float(asked) if asked.isdigit() else 0.0)
-        # Jitter, so that callers who were refused together do not return together.
-        yield min(wait, _LONGEST_WAIT) * random.uniform(1, 1.5)
-    if not isinstance(outcome, httpx.Response):
-        cause = str(outcome) or type(outcome).__name__
-        detail = f"No answer from {address}: {cause}. Is fitline serve running there?"
-        raise UnavailableError(None, "unreachable", detail) from outcome
-    # An earlier try, whose reply was lost, may be what deleted it.
-    deleted = attempt and request.method == "DELETE" and outcome.status_code == 404
-    if not (outcome.is_success or (deleted and request.path.startswith("models/"))):
-        raise from_response(outcome)
-    return outcome
+    def _persist(self, request: Request) -> Generator[Request | float, None, httpx.Response]:
+        for attempt in range(self._retries + 1):
+            yield request
+            outcome = self.outcome
+            response = outcome if isinstance(outcome, httpx.Response) else None
+            if (
+                response and response.status_code not in _RETRIED_STATUSES
+            ) or attempt == self._retries:
+                break
+            asked = response.headers.get("retry-after", "") if response else ""
+            wait = max(_FIRST_WAIT * 2**attempt, float(asked) if asked.isdigit() else 0.0)
+            # Jitter, so that callers who were refused together do not return together.
+            yield min(wait, _LONGEST_WAIT) * random.uniform(1, 1.5)
+        if not isinstance(outcome, httpx.Response):
+            cause = str(outcome) or type(outcome).__name__
+            detail = f"No answer from {self._address}: {cause}. Is fitline serve running there?"
+            raise UnavailableError(None, "unreachable", detail) from outcome
+        # An earlier try, whose reply was lost, may be what deleted it.
+        deleted = attempt and request.method == "DELETE" and outcome.status_code == 404
+        if not (outcome.is_success or (deleted and request.path.startswith("models/"))):
+            raise from_response(outcome)
+        return outcome

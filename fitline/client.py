@@ -6,14 +6,16 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 import httpx
 
 from fitline import _operations as operations
-from fitline._exchange import Operation, Request, Result, with_retries
+from fitline._exchange import Exchange, Operation, Request, Result
 
 Arguments = ParamSpec("Arguments")
+
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 _CONNECT_SECONDS = 10
@@ -34,8 +36,20 @@ def _settings(url: str | None, api_key: str | None, timeout: float | None) -> di
     return settings
 
 
-def _address(http: httpx.Client | httpx.AsyncClient) -> str:
-    return str(http.base_url.copy_with(userinfo=b""))
+class _BaseClient(Generic[Http]):
+    _http_class: type[Http]
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        timeout: float | None = 3600,
+        retries: int = 5,
+        **httpx_options: Any,
+    ) -> None:
+        self.http: Http = self._http_class(**_settings(url, api_key, timeout) | httpx_options)
+        self.url, self.retries = str(self.http.base_url.copy_with(userinfo=b"")), retries
 
 
 def _blocking(
@@ -43,21 +57,14 @@ def _blocking(
 ) -> Callable[Concatenate["Client", Arguments], Result]:
     @wraps(operation)
     def run(client: "Client", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        steps = with_retries(operation(*args, **kwargs), client.retries, client.url)
-        outcome: object = None
-        while True:
-            try:
-                step = steps.send(outcome)
-            except StopIteration as finished:
-                result: Result = finished.value
-                return result
-            if not isinstance(step, Request):
+        exchange = Exchange(operation(*args, **kwargs), client.retries, client.url)
+        for step in exchange:
+            if isinstance(step, Request):
+                with exchange.catching():
+                    exchange.outcome = client.http.request(**step.arguments(client.http.base_url))
+            else:
                 time.sleep(step)
-                continue
-            try:
-                outcome = client.http.request(**step.arguments())
-            except httpx.TransportError as error:
-                outcome = error
+        return exchange.result
 
     return run
 
@@ -69,26 +76,20 @@ def _awaitable(
     async def run(
         client: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
-        steps = with_retries(operation(*args, **kwargs), client.retries, client.url)
-        outcome: object = None
-        while True:
-            try:
-                step = steps.send(outcome)
-            except StopIteration as finished:
-                result: Result = finished.value
-                return result
-            try:
-                outcome = await (
-                    _send(client.http, step) if isinstance(step, Request) else asyncio.sleep(step)
-                )
-            except httpx.TransportError as error:
-                outcome = error
+        exchange = Exchange(operation(*args, **kwargs), client.retries, client.url)
+        for step in exchange:
+            if isinstance(step, Request):
+                with exchange.catching():
+                    exchange.outcome = await _send(client.http, step)
+            else:
+                await asyncio.sleep(step)
+        return exchange.result
 
     return run
 
 
 async def _send(http: httpx.AsyncClient, request: Request) -> httpx.Response:
-    arguments = request.arguments()
+    arguments = request.arguments(http.base_url)
     if isinstance(arguments["content"], Iterator):
         arguments["content"] = _off_the_loop(arguments["content"])
     return await http.request(**arguments)
@@ -99,7 +100,7 @@ async def _off_the_loop(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
         yield piece
 
 
-class Client:
+class Client(_BaseClient[httpx.Client]):
     """Calls a Fitline service.
 
     `url` and `api_key` default to FITLINE_URL and FITLINE_API_KEY. A 503 or a lost connection is
@@ -107,17 +108,7 @@ class Client:
     Other keywords go to httpx.
     """
 
-    def __init__(
-        self,
-        url: str | None = None,
-        api_key: str | None = None,
-        *,
-        timeout: float | None = 3600,
-        retries: int = 5,
-        **httpx_options: Any,
-    ) -> None:
-        self.http = httpx.Client(**_settings(url, api_key, timeout) | httpx_options)
-        self.url, self.retries = _address(self.http), retries
+    _http_class = httpx.Client
 
     def close(self) -> None:
         self.http.close()
@@ -152,20 +143,10 @@ class Client:
     wait_for_job = _blocking(operations.wait_for_job)
 
 
-class AsyncClient:
+class AsyncClient(_BaseClient[httpx.AsyncClient]):
     """`Client`, with every method awaitable."""
 
-    def __init__(
-        self,
-        url: str | None = None,
-        api_key: str | None = None,
-        *,
-        timeout: float | None = 3600,
-        retries: int = 5,
-        **httpx_options: Any,
-    ) -> None:
-        self.http = httpx.AsyncClient(**_settings(url, api_key, timeout) | httpx_options)
-        self.url, self.retries = _address(self.http), retries
+    _http_class = httpx.AsyncClient
 
     async def aclose(self) -> None:
         await self.http.aclose()

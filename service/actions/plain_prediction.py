@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from service.encoding.cells import all_finite
 from service.encoding.chunks import Chunk
 from service.encoding.features import clean_values
+from service.models.predictor import Predictor
 from service.reading.json_rows import FEW_ROWS
 from service.runtime.timing import Stopwatch
 from service.storage.cache import ModelCache
+from solvers.arrays import Floats
 
 
-@np.errstate(all="ignore")
-def predict_plainly(document: Any, cache: ModelCache, watch: Stopwatch) -> dict[str, Any] | None:
+def predict_document(document: Any, cache: ModelCache, watch: Stopwatch) -> dict[str, Any] | None:
     """The reply, or None if the request is not of that kind."""
     if type(document) is not dict or len(document) != 2 or type(document.get("model")) is not str:
         return None
@@ -25,15 +27,32 @@ def predict_plainly(document: Any, cache: ModelCache, watch: Stopwatch) -> dict[
     rows = document.get("records" if named else "X")
     if predictor is None or type(rows) is not list or not 0 < len(rows) <= FEW_ROWS:
         return None
-    features, terms = predictor.schema.features, predictor.terms
+    features = predictor.schema.features
     if predictor.schema.has_dates:
         return None
     for row in rows:
         if not (type(row) is dict if named else type(row) is list and len(row) == len(features)):
             return None
-    values = clean_values(rows, features if named else None, terms.known, predictor.style)
-    if values is None:
+    values = clean_values(rows, features if named else None, predictor.terms.known, predictor.style)
+    return None if values is None else _reply(predictor, values, watch)
+
+
+def predict_array(
+    reference: str, values: Floats | None, cache: ModelCache, watch: Stopwatch
+) -> dict[str, Any] | None:
+    """The same for an array, and a model whose features are all plain numbers."""
+    predictor = cache.fresh(reference)
+    if values is None or predictor is None or predictor.schema.kinds:
         return None
+    if values.shape[1] != len(predictor.schema.features) or not all_finite(values):
+        return None
+    return _reply(predictor, predictor.style.without_missing(values), watch)
+
+
+@np.errstate(all="ignore")
+def _reply(predictor: Predictor, values: Floats, watch: Stopwatch) -> dict[str, Any] | None:
+    """None if a gap or an overflow shows in the result."""
+    terms = predictor.terms
     codes = terms.codes(Chunk(values, terms.levels)) if terms.levels else {}
     watch.lap("parse_ms")
     predictions = predictor.predict(values, codes).tolist()

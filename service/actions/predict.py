@@ -38,9 +38,10 @@ async def find_predictor(services: Services, reference: str) -> tuple[Predictor,
 
 
 def start_prediction(
-    request: RowRequest[PredictOptions], predictor: Predictor, services: Services
+    request: RowRequest[PredictOptions], predictor: Predictor, stale: bool, services: Services
 ) -> Prediction:
     """Blocks on the store only if the request wants intervals."""
     options = request.options
     inference = services.cache.inference(predictor) if options.interval else None
-    return Prediction(predictor, request.table(predictor.schema.features), options, inference)
+    table = request.table(predictor.schema.features)
+    return Prediction(predictor, table, options, inference, store_notices(stale))

@@ -31,9 +31,12 @@ class Prediction:
         predictor: Predictor,
         table: Table,
         options: PredictOptions,
-        inference: Inference | None = None,
+        inference: Inference | None,
+        notices: list[Notice],
     ) -> None:
+        """`notices` go out with whatever the rows give rise to."""
         self.predictor, self._table, self._options = predictor, table, options
+        self._notices = notices
         self._inference = inference
         # A caller who expects nulls lines predictions up with rows, so no row may vanish.
         table.keeps_blank_rows = options.invalid_rows == "return_null"
@@ -198,7 +201,7 @@ class Prediction:
         if self._blank:
             message = f"Skipped {counted(self._blank, 'row')} with nothing but separators."
             notices.append(notice("blank_rows", message))
-        return notices
+        return notices + self._notices
 
 
 def _refuse(bad: Mask, excused: Mask | None, code: str, detail: str) -> None:

@@ -11,6 +11,7 @@ from service.reading.names import given_names
 from service.reading.table import Load, MatrixBatch, Source, Table, check_size
 from service.runtime.errors import MalformedError, UnusableError
 from service.runtime.settings import Settings
+from solvers.arrays import Floats
 
 _MAX_HEADER_BYTES = 10_000
 # Smaller batches cost more in Python than they save by staying in the cache.
@@ -31,10 +32,25 @@ def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
         ) from None
 
 
-def open_npy(source: Source, columns: list[str] | None, settings: Settings) -> Table:
-    lead = source.read(0, 12)
+def _data_start(lead: bytes) -> int:
     end = 10 if lead[6:7] == b"\x01" else 12
-    start = min(end + int.from_bytes(lead[8:end], "little"), _MAX_HEADER_BYTES)
+    return min(end + int.from_bytes(lead[8:end], "little"), _MAX_HEADER_BYTES)
+
+
+def small_matrix(data: bytes) -> Floats | None:
+    """A whole array of float64 rows, uncopied. None leaves anything else to `open_npy`."""
+    start = _data_start(data)
+    try:
+        shape, fortran, dtype = _parse_header(data[:start])
+        if dtype == np.float64 and not fortran and len(shape) == 2 and min(shape) > 0:
+            return np.frombuffer(data, offset=start).reshape(shape)
+    except (MalformedError, ValueError):
+        pass
+    return None
+
+
+def open_npy(source: Source, columns: list[str] | None, settings: Settings) -> Table:
+    start = _data_start(source.read(0, 12))
     shape, fortran, dtype = _parse_header(source.read(0, start))
     if dtype.kind not in "biuf":
         held = "pickled objects, which are never loaded" if dtype.hasobject else "other things"

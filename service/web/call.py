@@ -57,10 +57,10 @@ class Call:
         elif self._scratch is not None:
             self._scratch.close()
 
-    async def peek_body(self) -> bytes | None:
-        """The body, if it comes in one piece. `payload` can still be called afterwards."""
+    async def peek_body(self) -> bytes:
+        """The body, or nothing unless it comes in one piece. `payload` can still follow."""
         message = self._peeked = await self.watchdog.guard(self._receive())
-        return None if message.get("more_body") else message.get("body")
+        return b"" if message.get("more_body") else message.get("body", b"")
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")

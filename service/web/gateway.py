@@ -19,6 +19,7 @@ from service.web import inference_protocol, predictions
 from service.web.access import Access
 from service.web.call import Call
 from service.web.metrics import Metrics
+from service.web.plain_predictions import answer_plainly
 from service.web.reply import problem_reply
 from service.web.watchdog import Watchdog
 
@@ -57,7 +58,7 @@ class Gateway:
             app = self._app
             if method == "POST" and path == "/predict":
                 route = path
-                app = await predictions.answer_plainly(call) or await predictions.predict(call)
+                app = await answer_plainly(call) or await predictions.predict(call)
             elif method == "POST" and (match := _INFER.fullmatch(path)):
                 route = inference_protocol.INFER_ROUTES[match[2] is not None]
                 app = await inference_protocol.infer(call, *match.groups())

@@ -4,33 +4,28 @@ from functools import partial
 from importlib.metadata import version as installed_version
 from typing import Annotated, Any
 
-import numpy as np
 from fastapi import APIRouter, Path, Response
 
 from fitline import media
 from fitline.options import PredictOptions
-from service.actions.predict import find_predictor, start_prediction, store_notices
+from service.actions.predict import find_predictor
 from service.models.predictor import Predictor
 from service.reading.compression import check_body_size
 from service.reading.options import read_options
 from service.reading.payload import Payload
 from service.reading.request import RowRequest
 from service.reading.tensors import InferRequest
-from service.runtime.errors import MalformedError, UnusableError, listing, quote
-from service.runtime.timing import Stopwatch
+from service.runtime.errors import MalformedError
+from service.web.answering import Writer, answer
 from service.web.call import Call, CurrentCall
 from service.web.documenting import also_returns, takes_json
 from service.web.health import check_ready
-from service.web.prediction_formats import prediction_headers
-from service.web.predictions import is_quick
-from service.web.reply import Reply, dumps
+from service.web.prediction_tensors import BINARY, LENGTH_HEADER, parameters_of, write_tensors
 
 router = APIRouter(tags=["Open Inference Protocol"])
 
 _MODEL, _VERSION = "/v2/models/{name}", "/v2/models/{name}/versions/{version}"
 INFER_ROUTES = (f"{_MODEL}/infer", f"{_VERSION}/infer")
-_LENGTH = b"inference-header-content-length"
-_BINARY = "application/octet-stream"
 _OPTIONS = ("interval", "level", "invalid_rows", "unseen_levels", "check_range")
 
 Name = Annotated[str, Path(examples=["demo"])]
@@ -48,7 +43,7 @@ _TENSOR = {
     },
 }
 _INFER: dict[str, Any] = {
-    "responses": also_returns(_BINARY),
+    "responses": also_returns(BINARY),
     "openapi_extra": takes_json(
         {
             "type": "object",
@@ -143,26 +138,17 @@ async def infer_version(call: CurrentCall, name: Name, version: Version) -> Resp
 
 async def infer(call: Call, name: str, version: str | None) -> Response:
     # The usual client sends no Content-Type, so only the length header tells the two forms apart.
-    payload = await call.payload(content_type=media.NPY if _LENGTH in call.headers else media.JSON)
-    watch, services = Stopwatch(), call.services
-    if not is_quick(payload):
-
-        def whole() -> Reply:
-            request, options = _decode(call, payload.unwrapped(call.scratch), name, version)
-            return _answer(call, request, options, *services.cache.get(options.model), watch)
-
-        return await call.run(services.reads, whole)
-    request, options = _decode(call, payload, name, version)
-    found = await find_predictor(services, options.model)
-    work = partial(_answer, call, request, options, *found, watch)
-    return await call.run(services.reads, work) if options.interval else work()
+    payload = await call.payload(
+        content_type=media.NPY if LENGTH_HEADER in call.headers else media.JSON
+    )
+    return await answer(call, payload, partial(_read, call, name, version))
 
 
-def _decode(
-    call: Call, payload: Payload, name: str, version: str | None
-) -> tuple[InferRequest, PredictOptions]:
+def _read(
+    call: Call, name: str, version: str | None, payload: Payload
+) -> tuple[RowRequest[PredictOptions], Writer]:
     length = payload.body.size
-    if (header := call.headers.get(_LENGTH)) is not None:
+    if (header := call.headers.get(LENGTH_HEADER)) is not None:
         if not (header.isdigit() and len(header) < 19 and int(header) <= length):
             raise MalformedError(
                 "malformed_tensor", "Inference-Header-Content-Length must be the JSON's length."
@@ -170,63 +156,7 @@ def _decode(
         length = int(header)
     check_body_size(length, True, call.services.settings)
     request = InferRequest(payload.body, length, call.scratch)
-    parameters = _parameters(request.document)
+    parameters = parameters_of(request.document)
     # Clients add parameters of their own, so unknown ones are ignored.
-    return request, _options(name, version, {k: parameters[k] for k in _OPTIONS if k in parameters})
-
-
-def _parameters(holder: Any) -> dict[str, Any]:
-    parameters = holder.get("parameters")
-    return parameters if type(parameters) is dict else {}
-
-
-def _answer(
-    call: Call,
-    request: InferRequest,
-    options: PredictOptions,
-    predictor: Predictor,
-    stale: bool,
-    watch: Stopwatch,
-) -> Reply:
-    prediction = start_prediction(RowRequest(options, request.table), predictor, call.services)
-    pieces: dict[str, list[Any]] = {}
-    for output in prediction.outputs(call.services.settings, watch):
-        for (_, name), column in output.items():
-            call.scratch.reserve(6 * column.nbytes, "The reply")
-            pieces.setdefault(name, []).append(column)
-    tensors, binary = [], []
-    for name, wants_binary in _wanted_outputs(request.document, list(pieces)):
-        values = pieces[name][0] if len(pieces[name]) == 1 else np.concatenate(pieces[name])
-        datatype = "BOOL" if values.dtype == bool else "FP64"
-        tensor: dict[str, Any] = {"name": name, "shape": [len(values)], "datatype": datatype}
-        if wants_binary:
-            binary.append(values.tobytes())
-            tensors.append(tensor | {"parameters": {"binary_data_size": values.nbytes}})
-        else:
-            tensors.append(tensor | {"data": values})
-    document = {"model_name": predictor.name, "model_version": str(predictor.version)}
-    if type(request_id := request.document.get("id")) is str:
-        document["id"] = request_id
-    headers = prediction_headers(
-        predictor.reference, prediction.notices() + store_notices(stale), watch.report()
-    )
-    head = dumps(document | {"outputs": tensors})
-    if not binary:
-        return Reply(head, headers=headers)
-    return Reply(b"".join([head, *binary]), _BINARY, 200, [*headers, (_LENGTH, b"%d" % len(head))])
-
-
-def _wanted_outputs(document: dict[str, Any], offered: list[str]) -> list[tuple[str, bool]]:
-    binary = _parameters(document).get("binary_data_output") is True
-    asked = document.get("outputs")
-    if not asked:
-        return [(name, binary) for name in offered]
-    wanted = {}
-    for entry in asked if type(asked) is list else [None]:
-        name = entry.get("name") if type(entry) is dict else None
-        if name not in offered:
-            raise UnusableError(
-                "unknown_output", f"There is no output {quote(name)}, only {listing(offered)}."
-            )
-        wanted[name] = _parameters(entry).get("binary_data", binary) is True
-    return list(wanted.items())
+    options = _options(name, version, {k: parameters[k] for k in _OPTIONS if k in parameters})
+    return RowRequest(options, request.table), partial(write_tensors, request.document)

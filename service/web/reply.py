@@ -1,6 +1,6 @@
 """Replies that cost little to make, and that can stream from a spool."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -40,6 +40,13 @@ class Reply(Response):
             (b"content-length", b"%d" % (len(body) + rest_bytes)),
             *headers,
         ]
+
+    @staticmethod
+    def of_pieces(pieces: Iterator[bytes], size: int, media_type: str, headers: Headers) -> "Reply":
+        """Sent in one write if it is small, and otherwise as the pieces are made."""
+        if size <= _JOINED_BYTES:
+            return Reply(b"".join(pieces), media_type, 200, headers)
+        return Reply(b"", media_type, 200, headers, pieces, size)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         status, headers, piece = self.status_code, self.raw_headers, self.body

@@ -1,0 +1,61 @@
+"""Many predict bodies in one request. One that fails does not fail the others."""
+
+from typing import Any
+
+import orjson
+
+from fitline.options import PredictOptions
+from service.actions.plain_prediction import predict_document
+from service.actions.predict import start_prediction
+from service.reading import json_scan
+from service.reading.json_rows import JsonRows
+from service.reading.payload import Payload
+from service.reading.request import from_document
+from service.runtime.errors import AbandonedError, TooLargeError, UnusableError
+from service.runtime.problems import problem_of
+from service.runtime.settings import MIB
+from service.runtime.timing import Stopwatch
+from service.web.call import Call
+from service.web.prediction_json import PredictionJson
+from service.web.reply import Reply, dumps
+
+MAX_BATCH_REQUESTS, MAX_BATCH_BYTES = 10_000, 16 * MIB
+
+
+def answer_batch(call: Call, payload: Payload) -> Reply:
+    body, scratch = payload.unwrapped(call.scratch).body, call.scratch
+    if body.size > MAX_BATCH_BYTES:
+        raise TooLargeError("body_too_large", "A batch may have 16 MiB. Send it in parts.")
+    scratch.reserve(25 * body.size, "Parsing this JSON")
+    document = json_scan.parse(body, {"requests": list})
+    if document.keys() != {"requests"} or not isinstance(document["requests"], json_scan.Pieces):
+        raise UnusableError("not_requests", 'The body must be {"requests": [predict bodies]}.')
+    if sum(map(len, document["requests"])) > MAX_BATCH_REQUESTS:
+        raise TooLargeError(
+            "too_many_requests", f"A batch may have {MAX_BATCH_REQUESTS:,} requests. Split it."
+        )
+    results = [_answer_one(call, each) for piece in document["requests"] for each in piece]
+    return Reply(dumps({"results": results}))
+
+
+def _answer_one(call: Call, document: Any) -> Any:
+    call.scratch.check()
+    watch = Stopwatch()
+    if plain := predict_document(document, call.services.cache, watch):
+        return plain
+    rows = JsonRows(call.scratch)
+    try:
+        if type(document) is not dict:
+            raise UnusableError(
+                "not_requests", "Each request must be an object, as /predict takes."
+            )
+        request = from_document(json_scan.apply_layout(document, rows.layout), rows, PredictOptions)
+        found = call.services.cache.get(request.options.model)
+        prediction = start_prediction(request, *found, call.services)
+        outputs = prediction.outputs(call.scratch.settings, watch)
+        pieces, _ = PredictionJson(prediction, outputs, call.scratch).finish(watch.report())
+        return orjson.Fragment(b"".join(pieces))
+    except AbandonedError:
+        raise
+    except Exception as error:
+        return {"error": problem_of(error, call.id)}
