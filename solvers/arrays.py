@@ -40,7 +40,7 @@ def dot(left: Matrix, right: Matrix) -> Floats:
 
         parts = right.data, right.indices, right.indptr
         left, right = sparse_view(csc_array, right.shape[::-1], *parts), left
-    product: Floats = left @ right if is_sparse(left) else left.dot(right)
+    product: Floats = left.dot(right)
     return product
 
 

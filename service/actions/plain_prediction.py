@@ -7,8 +7,6 @@ error included, is left to the general path, which reads and multiplies with the
 import math
 from typing import Any
 
-import numpy as np
-
 from service.encoding.cells import all_finite
 from service.encoding.chunks import Chunk
 from service.encoding.features import clean_values
@@ -49,9 +47,8 @@ def predict_array(
     return _reply(predictor, predictor.style.without_missing(values), watch)
 
 
-@np.errstate(all="ignore")
 def _reply(predictor: Predictor, values: Floats, watch: Stopwatch) -> dict[str, Any] | None:
-    """None if a gap or an overflow shows in the result."""
+    """None if the result overflows. The caller has told NumPy not to warn of that."""
     terms = predictor.terms
     codes = terms.codes(Chunk(values, terms.levels)) if terms.levels else {}
     watch.lap("parse_ms")

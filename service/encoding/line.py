@@ -30,7 +30,7 @@ class Line:
             numeric = terms.numeric_terms(densify(values))
             result = dot(numeric, self._coefficients[terms.numeric_slots])
         for group, effects in self._lookups:
-            effect = effects[terms.cells(group, codes)]
+            effect = effects.take(terms.cells(group, codes))
             result += effect if group.multiplier is None else effect * values[:, group.multiplier]
         result += self._intercept
         return result

@@ -29,6 +29,8 @@ Layout: TypeAlias = "dict[str, Callable[[Piece], Any] | Layout | list[Layout]]"
 SMALL_BYTES = 4096
 MAX_VALUE_BYTES = 8 * MIB
 _PIECE_BYTES = 512 * 1024
+# Up to this size a body is read at once, which makes the many short reads slices.
+_HELD_BYTES = MIB
 _MAX_MEMBERS = 10_000
 _SPACE = b" \t\r\n"
 _AFTER_ELEMENT = re.compile(r"[ \t\r\n]*([,\]])[ \t\r\n]*")
@@ -100,8 +102,11 @@ def _not_an_object() -> MalformedError:
 
 class _Scanner:
     def __init__(self, source: Source) -> None:
-        self._source, self._members = source, 0
-        self._at = text_start(source)
+        self._at, self._members = text_start(source), 0
+        self._read: Callable[[int, int], bytes] = source.read
+        if source.size <= _HELD_BYTES:
+            whole = source.read(0, source.size)
+            self._read = lambda offset, length: whole[offset : offset + length]
 
     def document(self, layout: Layout) -> dict[str, Any]:
         if self._peek() != b"{":
@@ -113,8 +118,10 @@ class _Scanner:
 
     def _peek(self) -> bytes:
         """Skip white space and return the next byte, if any."""
+        if (first := self._read(self._at, 1)) not in _SPACE:
+            return first
         size = 64
-        while window := self._source.read(self._at, size):
+        while window := self._read(self._at, size):
             rest = window.lstrip(_SPACE)
             self._at += len(window) - len(rest)
             if rest:
@@ -162,7 +169,7 @@ class _Scanner:
     def _widening(self, attempt: Callable[[bytes], Any], size: int) -> Any:
         """Try on ever more bytes, until they hold a whole value or the fault is real."""
         while True:
-            window = self._source.read(self._at, size)
+            window = self._read(self._at, size)
             try:
                 return attempt(window)
             except RecursionError:

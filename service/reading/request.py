@@ -19,7 +19,6 @@ from service.reading.style import Style
 from service.reading.table import Table, WeightsLast
 from service.runtime.errors import RowError, UnusableError
 from service.runtime.scratch import Scratch
-from service.runtime.settings import MIB
 from solvers.arrays import Floats
 
 Chosen = TypeVar("Chosen", bound=ReadOptions)
@@ -55,8 +54,6 @@ def decode(payload: Payload, kind: type[Chosen], scratch: Scratch) -> RowRequest
         check_body_size(body.size, True, scratch.settings)
         scratch.reserve(_JSON_INFLATION * body.size, "Parsing this JSON")
         rows = JsonRows(scratch)
-        if json_scan.SMALL_BYTES < body.size <= MIB:
-            body.buffer()  # In one piece, the scanner's many short reads are slices.
         return from_document(json_scan.parse(body, rows.layout), rows, kind, payload.pairs)
     check_media_type(media_type)
     request = from_document({}, JsonRows(scratch), kind, payload.pairs)

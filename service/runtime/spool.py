@@ -85,7 +85,7 @@ class Spool:
         for offset in range(0, self.size, length):
             yield self.read(offset, length)
 
-    def buffer(self) -> bytes | mmap.mmap:
+    def _buffer(self) -> bytes | mmap.mmap:
         """Everything, addressable at once. Call `drop_pages` after reading each part."""
         if self._file is None:
             self._pieces, self._starts = [b"".join(self._pieces)], [0]
@@ -97,7 +97,7 @@ class Spool:
     def arrow_file(self) -> Any:
         import pyarrow as pa
 
-        return pa.BufferReader(pa.py_buffer(self.buffer()))
+        return pa.BufferReader(pa.py_buffer(self._buffer()))
 
     def drop_pages(self) -> None:
         if self._map is not None:

@@ -70,15 +70,16 @@ class Access:
         elif scheme.lower() != b"bearer":
             key = b""
         call.caller = _digest(key.strip())
-        matches = [
-            writes for digest, writes in self._keys if hmac.compare_digest(digest, call.caller)
-        ]
-        if not matches:
+        known = may_write = False
+        for digest, writes in self._keys:
+            if hmac.compare_digest(digest, call.caller):
+                known, may_write = True, may_write or writes
+        if not known:
             raise UnauthenticatedError(
                 "unauthorized",
                 "Send a valid key as Authorization: Bearer KEY, or as the password in a browser.",
             )
-        return any(matches)
+        return may_write
 
 
 def _refuse_cross_site(headers: dict[bytes, bytes]) -> None:

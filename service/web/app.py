@@ -5,6 +5,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
@@ -34,6 +35,8 @@ def create_app() -> Gateway:
     set_lane_count(settings.thread_count)
     # The event loop regains the GIL after every read and write, and waits this long each time.
     sys.setswitchinterval(0.0005)
+    # For the event loop, which checks its results. Doing so for each prediction costs 5%.
+    np.seterr(all="ignore")
     services, watchdog = Services(settings), Watchdog(settings.upload_idle_seconds)
     metrics = Metrics(services)
     app = FastAPI(

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import orjson
 
 from fitline.options import PredictOptions
@@ -22,6 +23,7 @@ from service.web.reply import Reply, dumps
 MAX_BATCH_REQUESTS, MAX_BATCH_BYTES = 10_000, 16 * MIB
 
 
+@np.errstate(all="ignore")
 def answer_batch(call: Call, payload: Payload) -> Reply:
     body, scratch = payload.unwrapped(call.scratch).body, call.scratch
     if body.size > MAX_BATCH_BYTES:

@@ -22,6 +22,8 @@ from service.web.watchdog import Watchdog
 
 Result = TypeVar("Result")
 
+# In a request's state, from its connection: a function, true until the whole body has come.
+AWAITS_BODY = "awaits_body"
 _DISK_WRITE_BYTES = 4 * MIB
 
 
@@ -59,7 +61,8 @@ class Call:
 
     async def peek_body(self) -> bytes:
         """The body, or nothing unless it comes in one piece. `payload` can still follow."""
-        message = self._peeked = await self.watchdog.guard(self._receive())
+        receiving, may_stall = self._receive(), self.scope["state"][AWAITS_BODY]()
+        message = self._peeked = await (self.watchdog.guard(receiving) if may_stall else receiving)
         return b"" if message.get("more_body") else message.get("body", b"")
 
     def header(self, name: bytes) -> str:

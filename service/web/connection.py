@@ -8,6 +8,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from fitline import media
 from service.runtime.problems import problem
 from service.runtime.settings import MIB
+from service.web.call import AWAITS_BODY
 from service.web.reply import JOIN_WRITES, dumps
 
 MAX_HEAD_BYTES = MIB
@@ -52,7 +53,9 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         joining = _JoiningTransport(transport)
-        self.transport, self.app_state = joining, self.app_state | {JOIN_WRITES: joining.join_next}  # type: ignore[assignment]
+        self.transport = joining  # type: ignore[assignment]
+        hooks = {JOIN_WRITES: joining.join_next, AWAITS_BODY: lambda: self.cycle.more_body}
+        self.app_state = self.app_state | hooks
         self._close_if_silent()
 
     def data_received(self, data: bytes) -> None:

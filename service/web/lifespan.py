@@ -31,6 +31,7 @@ async def lifespan(services: Services, metrics: Metrics, watchdog: Watchdog) -> 
     with blas_threads(1):
         yield
     ticking.cancel()
+    metrics.sample()
     await asyncio.to_thread(runner.stop)
     # In a thread, so that requests that were cut short can still send their replies.
     await asyncio.to_thread(services.close)

@@ -1,7 +1,7 @@
 """Prometheus metrics, summed over workers. No label comes from what a caller sent."""
 
 import os
-from collections.abc import Callable
+from collections import defaultdict
 from pathlib import Path
 
 import prometheus_client as prometheus
@@ -11,6 +11,7 @@ from service.actions.services import Services
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
+_BATCH = 256
 _BUCKETS = (0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300)
 
 
@@ -36,22 +37,22 @@ class Metrics:
                 ("fitline_held_bytes", "Bytes in use, by budget.", "budget"),
             ]
         )
-        self._series: dict[
-            tuple[str, str, int], tuple[Callable[[], None], Callable[[float], None]]
-        ] = {}
+        self._unrecorded: defaultdict[tuple[str, str, int], list[float]] = defaultdict(list)
 
     def record(self, route: str, method: str, status: int, seconds: float) -> None:
-        key = route, method if method in _METHODS else "other", status
-        if key not in self._series:
-            self._series[key] = (
-                self._requests.labels(*key).inc,
-                self._seconds.labels(*key[:2]).observe,
-            )
-        count, observe = self._series[key]
-        count()
-        observe(seconds)
+        """In batches, since updating the series each time would slow a prediction by 10%."""
+        times = self._unrecorded[route, method if method in _METHODS else "other", status]
+        times.append(seconds)
+        if len(times) >= _BATCH:
+            self.sample()
 
     def sample(self) -> None:
+        while self._unrecorded:
+            (route, method, status), times = self._unrecorded.popitem()
+            self._requests.labels(route, method, status).inc(len(times))
+            observe = self._seconds.labels(route, method).observe
+            for seconds in times:
+                observe(seconds)
         services = self._services
         for pool in (services.fits, services.reads, services.lookups):
             self._pending.labels(pool.name).set(pool.pending)

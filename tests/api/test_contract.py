@@ -249,3 +249,31 @@ def test_many_models_in_one_batch(server, name):
     assert outcomes == [[11], "model_not_found", [10], "wrong_width", "not_requests"] * 200
     assert results[2]["kept"] == {"id": ["a"]}
     refusal(server.http.post("/predict/batch", json={"request": []}), 422, "not_requests")
+
+
+@pytest.mark.parametrize("accept", [media.JSON, media.NPY])
+def test_small_npy_predictions_match_json_and_refuse_the_same_values(server, name, accept):
+    X = np.array([[1.0, 0], [2, 1], [3, 5], [4, 2]])
+    y = np.exp(X @ [2, 0] + 1)
+    server.fit(name=name, X=X.tolist(), y=y.tolist(), log_target=True, missing_values=["-9"])
+
+    def send(rows, **layout):
+        body = npy(np.array(rows, **layout))
+        return server.send("/predict", body, media.NPY, {"Accept": accept}, model=f"{name}@1")
+
+    for layout in ({}, {}, {"order": "F"}, {"dtype": ">f8"}, {"dtype": "i8"}):
+        reply = send(X, **layout)
+        found = (
+            np.load(io.BytesIO(reply.content))
+            if accept == media.NPY
+            else reply.json()["predictions"]
+        )
+        np.testing.assert_allclose(found, y, rtol=1e-12)
+        assert reply.headers["fitline-model"] == f"{name}@1"
+    refusal(send([[-np.inf, 1]]), 422, "not_finite")
+    refusal(send([[1, np.nan]]), 422, "missing_value")
+    refusal(send([[1, -9.0]]), 422, "missing_value")
+    refusal(send([[1e308, 1]]), 422, "overflow")
+    refusal(send([[1.0, 2, 3]]), 422, "wrong_width")
+    refusal(server.http.post("/predict", json={"model": name, "X": [[1e308, 1]]}), 422, "overflow")
+    assert "RuntimeWarning" not in server.log

@@ -34,10 +34,15 @@ def test_metrics_are_summed_over_workers_and_their_labels_are_bounded(launch):
         server.http.post(f"/v2/models/unique{n}/infer", json={})
     server.http.request("PATCH", "/models")
 
-    wait_until(lambda: metric(server, "requests_total", route="/predict", status="200") == 20)
-    assert metric(server, "request_duration_seconds_count", route="/predict") == 20
-    assert metric(server, "requests_total", route="/models/{ref}", status="404") == 20
-    assert metric(server, "requests_total", route="other") == 20
+    def counts():
+        return [
+            metric(server, "requests_total", route="/predict", status="200"),
+            metric(server, "request_duration_seconds_count", route="/predict"),
+            metric(server, "requests_total", route="/models/{ref}", status="404"),
+            metric(server, "requests_total", route="other"),
+        ]
+
+    wait_until(lambda: counts() == [20] * 4)
     assert metric(server, "held_bytes", budget="cache") > 0
     values = {value for sample in samples(server) for value in sample.labels.values()}
     assert not [value for value in values if "unique" in value or value == "PATCH"]
