@@ -150,7 +150,7 @@ class Inference:
 
     def half_widths(self, X: Matrix, level: float, new_observation: bool) -> Floats:
         """Of the intervals at the rows of X; NaN where the training rows cannot say."""
-        step, root = max(256, 16 * SLICE_CELLS // X.shape[1]), self._root
+        step, root = max(256, 8 * SLICE_CELLS // X.shape[1]), self._root
         pieces = (X[first : first + step] for first in range(0, X.shape[0], step))
         with blas_threads(1):
             parts = list(ordered_map(partial(self._variances, root), pieces))

@@ -32,6 +32,7 @@ class FeatureReader:
     ) -> None:
         self.schema, self._binding, self._style = schema, binding, style
         self._date_format, self._known = date_format, known
+        self._level_readers: dict[str, Any] = {}
         features = binding.features
         special = {i for i, n in zip(features, schema.features, strict=True) if n in schema.kinds}
         labels = [index for index in (binding.target, binding.weight) if index is not None]
@@ -78,18 +79,19 @@ class FeatureReader:
 
     def _from_columns(self, batch: Batch) -> Chunk:
         from service.reading.dates import to_days
-        from service.reading.levels import to_levels
+        from service.reading.levels import LevelReader
         from service.reading.numbers import to_numbers
 
         schema, style = self.schema, self._style
+        # A model keeps this object between requests, and must not keep their values with it.
+        readers = self._level_readers if self._known is None else {}
         chunk = Chunk(np.empty((batch.rows, len(schema.features)), order="F"))
         for position, index in enumerate(self._binding.features):
             name, column = schema.features[position], batch.column(index)
             kind = schema.kind(name)
             if kind in ("category", "code"):
-                values, chunk.levels[position] = to_levels(
-                    column, name, style, coded=kind == "code"
-                )
+                reader = readers.setdefault(name, LevelReader(name, style, coded=kind == "code"))
+                values, chunk.levels[position] = reader.read(column)
             elif kind == "date":
                 form = self._date_format or schema.date_formats.get(name)
                 values = to_days(column, name, style, form)

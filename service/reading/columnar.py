@@ -109,7 +109,7 @@ def _is_text(kind: Any) -> bool:
 class IpcTable(Table):
     """Reads in place, so one uncompressed record batch may be larger than memory."""
 
-    parallel = True
+    parallel = cheap_to_reread = True
 
     def __init__(self, source: Source, scratch: Scratch) -> None:
         self._source, self._settings = source, scratch.settings

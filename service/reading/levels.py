@@ -30,49 +30,69 @@ _NUMBER = re.compile(r"[-+]?(\d{1,60}\.?\d{0,60}|\.\d{1,60})([eE][-+]?\d{1,2})?"
 _EXACT = Context(prec=130)
 
 
-def to_levels(column: Column, name: str, style: Style, *, coded: bool) -> tuple[Floats, list[str]]:
-    """Each row's index into the returned labels; NaN marks a gap.
+class LevelReader:
+    """Reads one column's batches. In a `coded` one, 1, 1.0 and 01 are the same level."""
 
-    In a `coded` column, numbers are one level however they are written: 1, 1.0 and 01.
-    """
-    if column.null_count == len(column):
-        return np.full(len(column), np.nan), []
-    if pa.types.is_nested(column.type):
-        raise unusable_type(column, name, "a category")
-    try:
-        # A short dictionary is taken as it is, since levels that no row holds do no harm.
-        short = pa.types.is_dictionary(column.type) and len(column.dictionary) <= _SHORT_DICTIONARY
-        values, positions = (column.dictionary, column.indices) if short else distinct(column)
-        texts = values.cast(pa.string())
-    except pa.ArrowException:
-        raise unusable_type(column, name, "a category") from None
-    too_long = pc.greater(pc.utf8_length(texts), MAX_LEVEL_LENGTH)
-    if too_long.true_count:
-        raise RowError(
-            "level_too_long",
-            max(0, first_true(pc.equal(positions, first_true(too_long)))),
-            f"a level may have {MAX_LEVEL_LENGTH:,} characters. Exclude the column.",
-            name,
-        )
-    check_exact(column, name)
-    if pc.all(pc.is_in(pc.utf8_lower(texts), pa.array(["true", "false", ""]))).as_py():
-        texts = pc.utf8_lower(texts)
-    coded = coded or is_number(values)
-    decimal = style.decimal if is_text(values) else "."
-    gaps = {*(NUMBER_GAPS if coded else TEXT_GAPS), *style.missing}
-    if not coded and _already_clean(texts, gaps):
-        return spread(np.arange(float(len(texts))), positions), texts.to_pylist()
-    labels: dict[str, int] = {}
-    codes = []
-    for text in texts.to_pylist():
-        label = clean_name(text or "")
-        number = _number(label, decimal) if coded else None
-        if label in gaps or (number is not None and float(number) in style.missing_numbers):
-            codes.append(math.nan)
-        else:
+    def __init__(self, name: str, style: Style, *, coded: bool) -> None:
+        self._name, self._style, self._coded = name, style, coded
+        # Batches often share one dictionary, which may be too long to go through each time.
+        self._latest: tuple[Column, Floats, list[str]] | None = None
+
+    def read(self, column: Column) -> tuple[Floats, list[str]]:
+        """Each row's index into the returned labels; NaN marks a gap."""
+        if column.null_count == len(column):
+            return np.full(len(column), np.nan), []
+        if pa.types.is_nested(column.type):
+            raise unusable_type(column, self._name, "a category")
+        try:
+            values, positions = _values_and_positions(column)
+            if (latest := self._latest) is None or not values.equals(latest[0]):
+                texts = values.cast(pa.string())
+                self._check_lengths(texts, positions)
+                latest = self._latest = values, *self._labels(texts, values)
+        except pa.ArrowException:
+            raise unusable_type(column, self._name, "a category") from None
+        check_exact(column, self._name)
+        return spread(latest[1], positions), latest[2]
+
+    def _check_lengths(self, texts: Column, positions: Column) -> None:
+        too_long = pc.greater(pc.utf8_length(texts), MAX_LEVEL_LENGTH)
+        if too_long.true_count:
+            raise RowError(
+                "level_too_long",
+                max(0, first_true(pc.equal(positions, first_true(too_long)))),
+                f"a level may have {MAX_LEVEL_LENGTH:,} characters. Exclude the column.",
+                self._name,
+            )
+
+    def _labels(self, texts: Column, values: Column) -> tuple[Floats, list[str]]:
+        """Each value's index among the labels, and the labels."""
+        if pc.all(pc.is_in(pc.utf8_lower(texts), pa.array(["true", "false", ""]))).as_py():
+            texts = pc.utf8_lower(texts)
+        style, coded = self._style, self._coded or is_number(values)
+        decimal = style.decimal if is_text(values) else "."
+        gaps = {*(NUMBER_GAPS if coded else TEXT_GAPS), *style.missing}
+        if not coded and _already_clean(texts, gaps):
+            return np.arange(float(len(texts))), texts.to_pylist()
+        labels: dict[str, int] = {}
+        codes = []
+        for text in texts.to_pylist():
+            label = clean_name(text or "")
+            number = _number(label, decimal) if coded else None
+            if label in gaps or (number is not None and float(number) in style.missing_numbers):
+                codes.append(math.nan)
+                continue
             label = label if number is None else format(number.normalize(_EXACT) or Decimal(0), "f")
             codes.append(labels.setdefault(label, len(labels)))
-    return spread(np.array(codes, np.float64), positions), list(labels)
+        return np.array(codes, np.float64), list(labels)
+
+
+def _values_and_positions(column: Column) -> tuple[Column, Column]:
+    """A dictionary is taken as it is unless it is mostly unused: such levels do no harm."""
+    longest = max(_SHORT_DICTIONARY, len(column))
+    if pa.types.is_dictionary(column.type) and len(column.dictionary) <= longest:
+        return column.dictionary, column.indices
+    return distinct(column)
 
 
 def _already_clean(texts: Column, gaps: set[str]) -> bool:

@@ -85,7 +85,7 @@ class Table(ABC):
     keeps_blank_rows = False
     # Whether loading a batch is work worth spreading over the lanes.
     parallel = False
-    # Whether reading again is as quick as reading a copy.
+    # Whether reading again is as quick as writing a copy to disk and reading that.
     cheap_to_reread = False
     # The decimal mark of numbers written as text; None while that is in doubt.
     decimal: str | None = "."
