@@ -109,7 +109,9 @@ def clean_values(
     `keys` pick the features from each row, if it holds more. None if any cell needs reading.
     """
     try:
-        rows = [list(row if keys is None else map(row.__getitem__, keys)) for row in cells]
+        rows = cells
+        if keys is not None or known:
+            rows = [list(row if keys is None else map(row.__getitem__, keys)) for row in cells]
         for position, (_, codes) in known.items():
             for row in rows:
                 row[position] = codes[row[position]]

@@ -1,5 +1,7 @@
 """Many predict bodies in one request. One that fails does not fail the others."""
 
+from functools import partial
+from itertools import chain, takewhile
 from typing import Any
 
 import numpy as np
@@ -21,10 +23,23 @@ from service.web.prediction_json import PredictionJson
 from service.web.reply import Reply, dumps
 
 MAX_BATCH_REQUESTS, MAX_BATCH_BYTES = 10_000, 16 * MIB
+# Some 500 one-row predictions, or 3 ms.
+_INLINE_BYTES = 24 * 1024
 
 
-@np.errstate(all="ignore")
-def answer_batch(call: Call, payload: Payload) -> Reply:
+async def answer_batch(call: Call, payload: Payload) -> Reply:
+    """A small batch stays on the event loop if every request in it is plain."""
+    services = call.services
+    if payload.body.size > _INLINE_BYTES or payload.content_encoding is not None:
+        return await call.run(services.reads, lambda: _answer_all(call, _read(call, payload)))
+    requests = _read(call, payload)
+    plain = (predict_document(each, services.cache, Stopwatch()) for each in requests)
+    if len(results := list(takewhile(bool, plain))) == len(requests):
+        return Reply(dumps({"results": results}))
+    return await call.run(services.reads, partial(_answer_all, call, requests))
+
+
+def _read(call: Call, payload: Payload) -> list[Any]:
     body, scratch = payload.unwrapped(call.scratch).body, call.scratch
     if body.size > MAX_BATCH_BYTES:
         raise TooLargeError("body_too_large", "A batch may have 16 MiB. Send it in parts.")
@@ -36,8 +51,12 @@ def answer_batch(call: Call, payload: Payload) -> Reply:
         raise TooLargeError(
             "too_many_requests", f"A batch may have {MAX_BATCH_REQUESTS:,} requests. Split it."
         )
-    results = [_answer_one(call, each) for piece in document["requests"] for each in piece]
-    return Reply(dumps({"results": results}))
+    return list(chain.from_iterable(document["requests"]))
+
+
+@np.errstate(all="ignore")
+def _answer_all(call: Call, requests: list[Any]) -> Reply:
+    return Reply(dumps({"results": [_answer_one(call, each) for each in requests]}))
 
 
 def _answer_one(call: Call, document: Any) -> Any:

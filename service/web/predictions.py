@@ -51,7 +51,7 @@ async def predict(call: CurrentCall) -> Response:
 async def predict_batch(call: CurrentCall) -> Response:
     """Answer many predict bodies, for any models. One that fails does not fail the others."""
     payload = await call.payload(content_type=media.JSON, limit=MAX_BATCH_BYTES)
-    return await call.run(call.services.reads, partial(answer_batch, call, payload))
+    return await answer_batch(call, payload)
 
 
 @router.post(
