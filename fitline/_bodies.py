@@ -76,9 +76,8 @@ def rows_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> Body:
         return _file_body(Path(data), options)
     if hasattr(data, "tocsr"):
         csr = data.tocsr()
-        _refuse_infinity(csr.data, *lists.values())
         parts = {key: getattr(csr, key) for key in ("shape", "indptr", "indices", "data")}
-        return json_body({"X_sparse": parts | {"data": csr.data.astype(float)}, **lists, **options})
+        return _json_rows({"X_sparse": parts | {"data": csr.data.astype(float)}, **lists}, options)
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         return _frame_body(data, lists, options)
     if hasattr(data, "__array__"):
@@ -92,13 +91,19 @@ def rows_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> Body:
             data = list(zip(*(_cells(data[name]) for name in data.dtype.names), strict=True))
         else:
             data = _cells(data)
-    _refuse_infinity(data, *lists.values())
     lists = {key: v.tolist() if isinstance(v, np.ndarray) else v for key, v in lists.items()}
     if isinstance(data, Mapping):
         data = [data]
     is_records = isinstance(data, Sequence) and len(data) and isinstance(data[0], Mapping)
     rows = {} if data is None else {"records" if is_records else "X": data}
-    return json_body(rows | lists | options)
+    return _json_rows(rows | lists, options)
+
+
+def _json_rows(rows: dict[str, Any], options: dict[str, Any]) -> Body:
+    body = json_body(rows | options)
+    if b"null" in next(body.pieces()):  # Only then is the slow search needed.
+        _refuse_infinity(rows)
+    return body
 
 
 def _option(value: Any) -> Any:

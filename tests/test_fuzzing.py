@@ -81,7 +81,9 @@ def as_floats(value):
         return [as_floats(each) for each in value]
     if isinstance(value, dict):
         return {key: as_floats(each) for key, each in value.items()}
-    return float(value) if type(value) in (int, np.float64) else value
+    if type(value) in (int, np.float64):
+        return None if value != value else float(value)  # Among numbers, null is read as NaN.
+    return value
 
 
 @settings(max_examples=15 * ROUNDS)

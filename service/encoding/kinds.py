@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
@@ -21,6 +22,16 @@ from service.runtime.errors import UnusableError, quote
 _TEXT_SAMPLE = 200_000
 _ORDINAL = re.compile("st|nd|rd|th", re.IGNORECASE)
 _LONGEST_JUDGED = 200
+
+
+def _by_value(text: Column, test: Callable[[Column], Column]) -> Column:
+    """Test each value once, however many rows hold it."""
+    values, positions = distinct(text)
+    return test(values).take(positions)
+
+
+def _matching(text: Column, pattern: str) -> Column:
+    return _by_value(text, lambda values: pc.match_substring_regex(values, pattern))
 
 
 class Judge:
@@ -90,26 +101,24 @@ class Judge:
         present = len(text) - text.null_count
         if not present:
             return "empty"
-        numbers = is_plain(standardized(text, self._style))
+        numbers = _by_value(text, lambda values: is_plain(standardized(values, self._style)))
         if self._categorical or self._dictionary:
             return "code" if 2 * numbers.true_count >= present else "category"
         first = text.drop_null()[0].as_py()
         if 2 * numbers.true_count >= present:
             return "number"
-        if pc.is_in(pc.utf8_lower(text), pa.array(["true", "false"])).true_count * 2 > present:
+        if 2 * _matching(text, "(?i)^(true|false)$").true_count > present:
             return "boolean"
         if date_format is not None and parse_date(first, date_format) is not None:
             return "date"
-        if 2 * pc.match_substring_regex(text, LOOKS_LIKE_DATE).true_count > present:
+        if 2 * _matching(text, LOOKS_LIKE_DATE).true_count > present:
             return "date"
         self._refuse_dressed_numbers(text, numbers, present)
         return "category"
 
     def _refuse_dressed_numbers(self, text: Column, numbers: Column, present: int) -> None:
         """`1,200` and `5 kg` are numbers to their writer, so they must not become levels."""
-        dressed = pc.and_(
-            pc.match_substring_regex(text, DRESSED), pc.match_substring_regex(text, r"\d")
-        )
+        dressed = pc.and_(_matching(text, DRESSED), _matching(text, r"\d"))
         # Two values, such as 2WD and 4WD, give the same fit as levels or as numbers.
         if dressed.true_count < 0.8 * present or pc.count_distinct(text).as_py() <= 2 < present / 2:
             return

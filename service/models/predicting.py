@@ -11,7 +11,7 @@ from service.encoding.chunks import Chunk
 from service.encoding.matching import Names
 from service.encoding.terms import Codes
 from service.models.predictor import Predictor, averaged_notices
-from service.reading.table import BATCH_CELLS, Batch, Table, check_size
+from service.reading.table import BATCH_CELLS, Batch, Column, Table, check_size
 from service.runtime.errors import RowError, UnusableError
 from service.runtime.notices import Notice, counted, notice
 from service.runtime.settings import Settings
@@ -78,12 +78,7 @@ class Prediction:
             raise UnusableError("no_rows", "The table has no rows. Send at least one.")
 
     def _read(self, batch: Batch) -> tuple[Chunk, dict[str, Any], int]:
-        kept = {name: batch.column(index) for name, index in self._kept.items()}
-        if kept and batch.matrix is not None:
-            from service.reading.columns import check_exact
-
-            for name, column in kept.items():
-                check_exact(column, name)
+        kept = {name: _kept_column(batch, index, name) for name, index in self._kept.items()}
         return self._reader.read(batch), kept, batch.blank_rows
 
     def _pieces(self, chunk: Chunk) -> list[tuple[int, Chunk]]:
@@ -202,6 +197,15 @@ class Prediction:
             message = f"Skipped {counted(self._blank, 'row')} with nothing but separators."
             notices.append(notice("blank_rows", message))
         return notices + self._notices
+
+
+def _kept_column(batch: Batch, index: int, name: str) -> Column:
+    from service.reading.columns import check_exact, decoded
+
+    column = decoded(batch.column(index))
+    if batch.matrix is not None:
+        check_exact(column, name)
+    return column
 
 
 def _refuse(bad: Mask, excused: Mask | None, code: str, detail: str) -> None:

@@ -61,6 +61,14 @@ def distinct(column: Column) -> tuple[Column, Column]:
     return values.take(encoded.dictionary), encoded.indices
 
 
+def decoded(column: Column) -> Column:
+    """A dictionary column as its plain values, and any other as it is."""
+    if not pa.types.is_dictionary(column.type):
+        return column
+    values, positions = distinct(column)
+    return values.take(positions)
+
+
 def spread(per_value: Floats, positions: Column) -> Floats:
     """Give each row its value's number, and NaN where it is null."""
     if positions.null_count:

@@ -1,6 +1,5 @@
 """Reading a column of dates or timestamps as days since 1970-01-01 UTC."""
 
-import math
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -90,10 +89,17 @@ def to_days(column: Column, name: str, style: Style, form: str | None) -> Floats
 
 
 def _parse_all(name: str, form: str | None, texts: Column) -> Floats:
-    days = []
-    for index, text in enumerate(texts.to_pylist()):
-        day = math.nan if text is None else parse_date(text, form)
-        if day is None:
+    days, doubtful = np.full(len(texts), np.nan), texts.is_valid()
+    if form in FORMATS and "%d" in form and "%f" not in form:
+        # Arrow is twenty times as fast, but turns 31 February into 3 March and 24 into year 24.
+        moments = pc.strptime(texts, form, "s", error_is_null=True)
+        days = np.array(to_days(moments, name, Style(), None))
+        day, month, year = (part(moments).to_numpy(False) for part in (pc.day, pc.month, pc.year))
+        sound = (day > np.where(month == 3, 3, 1)) & (year >= 1000)
+        doubtful = pc.and_(doubtful, pa.array(~sound))
+    indices = pc.indices_nonzero(doubtful)
+    for index, text in zip(indices.to_pylist(), texts.take(indices).to_pylist(), strict=True):
+        if (day := parse_date(text, form)) is None:
             raise RowError(
                 "not_a_date",
                 index,
@@ -101,5 +107,5 @@ def _parse_all(name: str, form: str | None, texts: Column) -> Floats:
                 "Correct it, or give date_format, such as %d/%m/%Y.",
                 name,
             )
-        days.append(day)
-    return np.array(days, np.float64)
+        days[index] = day
+    return days

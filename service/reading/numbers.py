@@ -67,9 +67,15 @@ def is_plain(standard: Column) -> Column:
 
 def to_numbers(column: Column, name: str, style: Style, *, booleans: bool = False) -> Floats:
     """NaN marks a gap. True and false are 1 and 0; beside numbers, only with `booleans`."""
-    if pa.types.is_dictionary(column.type):
-        return by_distinct(column, lambda v: to_numbers(v, name, style, booleans=booleans))
-    if is_text(column) or pa.types.is_decimal(column.type):
+    if pa.types.is_dictionary(column.type) or (booleans and is_text(column)):
+        return by_distinct(column, lambda values: _each_number(values, name, style, booleans))
+    return _each_number(column, name, style, booleans)
+
+
+def _each_number(column: Column, name: str, style: Style, booleans: bool) -> Floats:
+    if column.type == pa.float64():
+        pass
+    elif is_text(column) or pa.types.is_decimal(column.type):
         own_style = style if is_text(column) else Style(missing=style.missing)
         column = _parse(column, name, own_style, booleans)
     elif is_number(column) or column.type in (pa.bool_(), pa.null()):

@@ -51,7 +51,7 @@ class MatrixBatch(Batch):
     def column(self, index: int) -> Column:
         import pyarrow as pa
 
-        return pa.array(densify(self.matrix[:, [index]])[:, 0])
+        return pa.array(densify(self.matrix[:, [index]])[:, 0], from_pandas=True)
 
 
 class ArrowBatch(Batch):

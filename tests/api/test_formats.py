@@ -179,6 +179,20 @@ def test_replies_in_every_table_format(server, name, accept):
     np.testing.assert_allclose(reply.prediction, oracle(frame)[1], rtol=1e-9)
 
 
+@pytest.mark.parametrize("accept", [*READERS, media.JSON])
+def test_a_polars_categorical_column_can_be_kept(server, name, accept):
+    server.fit(X=[[1], [2]], y=[1, 2], columns=["x"], name=name)
+    frame = pl.DataFrame({"x": [1, 2, 3], "id": ["b", "a", "b"]}).cast({"id": pl.Categorical})
+    body, query = written(frame.write_ipc_stream), {"model": name, "keep": "id"}
+
+    response = server.send("/predict", body, media.ARROW_STREAM, {"Accept": accept}, **query)
+
+    assert response.status_code == 200, response.text
+    is_json = accept == media.JSON
+    kept = response.json()["kept"] if is_json else READERS[accept](io.BytesIO(response.content))
+    assert list(kept["id"]) == ["b", "a", "b"]
+
+
 def test_text_in_a_csv_reply_cannot_become_a_formula(server, name):
     server.fit(X=[[1], [2]], y=[1, 2], columns=["x"], name=name)
     texts = ["=1+1", "+SUM(A1)", "-2+3", "@cmd", "\t=1", "  =1", "＝1", "-5.5", "a=b", 'x","=1']

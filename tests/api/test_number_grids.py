@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from service.reading.number_grids import delimited_grid
+from service.reading.number_grids import delimited_grid, json_grid
 from tests.oracles import assert_near, lstsq, theta_of
 from tests.servers import expect, refusal
 
@@ -58,3 +58,10 @@ def test_a_long_file_of_numbers_with_one_odd_row_far_down(launch, threads):
     assert_near(theta_of(model), lstsq(table[:, :2], table[:, 2]), 1e-11)
     refusal(fit("1,2\n3,4,5,6"), 422, "ragged_rows", "Row 40000")
     refusal(fit("1,x,2"), 422, "not_a_number", "Row 40000", "'b'")
+
+
+def test_json_nulls_are_gaps_and_nothing_else_is():
+    np.testing.assert_array_equal(json_grid(b"[[1,null],[null, 4]]"), [[1, np.nan], [np.nan, 4]])
+    assert json_grid(b"[9e22]").tolist() == [9e22]
+    for text in (b"[9e22,null]", b"[1null]", b"[null1]", b"[-null]", b'["null"]', b"[[1],null]"):
+        assert json_grid(text) is None

@@ -1,0 +1,35 @@
+"""Most dates are read by Arrow, whose strptime is more lenient than Python's."""
+
+from datetime import datetime, timedelta
+
+import pyarrow as pa
+import pytest
+
+from service.reading.dates import FORMATS, to_days
+from service.reading.style import Style
+from service.runtime.errors import RowError
+
+EPOCH = datetime(1970, 1, 1)
+
+
+def test_every_format_reads_as_python_reads_it():
+    moments = [
+        datetime(1969, 1, 1) + step * timedelta(days=233, minutes=427.3) for step in range(99)
+    ]
+    for form in FORMATS:
+        texts = [moment.strftime(form) for moment in moments]
+        expected = [(datetime.strptime(text, form) - EPOCH) / timedelta(days=1) for text in texts]
+
+        days = to_days(pa.array(texts), "day", Style(), form)
+
+        assert days.tolist() == pytest.approx(expected, abs=1e-9), form
+
+
+@pytest.mark.parametrize(
+    "text", ["29/2/2023", "31/2/2023", "30/2/2024", "31/4/2024", "31/11/2024", "5/6/24", "0/6/2024"]
+)
+def test_a_day_that_does_not_exist_is_refused(text):
+    with pytest.raises(RowError) as caught:
+        to_days(pa.array(["29/2/2024", None, text]), "day", Style(), "%d/%m/%Y")
+
+    assert (caught.value.code, caught.value.index) == ("not_a_date", 2)
