@@ -39,6 +39,8 @@ def dumps(document: Any) -> bytes:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, tuple | np.floating):
+        return list(value) if isinstance(value, tuple) else float(value)
     if hasattr(value, "to_list"):
         return value.to_list()
     if hasattr(value, "tolist"):

@@ -11,7 +11,15 @@ import pyarrow.compute as pc
 
 from service.encoding.planning import MOSTLY_DIFFERENT, is_free_text
 from service.encoding.schema import Kind
-from service.reading.columns import distinct, is_number, is_text, trimmed, unusable_type
+from service.reading.columns import (
+    distinct,
+    first_true,
+    is_nested,
+    is_number,
+    is_text,
+    trimmed,
+    unusable_type,
+)
 from service.reading.dates import FORMATS, LOOKS_LIKE_DATE, is_date, parse_date
 from service.reading.numbers import DRESSED, NUMBER_GAPS, is_plain, not_a_number, standardized
 from service.reading.style import Style
@@ -52,7 +60,7 @@ class Judge:
     def see(self, column: Column, date_format: str | None) -> None:
         if column.null_count == len(column):
             return
-        if pa.types.is_nested(column.type):
+        if is_nested(column):
             raise unusable_type(column, self._name, "a number or a category")
         if (
             self.kind == "empty"
@@ -61,7 +69,8 @@ class Judge:
             and self._style == Style()
         ):
             with suppress(pa.ArrowInvalid):  # Plain numbers need no closer look.
-                column = column.cast(pa.float64())
+                numbers = column.cast(pa.float64())
+                column = column if pc.is_nan(numbers).true_count else numbers
         text = self._as_text(column)
         if self.kind == "empty":
             self.kind = self._judge(column, text, date_format)
@@ -125,7 +134,7 @@ class Judge:
         units = pc.extract_regex(text.filter(dressed), DRESSED).field("unit").to_pylist()
         common = Counter(unit for unit in units if not _ORDINAL.fullmatch(unit)).most_common(3)
         if sum(count for _, count in common) >= 0.8 * present:
-            index = pc.index(pc.and_(dressed, pc.invert(numbers)), True).as_py()
+            index = first_true(pc.and_(dressed, pc.invert(numbers)))
             raise not_a_number(text[index].as_py(), index, self._name)
 
     def _count_values(self, text: Column) -> None:

@@ -16,6 +16,8 @@ from service.runtime.settings import MIB
 
 # A Parquet page is decoded whole, and only its row group's size is known beforehand.
 _MAX_INFLATED_BYTES, _MAX_INFLATION = 256 * MIB, 50
+# With fewer rows, the work for each batch outweighs that for its values.
+_LONG_BATCH_ROWS = 10_000
 
 
 @contextmanager
@@ -109,7 +111,7 @@ def _is_text(kind: Any) -> bool:
 class IpcTable(Table):
     """Reads in place, so one uncompressed record batch may be larger than memory."""
 
-    parallel = cheap_to_reread = True
+    parallel = True
 
     def __init__(self, source: Source, scratch: Scratch) -> None:
         self._source, self._settings = source, scratch.settings
@@ -118,6 +120,7 @@ class IpcTable(Table):
             self._schema = self._open().schema
             self.names, self.width = self._schema.names, len(self._schema)
             dictionaries, batch = decompressed_sizes(source, self._is_file)
+        self._compressed = bool(dictionaries or batch)
         source.drop_pages()
         scratch.reserve(dictionaries + 2 * batch, "Decompressing the largest record batch")
 
@@ -135,6 +138,9 @@ class IpcTable(Table):
                 batches = map(reader.get_batch, range(reader.num_record_batches))
             for batch in batches:
                 batch.validate()
+                if not rows:
+                    long = batch.num_rows >= _LONG_BATCH_ROWS
+                    self.cheap_to_reread = long and not (others or self._compressed)
                 rows += batch.num_rows
                 check_size(rows, self.width, self._settings)
                 for first in range(0, batch.num_rows, step):

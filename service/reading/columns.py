@@ -11,6 +11,9 @@ from service.reading.table import Column
 from service.runtime.errors import RowError
 from solvers.arrays import Floats
 
+# Arrow cannot take from views.
+_UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+
 
 def is_text(column: Column) -> bool:
     return column.type in (pa.string(), pa.large_string(), pa.string_view())
@@ -23,12 +26,17 @@ def is_number(column: Column) -> bool:
     )
 
 
+def is_nested(column: Column) -> bool:
+    values = column.dictionary if pa.types.is_dictionary(column.type) else column
+    return bool(pa.types.is_nested(values.type))
+
+
 def first_true(mask: Any) -> int:
     return int(pc.index(mask, True).as_py())
 
 
 def unusable_type(column: Column, name: str, wanted: str) -> RowError:
-    held = "a list or an object" if pa.types.is_nested(column.type) else f"{column.type} data"
+    held = "a list or an object" if is_nested(column) else f"{column.type} data"
     return RowError(
         "unusable_value",
         max(0, first_true(column.is_valid())),
@@ -39,7 +47,9 @@ def unusable_type(column: Column, name: str, wanted: str) -> RowError:
 
 def check_exact(column: Column, name: str) -> None:
     """Refuse a code or an id that may have lost digits on its way into a float."""
-    if column.type == pa.float64() and (large := pc.greater(pc.abs(column), 2.0**53)).true_count:
+    if column.type != pa.float64():
+        return
+    if (large := pc.greater_equal(pc.abs(column), 2.0**53)).true_count:
         detail = "it is too large for a float to hold exactly. Send it as text, or in records."
         raise RowError("inexact_value", first_true(large), detail, name)
 
@@ -56,14 +66,14 @@ def distinct(column: Column) -> tuple[Column, Column]:
         encoded = pc.dictionary_encode(column)
         return encoded.dictionary, encoded.indices
     encoded, values = pc.dictionary_encode(column.indices), column.dictionary
-    if values.type == pa.string_view():  # Which Arrow cannot take from.
-        values = values.cast(pa.large_string())
-    return values.take(encoded.dictionary), encoded.indices
+    return values.cast(_UNVIEWED.get(values.type, values.type)).take(
+        encoded.dictionary
+    ), encoded.indices
 
 
 def decoded(column: Column) -> Column:
-    """A dictionary column as its plain values, and any other as it is."""
-    if not pa.types.is_dictionary(column.type):
+    """A dictionary column as its plain values, if they are flat, and any other as it is."""
+    if not pa.types.is_dictionary(column.type) or is_nested(column):
         return column
     values, positions = distinct(column)
     return values.take(positions)

@@ -41,7 +41,7 @@ def decompress(body: Spool, encoding: str | None, is_json: bool, scratch: Scratc
             scratch.check()
             check_body_size(plain.size + len(piece), is_json, scratch.settings)
             plain.write(piece)
-    except (OSError, EOFError, zlib.error, IsalError):  # type: ignore[misc]
+    except (OSError, EOFError, OverflowError, zlib.error, IsalError):  # type: ignore[misc]
         raise MalformedError(
             "malformed_compression", f"The body is not {encoding} data, or is truncated."
         ) from None

@@ -53,7 +53,9 @@ class CsvTable(Table):
         check_ends([row for row in rows if used_width(row)], [] if whole else dialect.first_rows)
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        dialect, size, plain = self._dialect, _FIRST_PIECE_BYTES, self._may_be_grid and not others
+        dialect, size = self._dialect, _FIRST_PIECE_BYTES
+        # Arrow converts only the wanted columns, so it is the quicker when those are few.
+        plain = self._may_be_grid and not others and 2 * len(numbers) > self.width
         at, stop = dialect.data_start, dialect.data_end
         while at < stop:
             data = self._source.read(at, min(size, stop - at))

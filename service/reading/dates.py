@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from service.reading.columns import by_distinct, floats_of, is_text, trimmed
+from service.reading.columns import by_distinct, floats_of, is_nested, is_text, trimmed
 from service.reading.numbers import NUMBER_GAPS, to_numbers
 from service.reading.style import Style
 from service.reading.table import Column
@@ -37,6 +37,8 @@ _DAYS = [
 ]
 _TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 FORMATS = [day + time for day in _DAYS for time in _TIMES]
+_SHAPES = {"%Y": r"[1-9]\d{3}", "%y": r"\d\d", "%S": r"[0-5]\d", "%b": "[A-Za-z]{3}"}
+_SHAPES |= dict.fromkeys(["%B", "%p"], "[A-Za-z]+")
 _SECONDS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _DAY = 86400
 # Larger numbers are epoch seconds or the like.
@@ -62,7 +64,7 @@ def parse_date(text: str, form: str | None) -> float | None:
 
 def to_days(column: Column, name: str, style: Style, form: str | None) -> Floats:
     """NaN marks a gap. Numbers are taken to be days already, unless `form` is all digits."""
-    if pa.types.is_dictionary(column.type):
+    if pa.types.is_dictionary(column.type) and not is_nested(column):
         return by_distinct(column, partial(to_days, name=name, style=style, form=form))
     if is_date(column):
         if pa.types.is_date(column.type):
@@ -70,6 +72,9 @@ def to_days(column: Column, name: str, style: Style, form: str | None) -> Floats
         ticks = floats_of(column.cast(pa.int64()).cast(pa.float64(), safe=False))
         return ticks / _SECONDS[column.type.unit] / _DAY
     digits = form is not None and form.replace("%", "").isalpha()
+    if digits and column.type == pa.float64():
+        with suppress(pa.ArrowInvalid):  # An array of floats holds 20240131 as well.
+            column = column.cast(pa.int64())
     if not is_text(column) and not (digits and column.type in (pa.int64(), pa.int32())):
         days = to_numbers(column, name, style)
         if (far := np.abs(days) > _FARTHEST_DAY).any():
@@ -91,11 +96,15 @@ def to_days(column: Column, name: str, style: Style, form: str | None) -> Floats
 def _parse_all(name: str, form: str | None, texts: Column) -> Floats:
     days, doubtful = np.full(len(texts), np.nan), texts.is_valid()
     if form in FORMATS and "%d" in form and "%f" not in form:
-        # Arrow is twenty times as fast, but turns 31 February into 3 March and 24 into year 24.
+        # Arrow is twenty times as fast, but turns 31 February into 3 March and takes any digits.
         moments = pc.strptime(texts, form, "s", error_is_null=True)
         days = np.array(to_days(moments, name, Style(), None))
-        day, month, year = (part(moments).to_numpy(False) for part in (pc.day, pc.month, pc.year))
-        sound = (day > np.where(month == 3, 3, 1)) & (year >= 1000)
+        day, month = (part(moments).to_numpy(False) for part in (pc.day, pc.month))
+        shape = re.sub(
+            "%.", lambda field: _SHAPES.get(field[0], r"\d\d?"), form.replace(".", "[.]")
+        )
+        shaped = pc.match_substring_regex(texts, f"^{shape}$").fill_null(False).to_numpy(False)
+        sound = shaped & (day > np.where(month == 3, 3, 1))
         doubtful = pc.and_(doubtful, pa.array(~sound))
     indices = pc.indices_nonzero(doubtful)
     for index, text in zip(indices.to_pylist(), texts.take(indices).to_pylist(), strict=True):

@@ -3,6 +3,7 @@
 import math
 import re
 from decimal import Context, Decimal
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from service.reading.columns import (
     check_exact,
     distinct,
     first_true,
+    is_nested,
     is_number,
     is_text,
     spread,
@@ -30,43 +32,46 @@ _NUMBER = re.compile(r"[-+]?(\d{1,60}\.?\d{0,60}|\.\d{1,60})([eE][-+]?\d{1,2})?"
 _EXACT = Context(prec=130)
 
 
+class _Dictionary(NamedTuple):
+    values: Column
+    too_long: Column
+    # Each value's index among the labels, or NaN for a gap.
+    codes: Floats
+    labels: list[str]
+
+
 class LevelReader:
     """Reads one column's batches. In a `coded` one, 1, 1.0 and 01 are the same level."""
 
     def __init__(self, name: str, style: Style, *, coded: bool) -> None:
         self._name, self._style, self._coded = name, style, coded
         # Batches often share one dictionary, which may be too long to go through each time.
-        self._latest: tuple[Column, Floats, list[str]] | None = None
+        self._latest: _Dictionary | None = None
 
     def read(self, column: Column) -> tuple[Floats, list[str]]:
         """Each row's index into the returned labels; NaN marks a gap."""
         if column.null_count == len(column):
             return np.full(len(column), np.nan), []
-        if pa.types.is_nested(column.type):
+        if is_nested(column):
             raise unusable_type(column, self._name, "a category")
         try:
             values, positions = _values_and_positions(column)
-            if (latest := self._latest) is None or not values.equals(latest[0]):
-                texts = values.cast(pa.string())
-                self._check_lengths(texts, positions)
-                latest = self._latest = values, *self._labels(texts, values)
+            if (latest := self._latest) is None or not values.equals(latest.values):
+                latest = self._latest = self._convert(values)
         except pa.ArrowException:
             raise unusable_type(column, self._name, "a category") from None
+        if latest.too_long.true_count and (rows := latest.too_long.take(positions)).true_count:
+            detail = f"a level may have {MAX_LEVEL_LENGTH:,} characters. Exclude the column."
+            raise RowError("level_too_long", first_true(rows), detail, self._name)
         check_exact(column, self._name)
-        return spread(latest[1], positions), latest[2]
+        return spread(latest.codes, positions), latest.labels
 
-    def _check_lengths(self, texts: Column, positions: Column) -> None:
+    def _convert(self, values: Column) -> _Dictionary:
+        texts = values.cast(pa.string())
         too_long = pc.greater(pc.utf8_length(texts), MAX_LEVEL_LENGTH)
-        if too_long.true_count:
-            raise RowError(
-                "level_too_long",
-                max(0, first_true(pc.equal(positions, first_true(too_long)))),
-                f"a level may have {MAX_LEVEL_LENGTH:,} characters. Exclude the column.",
-                self._name,
-            )
+        return _Dictionary(values, too_long, *self._labels(pc.if_else(too_long, "", texts), values))
 
     def _labels(self, texts: Column, values: Column) -> tuple[Floats, list[str]]:
-        """Each value's index among the labels, and the labels."""
         if pc.all(pc.is_in(pc.utf8_lower(texts), pa.array(["true", "false", ""]))).as_py():
             texts = pc.utf8_lower(texts)
         style, coded = self._style, self._coded or is_number(values)

@@ -44,7 +44,7 @@ def small_matrix(data: bytes) -> Floats | None:
         shape, fortran, dtype = _parse_header(data[:start])
         if dtype == np.float64 and not fortran and len(shape) == 2 and min(shape) > 0:
             return np.frombuffer(data, offset=start).reshape(shape)
-    except (MalformedError, ValueError):
+    except (MalformedError, TypeError, ValueError):
         pass
     return None
 

@@ -3,7 +3,6 @@
 Either function returns None for any other text, which its caller then reads the general way.
 """
 
-import threading
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,13 @@ from solvers.arrays import Floats
 
 # A number that stands in for a null or a line's end. Text that really holds it is left alone.
 _MARK, _MARK_TEXT = 9e22, b"9e22"
-_thread = threading.local()
 
 
 def _parse(text: bytes) -> tuple[Any, Floats] | None:
     """The JSON array, and its numbers with any nesting flattened."""
-    if not hasattr(_thread, "parser"):
-        _thread.parser = simdjson.Parser()
     try:
-        array = _thread.parser.parse(text)
+        # A new parser each time, since one that is kept never frees its largest buffers.
+        array: Any = simdjson.Parser().parse(text)
         return array, np.frombuffer(array.as_buffer(of_type="d"))
     except (ValueError, TypeError, RuntimeError):
         return None
@@ -44,6 +41,8 @@ def json_grid(text: bytes) -> Floats | None:
         if np.count_nonzero(gaps := values == _MARK) != nulls:
             return None
         values = np.where(gaps, np.nan, values)
+        if (np.abs(values) >= 2.0**53).any():  # Perhaps ids, which the general way keeps exact.
+            return None
     rows = np.count_nonzero(np.frombuffer(text, np.uint8) == ord("[")) - 1
     if rows == 0:
         return values

@@ -10,6 +10,7 @@ from service.reading.columns import (
     by_distinct,
     first_true,
     floats_of,
+    is_nested,
     is_number,
     is_text,
     trimmed,
@@ -67,6 +68,8 @@ def is_plain(standard: Column) -> Column:
 
 def to_numbers(column: Column, name: str, style: Style, *, booleans: bool = False) -> Floats:
     """NaN marks a gap. True and false are 1 and 0; beside numbers, only with `booleans`."""
+    if is_nested(column):
+        raise unusable_type(column, name, "a number")
     if pa.types.is_dictionary(column.type) or (booleans and is_text(column)):
         return by_distinct(column, lambda values: _each_number(values, name, style, booleans))
     return _each_number(column, name, style, booleans)

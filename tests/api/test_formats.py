@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -191,6 +192,27 @@ def test_a_polars_categorical_column_can_be_kept(server, name, accept):
     is_json = accept == media.JSON
     kept = response.json()["kept"] if is_json else READERS[accept](io.BytesIO(response.content))
     assert list(kept["id"]) == ["b", "a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("values", "status"),
+    [
+        (pa.array(["a", "b", "c" * 5000]), 201),
+        (pa.array(["a", "b" * 5000, "c"]), 422),
+        (pa.array([b"a", b"b"], pa.binary_view()), 201),
+        (pa.array([["a"], ["b"]], pa.list_(pa.string_view())), 422),
+    ],
+)
+def test_only_the_dictionary_values_in_use_must_be_usable(server, name, values, status):
+    column = pa.DictionaryArray.from_arrays([0, 1, 0, 1], values)
+    table, stream = pa.table({"c": column, "x": [1, 2, 4, 3], "y": [1, 5, 2, 7]}), io.BytesIO()
+    with pa.ipc.new_stream(stream, table.schema) as writer:
+        writer.write_table(table)
+    send = partial(server.send, content=stream.getvalue(), media_type=media.ARROW_STREAM)
+
+    expect(send("/fit", target="y"), status)
+    expect(send("/fit", target="y", features="x", name=name), 201)
+    assert len(expect(send("/predict", model=name, keep="c"), 200)["kept"]["c"]) == 4
 
 
 def test_text_in_a_csv_reply_cannot_become_a_formula(server, name):

@@ -65,3 +65,12 @@ def test_json_nulls_are_gaps_and_nothing_else_is():
     assert json_grid(b"[9e22]").tolist() == [9e22]
     for text in (b"[9e22,null]", b"[1null]", b"[null1]", b"[-null]", b'["null"]', b"[[1],null]"):
         assert json_grid(text) is None
+
+
+def test_codes_too_large_for_a_float_are_never_merged(server):
+    rows = [[2**53 + index % 2, index, index % 7] for index in range(400)]
+    body = {"columns": ["code", "x", "y"], "target": "y", "categorical": ["code"]}
+
+    refusal(server.http.post("/fit", json=body | {"X": rows}), 422, "inexact_value")
+    rows[5][1] = None
+    assert server.fit(X=rows, **body)["terms"] == [f"code[{2**53 + 1}]", "x"]
