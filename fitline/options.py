@@ -1,5 +1,6 @@
 """The options of each route. They go in the JSON body or the query string."""
 
+from functools import cache
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -26,6 +27,14 @@ class Options(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    @classmethod
+    @cache
+    def list_options(cls) -> set[str]:
+        """The names of the options that take a list."""
+        return {
+            name for name, field in cls.model_fields.items() if "list[" in str(field.annotation)
+        }
 
 
 class ReadOptions(Options):
@@ -78,7 +87,7 @@ class DesignOptions(LabelledOptions):
     """A fixed step for textbook descent. Without one, descent picks its own steps."""
     max_iterations: int = Field(10_000, ge=1, le=MAX_ITERATIONS)
     tolerance: float = Field(1e-10, ge=0, lt=1)
-    """Descent stops at this relative gradient. 0 runs every step."""
+    """Textbook descent stops at this relative gradient, and with 0 runs every step."""
 
 
 class CompareOptions(DesignOptions):

@@ -62,7 +62,7 @@ def _descend_over_rows(rows: Rows, options: Options) -> tuple[Outcome, RowProble
         gradient, weight = textbook.rows_gradient(rows), problem.centre.weight
         textbook.check_stable(gradient, rows.terms, weight, options)
         return textbook.descend_textbook(gradient, rows.terms, weight, options, "textbook"), problem
-    if rows.sparse or rows.terms > selection.WIDE_TERMS:
+    if selection.needs_no_gram(rows):
         return descend_scaled(rows, options)
     return descend_preconditioned(rows, options) if rows.count > rows.terms else None
 
@@ -81,7 +81,7 @@ def _fit_summary(
         ridge = tune_ridge(system, count if fading is None else fading.effective_rows(count))
         options = replace(options, tune_ridge=False, ridge=ridge)
     shrunk = system.with_ridge(options.ridge)
-    null_error = system.floor + float(system.target @ system.target)
+    null_error = system.null_error
     if rows is not None and solver != "closed_form" and options.textbook:
         outcome = _run_textbook(shrunk, null_error, rows, options)
     else:

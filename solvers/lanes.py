@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 # Called between blocks and steps. A caller stops a fit by setting one that raises.
 checkpoint: ContextVar[Callable[[], None]] = ContextVar("checkpoint", default=lambda: None)
 
-_WIDE_TERMS = 1000
+_THREADED_TERMS = 1000
 
 
 _lanes = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -112,4 +112,4 @@ blas_threads = _BlasThreads()
 
 def factoring_threads(terms: int) -> int:
     """A factorisation runs outside the lanes, so a large one may have their cores."""
-    return _lanes if terms >= _WIDE_TERMS else 1
+    return _lanes if terms >= _THREADED_TERMS else 1

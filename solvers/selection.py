@@ -33,11 +33,16 @@ def descends_on_summary(rows: Rows, options: Options) -> bool:
     return cheap and summary_fits(rows.count, rows.terms)
 
 
+def needs_no_gram(rows: Rows) -> bool:
+    """Whether descent over these rows does without even a float32 Gram matrix."""
+    return rows.sparse or rows.terms > WIDE_TERMS
+
+
 def working_bytes(rows: Rows, options: Options, folds: int = 0) -> int:
     """About how much memory a fit takes besides its rows."""
     solver, _ = choose_solver(rows.count, rows.terms, options)
     over_rows = solver == "gradient_descent" and not descends_on_summary(rows, options)
-    if over_rows and (rows.sparse or rows.terms > WIDE_TERMS):
+    if over_rows and needs_no_gram(rows):
         return 200 * rows.terms
     basis = 0 if options.basis is None else 5 * 8 * rows.terms**2
     return basis + summary_bytes(rows.count, rows.terms, folds)

@@ -24,7 +24,7 @@ def descend_on_summary(system: System, exact: Floats, options: Options) -> Outco
     wrong. So `converged` means that θ is within 1e-8 of `exact`, the closed form's.
     """
     summary = system.summary
-    start = system.floor + float(system.target @ system.target)
+    start = system.null_error
     scale = np.append(0.0, column_norms(summary.model_factor(system.fit_intercept))[:-1])
     rounding = 100 * EPSILON * start**0.5
 

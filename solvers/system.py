@@ -48,6 +48,11 @@ class System:
     def rank(self) -> int:
         return len(self.triangle)
 
+    @property
+    def null_error(self) -> float:
+        """The squared error of the model with no terms."""
+        return self.floor + float(self.target @ self.target)
+
     def penalty(self) -> Floats:
         """The matrix that takes `a` to the coefficients that ridge shrinks."""
         lift = np.eye(self.rank) if self.lift is None else self.lift

@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 
 from solvers.arrays import Floats, column_norms
 
-_PANEL, _FEW_COLUMNS = 8, 48
+_PANEL, _CHOLESKY_PANEL, _FEW_COLUMNS = 8, 256, 48
 # Multiplications in a call that may hold the GIL: a few milliseconds.
 _BRIEF_WORK = 50_000_000
 _EXACT_CONDITION_TERMS = 48
@@ -87,10 +87,10 @@ def cholesky(gram: Floats) -> Floats | None:
     return None if failed else factor.T
 
 
-def _blocked_cholesky(gram: Floats, panel: int = 256) -> Floats | None:
+def _blocked_cholesky(gram: Floats) -> Floats | None:
     """In place, and in the input's precision: NumPy's own would copy it twice, to float64."""
-    for first in range(0, len(gram), panel):
-        span, rest = slice(first, first + panel), slice(first + panel, None)
+    for first in range(0, len(gram), _CHOLESKY_PANEL):
+        span, rest = slice(first, first + _CHOLESKY_PANEL), slice(first + _CHOLESKY_PANEL, None)
         gram[span, first:] -= gram[:first, span].T @ gram[:first, first:]
         corner = cholesky(gram[span, span].copy())
         if corner is None:

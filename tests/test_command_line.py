@@ -38,6 +38,7 @@ def test_fit_predict_and_list(run, name, tmp_path):
     assert ["mae", "0"] in run(f"evaluate {name} homes.csv")[0]
     assert run(f"append {name} homes.csv")[0][0][:4] == [f"{name}@2:", "price", "from", "8"]
     assert ["df_residual", "5"] in run(f"summary {name}")[0]
+    assert "80%" in run(f"summary {name} --level 0.8")[0][0]
     run(f"alias {name}@1 live")
     run(f"delete {name}@2")
     assert run(f"versions {name}")[0][-1] == ["live", "1"]

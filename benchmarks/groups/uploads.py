@@ -27,6 +27,7 @@ _KIND_NAMES = {
     "categories": " with categories",
 }
 _FITS = [
+    *((form, 1_000, "categories") for form in ("CSV", "Parquet")),
     *(("CSV", 1_000_000, kind) for kind in _KIND_NAMES),
     *(("Parquet", 1_000_000, kind) for kind in _KIND_NAMES),
     *((form, 1_000_000, "short") for form in ("npy", "Arrow", "Arrow stream")),

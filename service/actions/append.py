@@ -44,24 +44,24 @@ def append(name: str, payload: Payload, write: Write) -> bytes:
     request = decode(payload, AppendOptions, write.scratch)
     version, store = request.options.from_version, write.services.store
     reference = name if version is None else f"{name}@{version}"
-    parent, batch = store.model(reference), _Batch(request, write)
-    model = batch.added_to(parent)
+    parent, new_rows = store.model(reference), _NewRows(request, write)
+    model = new_rows.added_to(parent)
     if model is None:
-        message = batch.prepared.dataset.profile.dropped.nothing_left().detail
-        warnings = [*batch.prepared.notices, notice("nothing_appended", message)]
+        message = new_rows.prepared.dataset.profile.dropped.nothing_left().detail
+        warnings = [*new_rows.prepared.notices, notice("nothing_appended", message)]
         return orjson.dumps(parent.description | {"warnings": warnings})
     with store.writing(name) as writer:
         if resolve(writer.connection, reference)[1] != parent.description["version"]:
             # Another write came first. The name is now ours, so this second try is the last.
-            model = batch.added_to(load_model(writer.connection, reference))
+            model = new_rows.added_to(load_model(writer.connection, reference))
             if model is None:
-                raise batch.prepared.dataset.profile.dropped.nothing_left()
+                raise new_rows.prepared.dataset.profile.dropped.nothing_left()
         reply = write.add(writer, model, model.contents())
     write.preload(name, model)
     return reply
 
 
-class _Batch:
+class _NewRows:
     prepared: Prepared
 
     def __init__(self, request: RowRequest[AppendOptions], write: Write) -> None:

@@ -19,7 +19,7 @@ from solvers.solution import SolverName
 
 
 def compare(payload: Payload, scratch: Scratch) -> dict[str, Any]:
-    request = decode(payload, CompareOptions, scratch)
+    request = decode(payload.unwrapped(scratch), CompareOptions, scratch)
     results: list[dict[str, Any]] = []
     skipped, exact = [], None
     with prepare(request, scratch) as prepared:

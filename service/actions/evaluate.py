@@ -22,7 +22,7 @@ _BYTES_PER_ROW, _BYTES_PER_WEIGHTED_ROW = 16, 48
 
 def evaluate(payload: Payload, services: Services, scratch: Scratch) -> dict[str, Any]:
     watch = Stopwatch()
-    request = decode(payload, EvaluateOptions, scratch)
+    request = decode(payload.unwrapped(scratch), EvaluateOptions, scratch)
     options = request.options
     predictor, stale = services.cache.get(options.model)
     # Scoring is in the target's own units, where zero and less are as good as any value.

@@ -1,6 +1,5 @@
 """Fitting a new version of a model."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +12,6 @@ from service.models.describing import build_model
 from service.models.model import Model
 from service.reading.payload import Payload
 from service.reading.request import decode
-from service.runtime.errors import UnusableError
-from solvers.cross_validation import summarize_folds
 from solvers.fading import Fading
 from solvers.fitting import fit_rows
 from solvers.inference import Inference
@@ -22,7 +19,6 @@ from solvers.lanes import blas_threads
 from solvers.rows import Rows
 from solvers.selection import working_bytes
 from solvers.solution import Solution
-from solvers.splits import Folds, Holdout
 from solvers.summarize import summarize
 from solvers.summary import Summary
 from solvers.textbook import DEFAULT_RATE
@@ -51,35 +47,26 @@ def fit(payload: Payload, write: Write) -> bytes:
 
 def _train(prepared: Prepared, options: FitOptions) -> Model:
     scratch, held = prepared.dataset.scratch, None
-    seed = options.seed if options.split == "random" else None
     if options.test_size is not None:
-        count = prepared.dataset.profile.rows
-        holdout = Holdout(count, _held_rows(options.test_size, count), seed)
-        prepared.dataset, held = prepared.dataset.split(holdout)
-    needs_summary = bool(options.cv or options.half_life or options.robust_errors)
-    settings = solver_options(options, scratch, need_summary=needs_summary)
-    raw_powers = settings.textbook and options.solver != "closed_form"
+        held = validation.hold_out(prepared, options.test_size, options)
+    solving = solver_options(options, scratch)
+    raw_powers = solving.textbook and options.solver != "closed_form"
     terms, plain_rows = prepared.plan(options, raw_powers=raw_powers)
     fading = None if options.half_life is None else Fading(options.half_life)
     if fading is not None and not raw_powers:
         terms, plain_rows = prepared.encode(recentred(terms, fading.apply(plain_rows)))
-    settings = replace(settings, basis=terms.basis, fading=fading)
+    need_summary = bool(options.cv or fading or options.robust_errors or terms.powered)
+    solving = replace(solving, basis=terms.basis, fading=fading, need_summary=need_summary)
     rows = plain_rows if fading is None else fading.apply(plain_rows)
-    scratch.reserve(
-        working_bytes(rows, settings, options.cv or 0), f"A fit of {rows.terms:,} terms"
-    )
+    scratch.reserve(working_bytes(rows, solving, options.cv or 0), f"A fit of {rows.terms:,} terms")
 
     metrics: dict[str, Any] = {}
     with naming_terms(terms), blas_threads(1):
         if options.cv is None:
-            solution = fit_rows(rows, settings)
+            solution = fit_rows(rows, solving)
         else:
-            folds = _folds(options.cv, rows.count, seed)
-            summaries = summarize_folds(rows, folds)
-            solution = fit_rows(rows, settings, summaries.whole)
-            chosen = replace(settings, tune_ridge=False, ridge=solution.ridge)
-            metrics["cv"] = validation.cross_validate(
-                summaries, folds, chosen, terms, prepared.dataset, fading
+            solution, metrics["cv"] = validation.fit_with_cv(
+                rows, options.cv, options, solving, terms, prepared.dataset
             )
         squared = None if fading is None else summarize(fading.squared.apply(plain_rows))[0]
         robust = _robust(solution, rows, fading, squared) if options.robust_errors else None
@@ -102,24 +89,6 @@ def _train(prepared: Prepared, options: FitOptions) -> Model:
     return model
 
 
-def _held_rows(size: float, rows: int) -> int:
-    # Rounded first, or 0.07 x 100 would come to 8.
-    count = math.ceil(round(size * rows, 6)) if size < 1 else size
-    if count != int(count) or not 0 < count < rows:
-        raise UnusableError(
-            "invalid_option",
-            f"test_size must be a fraction below 1 or a whole count, and leave at least one of "
-            f"the {rows:,} usable rows on each side.",
-        )
-    return int(count)
-
-
-def _folds(count: int, rows: int, seed: int | None) -> Folds:
-    if count > rows:
-        raise UnusableError("invalid_option", f"cv cannot exceed the {rows:,} training rows.")
-    return Folds(rows, count, seed)
-
-
 def _robust(
     solution: Solution, rows: Rows, fading: Fading | None, squared: Summary | None
 ) -> Summary | None:
@@ -130,7 +99,7 @@ def _robust(
 
 
 def _echo(options: FitOptions, solution: Solution) -> dict[str, Any]:
-    """The options in force: the model's form, descent's settings, and whatever else was changed."""
+    """The options in force: the model's form, descent's solving, and whatever else was changed."""
     always = {"fit_intercept", "ridge"}
     if solution.solver != "closed_form":
         always |= {"max_iterations", "tolerance"}

@@ -35,8 +35,8 @@ def submit(payload: Payload, write: Write) -> bytes:
     request = decode(payload, FitOptions, write.scratch)
     if request.options.source is not None:
         find_files(request.options.source, write.scratch.settings.data_roots)
-    elif request.open is None:
-        request.table(())
+    else:
+        request.require_rows()
     body = payload.body
     write.services.store.database.check_room(body.size)
     stored = {

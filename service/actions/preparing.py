@@ -1,22 +1,24 @@
 """From a request's rows to the terms and row source that the solvers take."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from fitline.options import DesignOptions, FitOptions
 from service.encoding import cluster
+from service.encoding.categories import confirm_categories
 from service.encoding.dataset import Dataset, Runner, Share
 from service.encoding.labelled import LabelledRows
 from service.encoding.parts import FilePart, UploadPart, open_file, split_file
-from service.encoding.planning import confirm_categories, plan
+from service.encoding.planning import plan
 from service.encoding.profile import sample_size
 from service.encoding.schema import Encoding
 from service.encoding.survey import Survey, survey
 from service.encoding.terms import Terms
 from service.encoding.training_rows import TrainingRows
 from service.reading.request import RowRequest
+from service.reading.source_file import SourceFile
 from service.reading.sources import find_files
 from service.reading.table import Table
 from service.runtime.errors import ServiceError, UnusableError, quote
@@ -53,9 +55,9 @@ class Prepared:
         return terms, TrainingRows(self.dataset, terms, self.sparse_entries)
 
 
-def solver_options(options: DesignOptions, scratch: Scratch, **more: Any) -> Options:
+def solver_options(options: DesignOptions, scratch: Scratch) -> Options:
     given = options.model_dump(include=_SOLVER_OPTIONS)
-    return Options(**given | more, large_cells=scratch.settings.large_cells)
+    return Options(**given, large_cells=scratch.settings.large_cells)
 
 
 def _expected_names(options: DesignOptions) -> list[str]:
@@ -72,20 +74,17 @@ def read_upload(rows: LabelledRows, scratch: Scratch, keep_sample: bool) -> Prep
 @contextmanager
 def prepare(request: RowRequest[Any], scratch: Scratch) -> Iterator[Prepared]:
     """Read the rows for a new model. They can be read again until the block ends."""
-    options, settings = request.options, scratch.settings
-    source = getattr(options, "source", None)
-    address = settings.dask_scheduler if source is not None else None
-    if source is not None and (request.open is not None or request.lists or options.weights_last):
-        raise UnusableError("conflicting_rows", "Send rows or a source, not both.")
-    files = None if source is None else find_files(source, settings.data_roots)
-    with cluster.connect(address) if address else nullcontext() as runner:
-        if files is None:
-            table = request.table(_expected_names(options))
-            found = survey(table, tuple, options, "y" in request.lists)
-            rows = LabelledRows(table, found.schema, options, request.lists, settings)
-            prepared = read_upload(rows, scratch, getattr(options, "keep_sample", False))
+    options = request.options
+    with ExitStack() as stack:
+        if isinstance(options, FitOptions) and options.source is not None:
+            if request.open is not None or request.lists or options.weights_last:
+                raise UnusableError("conflicting_rows", "Send rows or a source, not both.")
+            files = find_files(options.source, scratch.settings.data_roots)
+            address = scratch.settings.dask_scheduler
+            runner = stack.enter_context(cluster.connect(address)) if address else None
+            found, prepared = _from_files(files, options, scratch, runner)
         else:
-            found, prepared = _read_files(files, options, scratch, runner)
+            found, prepared = _from_upload(request, scratch)
         profile = prepared.dataset.profile
         if not profile.rows:
             raise profile.dropped.nothing_left()
@@ -94,8 +93,17 @@ def prepare(request: RowRequest[Any], scratch: Scratch) -> Iterator[Prepared]:
         yield prepared
 
 
-def _read_files(
-    files: list[Any], options: FitOptions, scratch: Scratch, runner: Runner | None
+def _from_upload(request: RowRequest[Any], scratch: Scratch) -> tuple[Survey, Prepared]:
+    options = request.options
+    table = request.table(_expected_names(options))
+    found = survey(table, options, has_y="y" in request.lists)
+    rows = LabelledRows(table, found.schema, options, request.lists, scratch.settings)
+    keep_sample = isinstance(options, FitOptions) and options.keep_sample
+    return found, read_upload(rows, scratch, keep_sample)
+
+
+def _from_files(
+    files: list[SourceFile], options: FitOptions, scratch: Scratch, runner: Runner | None
 ) -> tuple[Survey, Prepared]:
     current = files[0]
 
@@ -106,7 +114,7 @@ def _read_files(
 
     try:
         opened = tables()
-        found = survey(next(opened), lambda: opened, options, has_y=False)
+        found = survey(next(opened), options, has_y=False, others=opened)
         schema, shares = found.schema, []
         # Parts may travel, and the keys and the database's address must not go with them.
         settings = scratch.settings.without_secrets()

@@ -32,11 +32,11 @@ class Write:
     watch: Stopwatch = field(default_factory=Stopwatch)
     stored: bool = False
 
-    def run(self, action: Action, received: Payload, path: str, key: bytes) -> bytes:
+    def run(self, action: Action, received: Payload, path: str, key: bytes | None) -> bytes:
         """Run the action, unless it has run before under this idempotency `key`."""
         self.watch = Stopwatch()  # The wait for a thread is not part of any phase.
         payload = received.unwrapped(self.scratch)
-        if not key:
+        if key is None:
             return action(payload, self)
         receipt = Receipt(hashlib.sha256(key).hexdigest(), payload.fingerprint(path))
         self.also = receipt.record

@@ -1,26 +1,15 @@
 """What one worker process holds for as long as it lives."""
 
-from pathlib import Path
-
 from service.reading.json_scan import SMALL_BYTES
 from service.runtime.budgets import Resources
 from service.runtime.pools import Pool
 from service.runtime.settings import Settings
 from service.storage.cache import ModelCache
 from service.storage.jobs import JobQueue
-from service.storage.opening import open_database
-from service.storage.stamps import Stamps
-from service.storage.store import Store
+from service.storage.opening import open_store
 
 _READ_THREADS, _READ_QUEUE = 4, 256
 _STORE_THREADS, _STORE_QUEUE = 8, 1024
-
-
-def open_store(settings: Settings) -> Store:
-    database = open_database(settings.database_url)
-    if database.path is not None:
-        return Store(database, Stamps(Path(f"{database.path}-changes")))
-    return Store(database, Stamps(settings.run_dir and settings.run_dir / "changes"))
 
 
 class Services:

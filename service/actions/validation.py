@@ -1,9 +1,13 @@
 """Metrics on rows that a fit has not seen: a held-out set, or each fold in turn."""
 
+import math
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
 
+from fitline.options import FitOptions
+from service.actions.preparing import Prepared
 from service.encoding.dataset import Dataset, Share
 from service.encoding.line import Line
 from service.encoding.terms import Terms
@@ -11,15 +15,37 @@ from service.models.describing import fit_metrics
 from service.models.model import Model
 from service.models.predictor import Predictor, averaged_notices
 from service.models.scoring import Tally, undefined_notices
+from service.runtime.errors import UnusableError
 from solvers.arrays import Mask
-from solvers.cross_validation import FoldSummaries
+from solvers.cross_validation import FoldSummaries, summarize_folds
 from solvers.fading import Fading
-from solvers.solution import Options
-from solvers.splits import Folds
+from solvers.fitting import fit_rows
+from solvers.rows import Rows
+from solvers.solution import Options, Solution
+from solvers.splits import Folds, Holdout
 
 # A level with a smaller share of the weight than this is absent, up to rounding.
 _NO_SHARE = 1e-13
 _SCORED_ROWS = 1 << 14
+
+
+def _seed(options: FitOptions) -> int | None:
+    return options.seed if options.split == "random" else None
+
+
+def hold_out(prepared: Prepared, size: float, options: FitOptions) -> list[Share]:
+    """Take the test rows out of `prepared`, and return them."""
+    rows = prepared.dataset.profile.rows
+    # Rounded first, or 0.07 x 100 would come to 8.
+    count = math.ceil(round(size * rows, 6)) if size < 1 else size
+    if count != int(count) or not 0 < count < rows:
+        raise UnusableError(
+            "invalid_option",
+            f"test_size must be a fraction below 1 or a whole count, and leave at least one of "
+            f"the {rows:,} usable rows on each side.",
+        )
+    prepared.dataset, held = prepared.dataset.split(Holdout(rows, int(count), _seed(options)))
+    return held
 
 
 def add_test_metrics(model: Model, dataset: Dataset, held: list[Share]) -> None:
@@ -38,13 +64,25 @@ def _score_share(predictor: Predictor, share: Share) -> Tally:
     return tally
 
 
-def cross_validate(
+def fit_with_cv(
+    rows: Rows, count: int, options: FitOptions, solving: Options, terms: Terms, dataset: Dataset
+) -> tuple[Solution, dict[str, float | None]]:
+    """The fit and its `count`-fold metrics, from one pass over the rows."""
+    if count > rows.count:
+        raise UnusableError("invalid_option", f"cv cannot exceed the {rows.count:,} training rows.")
+    folds = Folds(rows.count, count, _seed(options))
+    summaries = summarize_folds(rows, folds)
+    solution = fit_rows(rows, solving, summaries.whole)
+    chosen = replace(solving, tune_ridge=False, ridge=solution.ridge)
+    return solution, _cross_validate(summaries, folds, chosen, terms, dataset)
+
+
+def _cross_validate(
     summaries: FoldSummaries,
     folds: Folds,
     options: Options,
     terms: Terms,
     dataset: Dataset,
-    fading: Fading | None,
 ) -> dict[str, float | None]:
     """The errors of all the out-of-fold predictions, pooled."""
     error = 0.0
@@ -57,7 +95,7 @@ def cross_validate(
         else:
             error += summary.squared_error(solution.working[0], solution.working[1:])
     if lacking:
-        task = partial(_averaged_error, folds, lacking, fading)
+        task = partial(_averaged_error, folds, lacking, options.fading)
         error += sum(dataset.run(task, dataset.shares))
     whole, _ = summaries.whole
     total = float(whole.factor[:, -1] @ whole.factor[:, -1])

@@ -6,12 +6,12 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from service.actions.services import open_store
-from service.cli.serve import load_settings
+from service.cli.flags import load_settings
 from service.runtime.errors import ServiceError
 from service.runtime.notices import counted
 from service.storage import backup
 from service.storage.database import Database, StoreSetupError
+from service.storage.opening import open_store
 from service.storage.store import Store
 
 

@@ -146,7 +146,7 @@ def _compare(client: Client, arguments: Namespace, options: dict[str, Any]) -> N
 
 
 def _summary(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
-    reply = client.summary(arguments.model)
+    reply = client.summary(arguments.model, level=arguments.level)
     _show(arguments, reply, lambda: summary_text(reply.model_dump() | {"warnings": []}))
 
 

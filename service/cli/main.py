@@ -26,7 +26,7 @@ def _add_options(parser: argparse.ArgumentParser, kind: type[options.Options]) -
         }
         if field.annotation is bool:
             settings["action"] = argparse.BooleanOptionalAction if field.default else "store_true"
-        elif "list[" in str(field.annotation):
+        elif name in kind.list_options():
             settings |= {"action": "extend", "nargs": "+", "metavar": "VALUE"}
         elif typing.get_origin(field.annotation) is typing.Literal:
             settings["choices"] = typing.get_args(field.annotation)
@@ -79,7 +79,9 @@ def _parser() -> argparse.ArgumentParser:
     compare = command("compare", "calls", "Time the three solvers.", "file")
     compare.add_argument("--chart", type=Path, help="save the times as an SVG chart")
     _add_options(compare, options.CompareOptions)
-    command("summary", "calls", "Show standard errors and tests.", "model")
+    command("summary", "calls", "Show standard errors and tests.", "model").add_argument(
+        "--level", type=float, help="the coverage of the intervals (0.95)"
+    )
     command("models", "calls", "List the models.").add_argument("--prefix")
     command("versions", "calls", "List a model's versions and aliases.", "model")
     command(

@@ -10,10 +10,10 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 import uvicorn
-from pydantic import ValidationError
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
+from service.cli.flags import load_settings
 from service.runtime import logs
 from service.runtime.allocator import keep_freed_memory
 from service.runtime.settings import Settings, is_loopback
@@ -21,16 +21,6 @@ from service.runtime.settings import Settings, is_loopback
 # Longer than a load balancer's, or it would reuse a connection that has just been closed.
 _KEEP_ALIVE_SECONDS = 75
 _BUSY_WORKER_SECONDS = 60
-
-
-def load_settings(**flags: Any) -> Settings:
-    """Flags go into the environment, where worker processes will find them too."""
-    os.environ.update({f"FITLINE_{k.upper()}": str(v) for k, v in flags.items() if v is not None})
-    try:
-        return Settings()
-    except ValidationError as error:
-        fault = error.errors()[0]
-        sys.exit(f"FITLINE_{str(fault['loc'][0]).upper()}: {fault['msg']}.")
 
 
 def create_app() -> Any:

@@ -1,5 +1,6 @@
 """Rows after reading: one float64 column for each feature."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import compress
@@ -26,7 +27,8 @@ class Chunk:
         return int(self.values.shape[0])
 
     @property
-    def labels(self) -> Floats:
+    def y(self) -> Floats:
+        """The target, of rows that are known to have one."""
         assert self.target is not None
         return self.target
 
@@ -82,7 +84,8 @@ def regroup(chunks: Iterable[Chunk], least: int, most: int) -> Iterator[Chunk]:
     def flush() -> Iterator[Chunk]:
         whole = concatenate(waiting)
         waiting.clear()
-        step = -(-rows // -(-rows // most))
+        pieces = math.ceil(rows / most)
+        step = math.ceil(rows / pieces)
         for first in range(0, rows, step):
             yield whole if step == rows else whole.take(slice(first, first + step))
 

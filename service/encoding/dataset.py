@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
+from service.encoding.categories import check_levels
 from service.encoding.chunks import Chunk, regroup
 from service.encoding.labelled import Dropped
 from service.encoding.parts import Part
-from service.encoding.planning import check_levels
 from service.encoding.profile import Profile
 from service.encoding.schema import Schema
 from service.runtime.scratch import Scratch

@@ -1,4 +1,4 @@
-"""From a batch of any format to a chunk: the one path that every route's columns take."""
+"""From a batch of any format to a chunk, the same way for every route."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain

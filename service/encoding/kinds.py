@@ -9,7 +9,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from service.encoding.planning import MOSTLY_DIFFERENT, is_free_text
+from service.encoding.categories import MOSTLY_DIFFERENT, is_free_text
 from service.encoding.schema import Kind
 from service.reading.columns import (
     distinct,
@@ -17,11 +17,16 @@ from service.reading.columns import (
     is_nested,
     is_number,
     is_text,
-    trimmed,
     unusable_type,
 )
 from service.reading.dates import FORMATS, LOOKS_LIKE_DATE, is_date, parse_date
-from service.reading.numbers import DRESSED, NUMBER_GAPS, is_plain, not_a_number, standardized
+from service.reading.numbers import (
+    DRESSED,
+    is_plain,
+    not_a_number,
+    standardized,
+    without_gaps,
+)
 from service.reading.style import Style
 from service.reading.table import Column
 from service.runtime.errors import UnusableError, quote
@@ -88,7 +93,7 @@ class Judge:
         binary = column.type in (pa.binary(), pa.large_binary())
         if binary or is_text(column) or pa.types.is_time(column.type):
             try:
-                text = trimmed(column, (*NUMBER_GAPS, *self._style.missing))
+                text = without_gaps(column, self._style)
             except pa.ArrowInvalid:
                 raise unusable_type(column, self._name, "text") from None
             return pc.utf8_slice_codeunits(text, 0, _LONGEST_JUDGED)

@@ -13,8 +13,9 @@ from service.encoding.features import FeatureReader
 from service.encoding.matching import bind
 from service.encoding.schema import Schema
 from service.encoding.totals import TotalsCheck
+from service.reading.limits import check_size
 from service.reading.style import Style
-from service.reading.table import Table, check_size
+from service.reading.table import Table
 from service.runtime.errors import RowError, UnusableError, listing
 from service.runtime.notices import Notice, counted, notice
 from service.runtime.settings import Settings
@@ -103,7 +104,7 @@ class LabelledRows:
 
     def _usable(self, chunk: Chunk, dropped: Dropped) -> Mask | None:
         """None if every row is."""
-        target, weights, schema = chunk.labels, chunk.weights, self.schema
+        target, weights, schema = chunk.y, chunk.weights, self.schema
         fine = all_finite(chunk.values) and all_finite(target)
         fine = fine and (weights is None or (weights.min() > 0 and all_finite(weights)))
         if fine and not (schema.log_target and target.min() <= 0):

@@ -30,7 +30,7 @@ class Line:
             numeric = terms.numeric_terms(densify(values))
             result = dot(numeric, self._coefficients[terms.numeric_slots])
         for group, effects in self._lookups:
-            effect = effects.take(terms.cells(group, codes))
+            effect = effects.take(terms.contrast_rows(group, codes))
             result += effect if group.multiplier is None else effect * values[:, group.multiplier]
         result += self._intercept
         return result
@@ -54,7 +54,7 @@ class Line:
         owners += [(a, b) for a, b, _ in terms.products]
         shares = list(zip(owners, parts.T, strict=True))
         for group, effects in self._lookups:
-            effect, features = effects[terms.cells(group, codes)], group.categories
+            effect, features = effects[terms.contrast_rows(group, codes)], group.categories
             if group.multiplier is not None:
                 effect = effect * values[:, group.multiplier]
                 features += (group.multiplier,)

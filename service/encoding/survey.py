@@ -1,8 +1,9 @@
 """Deciding, for a new model, which columns it uses and how each is read."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import chain
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -65,9 +66,9 @@ def name_columns(table: Table, options: DesignOptions, has_y: bool) -> str:
 
 
 def survey(
-    first: Table, others: Callable[[], Iterable[Table]], options: DesignOptions, has_y: bool
+    first: Table, options: DesignOptions, *, has_y: bool, others: Iterable[Table] = ()
 ) -> Survey:
-    """`others` opens any further files, which are read only while some column is in doubt."""
+    """`others` are any further files, which are opened only while some column is in doubt."""
     target = name_columns(first, options, has_y)
     names = Names(first.names or ())
     if not has_y:
@@ -136,7 +137,7 @@ def _listed(names: Names, listed: Sequence[str] | None, option: str) -> dict[str
 
 def _judge_columns(
     first: Table,
-    others: Callable[[], Iterable[Table]],
+    others: Iterable[Table],
     indices: dict[str, int],
     options: DesignOptions,
     declared: dict[str, None],
@@ -159,11 +160,7 @@ def _judge_columns(
         for name, index in indices.items()
     }
 
-    def tables() -> Iterator[Table]:
-        yield first
-        yield from others()
-
-    for table in tables():
+    for table in chain([first], others):
         names = Names(table.names or ())
         # Columns leave as they settle, so later batches decode only the doubtful ones.
         doubtful = {names.require(n, "a feature"): j for n, j in judges.items() if not j.settled}

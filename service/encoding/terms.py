@@ -172,7 +172,7 @@ class Terms:
             parts += [(values[:, a] * values[:, b])[:, None] for a, b, _ in self.products]
         return np.hstack(parts) if len(parts) > 1 else parts[0]
 
-    def cells(self, group: Indicators, codes: Codes) -> Indices:
+    def contrast_rows(self, group: Indicators, codes: Codes) -> Indices:
         """Each row's line in the group's contrast."""
         if len(group.categories) == 1:
             return codes[group.categories[0]]
@@ -220,7 +220,7 @@ class Terms:
         return self.count > max(_DENSE_LEVELS // 2, 16 * self.entries)
 
     def target(self, chunk: Chunk) -> Floats:
-        return np.log(chunk.labels) if self.encoding.reading.log_target else chunk.labels
+        return np.log(chunk.y) if self.encoding.reading.log_target else chunk.y
 
     def design(self, values: Matrix, codes: Codes) -> Matrix:
         """The rows as terms: a CSR array if nearly all are zero."""
@@ -229,7 +229,7 @@ class Terms:
         numeric = self.numeric_terms(values)
         blocks = []
         for group, contrast in zip(self.groups, self.contrasts, strict=True):
-            cells = self.cells(group, codes)
+            cells = self.contrast_rows(group, codes)
             block = contrast[cells] if is_sparse(contrast) else contrast.T.take(cells, axis=1).T
             if group.multiplier is not None:
                 with np.errstate(all="ignore"):

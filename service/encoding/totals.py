@@ -25,7 +25,7 @@ class TotalsCheck:
 
     @np.errstate(all="ignore")
     def see(self, chunk: Chunk) -> None:
-        values, target = chunk.values, chunk.labels
+        values, target = chunk.values, chunk.y
         numbers = np.delete(np.arange(values.shape[1]), list(chunk.levels))
         sums = np.ones(len(chunk)) @ values
         sums = sums if all_finite(sums) else np.nansum(values, axis=0)

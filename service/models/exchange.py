@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from fitline import replies
 from fitline.options import FitOptions
+from service.encoding.profile import SAMPLE_ROWS
 from service.encoding.schema import Stored
 from service.encoding.terms import Terms
 from service.models.model import Model
@@ -75,7 +76,7 @@ def _check(export: Export, settings: Settings) -> None:
     description, parameters, statistics = export.description, export.parameters, export.statistics
     encoding, schema = parameters.encoding, parameters.encoding.reading
     features = set(schema.features)
-    _require(export.format == FORMAT, "its format number is unknown")
+    _require(export.format >= 1, "its format number is unknown")
     _require(0 < len(features) == len(schema.features), "its features repeat or are absent")
     _require(features >= {*schema.kinds, *encoding.centres}, "it describes unknown features")
     _require(
@@ -154,7 +155,7 @@ def _check_summary(summary: StoredSummary, terms: int, rows: int) -> None:
 def _check_sample(sample: Sample, terms: Terms) -> None:
     rows, width = len(sample.target), len(terms.encoding.reading.features)
     _require(
-        0 < rows <= 1000
+        0 < rows <= SAMPLE_ROWS
         and len(sample.values) == rows * width
         and sample.levels.keys() == terms.levels.keys(),
         "its sample has the wrong size",

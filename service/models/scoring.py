@@ -27,7 +27,7 @@ class Tally:
             unseen |= rows
         with np.errstate(all="ignore"):
             predicted = predictor.predict(chunk.values, codes)
-        self.add(Tally(Scores.of(chunk.labels, predicted, chunk.weights), len(chunk), unseen.sum()))
+        self.add(Tally(Scores.of(chunk.y, predicted, chunk.weights), len(chunk), unseen.sum()))
 
     def add(self, other: "Tally") -> "Tally":
         if other.scores is not None:

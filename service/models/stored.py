@@ -95,7 +95,7 @@ class Sample(Stored):
 
     @staticmethod
     def of(chunk: Chunk) -> "Sample":
-        return Sample(values=chunk.values.ravel(), levels=chunk.levels, target=chunk.labels)
+        return Sample(values=chunk.values.ravel(), levels=chunk.levels, target=chunk.y)
 
     def chunk(self) -> Chunk:
         return Chunk(self.values.reshape(len(self.target), -1), self.levels, self.target)

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from service.reading.ipc_sizes import decompressed_sizes
-from service.reading.table import BATCH_CELLS, ArrowBatch, Load, Source, Table, check_size
+from service.reading.limits import check_size
+from service.reading.table import BATCH_CELLS, ArrowBatch, Load, Source, Table
 from service.runtime.errors import MalformedError, TooLargeError
 from service.runtime.scratch import Scratch
 from service.runtime.settings import MIB

@@ -1,6 +1,6 @@
 """Small operations on Arrow columns, shared by the readers of numbers, levels and dates."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -52,12 +52,6 @@ def check_exact(column: Column, name: str) -> None:
     if (large := pc.greater_equal(pc.abs(column), 2.0**53)).true_count:
         detail = "it is too large for a float to hold exactly. Send it as text, or in records."
         raise RowError("inexact_value", first_true(large), detail, name)
-
-
-def trimmed(column: Column, gaps: Sequence[str]) -> Column:
-    """Text without outer spaces, and null where it marks a gap."""
-    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    return pc.if_else(pc.is_in(text, pa.array(gaps, pa.string())), None, text)
 
 
 def distinct(column: Column) -> tuple[Column, Column]:

@@ -7,25 +7,11 @@ from typing import Any
 from isal import igzip
 from isal.igzip_lib import IsalError
 
-from service.runtime.errors import MalformedError, TooLargeError, UnsupportedError, quote
+from service.reading.limits import check_body_size
+from service.runtime.errors import MalformedError, UnsupportedError, quote
 from service.runtime.scratch import Scratch
-from service.runtime.settings import MIB, Settings
+from service.runtime.settings import MIB
 from service.runtime.spool import Spool
-
-
-def check_body_size(size: int, is_json: bool, settings: Settings) -> None:
-    if is_json and size > settings.max_json_bytes:
-        raise TooLargeError(
-            "body_too_large",
-            f"A JSON body may have {settings.max_json_bytes:,} bytes once decompressed. "
-            "Send the rows as npy, Parquet, Arrow or CSV, or raise FITLINE_MAX_JSON_BYTES.",
-        )
-    if size > settings.max_body_bytes:
-        raise TooLargeError(
-            "body_too_large",
-            f"A body may have {settings.max_body_bytes:,} bytes once decompressed. "
-            "Send it in parts with append, or raise FITLINE_MAX_BODY_BYTES.",
-        )
 
 
 def decompress(body: Spool, encoding: str | None, is_json: bool, scratch: Scratch) -> Spool:

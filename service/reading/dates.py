@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from service.reading.columns import by_distinct, floats_of, is_nested, is_text, trimmed
-from service.reading.numbers import NUMBER_GAPS, to_numbers
+from service.reading.columns import by_distinct, floats_of, is_nested, is_text
+from service.reading.numbers import to_numbers, without_gaps
 from service.reading.style import Style
 from service.reading.table import Column
 from service.runtime.errors import RowError, quote
@@ -85,7 +85,7 @@ def to_days(column: Column, name: str, style: Style, form: str | None) -> Floats
                 name,
             )
         return days
-    text = trimmed(column, (*NUMBER_GAPS, *style.missing))
+    text = without_gaps(column, style)
     if form is None:
         # Arrow reads plain ISO dates far faster, but its strptime lets 31 February through.
         with suppress(pa.ArrowInvalid):

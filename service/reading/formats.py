@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from fitline import media
 from fitline.options import ReadOptions
+from service.reading.limits import check_size
 from service.reading.names import check_named_once, given_names
 from service.reading.npy import open_npy
-from service.reading.table import Source, Table, check_size
+from service.reading.table import Source, Table
 from service.reading.text import as_utf8
 from service.runtime.scratch import Scratch
 

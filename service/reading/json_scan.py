@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, TypeAlias
 
+import numpy as np
 import orjson
 
 from service.reading.number_grids import json_grid
@@ -245,3 +246,9 @@ def _find_end_of_elements(text: str) -> int:
         if end:
             return end
         raise
+
+
+def joined_numbers(pieces: object) -> Floats | None:
+    if isinstance(pieces, Pieces) and all(isinstance(piece, np.ndarray) for piece in pieces):
+        return np.concatenate([np.empty(0), *pieces])
+    return None

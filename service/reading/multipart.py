@@ -28,7 +28,7 @@ class _Parts:
         self._headers, self._value = bytearray(), bytearray()
         self._option_bytes = 0
 
-    def header(self, data: bytes, start: int = 0, end: int | None = None) -> None:
+    def header(self, data: bytes, start: int, end: int) -> None:
         self._headers += data[start:end]
 
     def header_value(self, data: bytes, start: int, end: int) -> None:

@@ -11,8 +11,9 @@ import pyarrow as pa
 from pyarrow import json
 
 from service.reading.json_scan import MAX_VALUE_BYTES
+from service.reading.limits import check_size
 from service.reading.python_rows import MAX_BATCH_CELLS, PythonBatch, column_of, record_keys
-from service.reading.table import ArrowBatch, Load, Source, Table, check_size
+from service.reading.table import ArrowBatch, Load, Source, Table
 from service.reading.text import text_start, undecodable
 from service.runtime.errors import MalformedError, RowError, TooLargeError
 from service.runtime.scratch import Scratch

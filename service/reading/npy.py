@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from service.reading.limits import check_size
 from service.reading.names import given_names
-from service.reading.table import Load, MatrixBatch, Source, Table, check_size
+from service.reading.table import Load, MatrixBatch, Source, Table
 from service.runtime.errors import MalformedError, UnusableError
 from service.runtime.settings import Settings
 from solvers.arrays import Floats

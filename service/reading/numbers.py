@@ -13,7 +13,6 @@ from service.reading.columns import (
     is_nested,
     is_number,
     is_text,
-    trimmed,
     unusable_type,
 )
 from service.reading.style import TEXT_GAPS, Style
@@ -36,6 +35,12 @@ DRESSED = (
     rf"^[-+(<>~]?(?:{_MONEY})?[{_SPACES}]?[-+]?{_DIGITS}(?:[eE][-+]?\d+)?"
     rf"[{_SPACES}]?(?P<unit>[%/°\p{{Sc}}\p{{L}}]\D{{0,19}}[23]?)?[-)]?$"
 )
+
+
+def without_gaps(column: Column, style: Style) -> Column:
+    """Text without outer spaces, and null where it marks a gap."""
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    return pc.if_else(pc.is_in(text, pa.array([*NUMBER_GAPS, *style.missing])), None, text)
 
 
 def infer_decimal(text: Column) -> str | None:
@@ -90,7 +95,7 @@ def _each_number(column: Column, name: str, style: Style, booleans: bool) -> Flo
 
 
 def _parse(column: Column, name: str, style: Style, booleans: bool) -> Column:
-    text = trimmed(column, (*NUMBER_GAPS, *style.missing))
+    text = without_gaps(column, style)
     standard = standardized(text, style)
     with suppress(pa.ArrowInvalid):
         return standard.cast(pa.float64())

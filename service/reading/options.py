@@ -1,7 +1,6 @@
 """Checking a request's options, from its JSON body and its query string."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -19,11 +18,6 @@ _PATTERNS = {
 }
 
 
-@cache
-def _list_options(kind: type[Options]) -> set[str]:
-    return {name for name, field in kind.model_fields.items() if "list[" in str(field.annotation)}
-
-
 def read_options(
     kind: type[Chosen], body: dict[str, Any], pairs: Sequence[tuple[str, str]] = ()
 ) -> Chosen:
@@ -37,7 +31,7 @@ def read_options(
         lists.setdefault(key, []).append(value)
     given: dict[str, list[Any]] = {key: [value] for key, value in body.items()}
     for key, values in lists.items():
-        given.setdefault(key, []).extend([values] if key in _list_options(kind) else set(values))
+        given.setdefault(key, []).extend([values] if key in kind.list_options() else set(values))
     first = {key: values[0] for key, values in given.items()}
     options = _validate(kind, first)
     for key, values in given.items():

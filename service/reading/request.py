@@ -9,10 +9,10 @@ import numpy as np
 from fitline import media
 from fitline.options import LabelledOptions, ReadOptions
 from service.reading import json_scan
-from service.reading.compression import check_body_size
 from service.reading.formats import open_table
-from service.reading.json_rows import ROW_KEYS, JsonRows, joined_numbers
-from service.reading.json_scan import Pieces
+from service.reading.json_rows import ROW_KEYS, JsonRows
+from service.reading.json_scan import Pieces, joined_numbers
+from service.reading.limits import check_body_size
 from service.reading.options import read_options
 from service.reading.payload import Payload, check_media_type, parse_content_type
 from service.reading.style import Style
@@ -36,16 +36,20 @@ class RowRequest(Generic[Chosen]):
     lists: dict[str, Floats] = field(default_factory=dict)
 
     def table(self, expected: Sequence[str]) -> Table:
+        self.require_rows()
+        assert self.open is not None
+        table = self.open(expected)
+        return WeightsLast(table) if getattr(self.options, "weights_last", False) else table
+
+    def require_rows(self) -> None:
         if self.open is None:
             raise UnusableError(
                 "no_rows", 'There are no rows. Send X, such as "X": [[1], [2]], or records.'
             )
-        table = self.open(expected)
-        return WeightsLast(table) if getattr(self.options, "weights_last", False) else table
 
 
 def decode(payload: Payload, kind: type[Chosen], scratch: Scratch) -> RowRequest[Chosen]:
-    payload = payload.unwrapped(scratch)
+    """For a payload that has been unwrapped."""
     media_type, parameters = parse_content_type(payload.content_type)
     body = payload.body
     if not body.size and any(key == "source" for key, _ in payload.pairs):

@@ -41,7 +41,7 @@ def find_files(source: str, roots: list[str]) -> list[SourceFile]:
         if media_type not in _FORMATS or compression:
             raise UnusableError(
                 "unsupported_source",
-                f"{quote(info.base_name)} is not an uncompressed CSV or Parquet file. "
+                f"{quote(info.base_name)} is not an uncompressed CSV, TSV or Parquet file. "
                 "Narrow the glob, such as to *.parquet.",
             )
         files.append(SourceFile(address, info.size, info.mtime_ns, media_type or ""))

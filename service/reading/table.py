@@ -6,8 +6,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from service.runtime.errors import RowError, TooLargeError, UnusableError
-from service.runtime.settings import Settings
+from service.runtime.errors import RowError, UnusableError
 from solvers.arrays import Matrix, densify
 from solvers.lanes import checkpoint, ordered_map
 
@@ -98,7 +97,7 @@ class Table(ABC):
 
     @abstractmethod
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        """Functions that each load some rows. `numbers` are columns that should parse as such."""
+        """The rows, in order. The wanted columns are `numbers`, and `others` to be left unparsed."""
 
     def is_dictionary(self, index: int) -> bool:
         """Whether the writer marked the column as categories."""
@@ -165,21 +164,6 @@ class WeightsLast(Table):
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
         return self._table.loads(numbers, others)
-
-
-def check_size(rows: int, width: int, settings: Settings) -> None:
-    if width > settings.max_terms + 2:
-        raise TooLargeError(
-            "too_many_terms",
-            f"The rows have {width:,} columns, and the limit is {settings.max_terms:,}. "
-            "Send fewer, or raise FITLINE_MAX_TERMS.",
-        )
-    if rows * max(width, 1) > settings.max_cells:
-        raise TooLargeError(
-            "too_many_cells",
-            f"The rows decode to more than {settings.max_cells:,} cells. "
-            "Send them in parts, or raise FITLINE_MAX_CELLS.",
-        )
 
 
 def as_floats(matrix: Matrix) -> Matrix:

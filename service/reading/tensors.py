@@ -9,18 +9,11 @@ import numpy as np
 
 from service.reading import json_scan
 from service.reading.json_scan import Layout, Piece, Pieces
+from service.reading.limits import check_size
 from service.reading.names import folded
 from service.reading.npy import RawTable
 from service.reading.python_rows import column_of
-from service.reading.table import (
-    ArrowBatch,
-    Column,
-    MatrixBatch,
-    MemoryTable,
-    Source,
-    Table,
-    check_size,
-)
+from service.reading.table import ArrowBatch, Column, MatrixBatch, MemoryTable, Source, Table
 from service.runtime.errors import MalformedError, UnusableError, quote
 from service.runtime.scratch import Scratch
 

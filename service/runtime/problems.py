@@ -1,4 +1,4 @@
-"""The one place where errors get their HTTP status."""
+"""Errors as RFC 9457 problems. Each kind of error gets its HTTP status here."""
 
 from http import HTTPStatus
 from typing import Any

@@ -5,7 +5,7 @@ from time import perf_counter_ns
 
 
 class Stopwatch:
-    """Starts once the body has arrived. `lap` charges the time since the last lap to a phase."""
+    """Starts with the work on a body. `lap` charges the time since the last lap to a phase."""
 
     def __init__(self) -> None:
         self._start = self._last = perf_counter_ns() // 1000

@@ -13,8 +13,8 @@ from service.models.exchange import check_format, export_document, read_export
 from service.models.stored import FORMAT
 from service.runtime.errors import ConflictError, ServiceError, UnusableError, quote
 from service.runtime.settings import Settings
-from service.storage.store import WHOLE, Store
-from service.storage.tables import aliases, names, versions
+from service.storage.store import WHOLE, Store, aliases_of
+from service.storage.tables import names, versions
 from service.storage.writer import NameWriter
 
 
@@ -31,8 +31,7 @@ def dump(store: Store) -> Iterator[bytes]:
     with store.database.snapshot() as connection:
         for name, last in connection.execute(sa.select(names).order_by(names.c.name)).all():
             numbers = sa.select(versions.c.version).where(versions.c.name == name)
-            held = sa.select(aliases.c.alias, aliases.c.version).where(aliases.c.name == name)
-            pointers = dict(connection.execute(held.order_by(aliases.c.alias)).tuples().all())
+            pointers = aliases_of(connection, name)
             yield orjson.dumps({"name": name, "last_version": last, "aliases": pointers})
             for version in connection.scalars(numbers.order_by(versions.c.version)).all():
                 row = connection.execute(WHOLE, {"name": name, "version": version}).one()

@@ -1,6 +1,8 @@
 """Models in memory, bounded in bytes. Versions never change; only what a name means can."""
 
+import asyncio
 import threading
+from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ from cachetools import LRUCache
 from service.models.predictor import Predictor
 from service.models.stored import Parameters
 from service.runtime.errors import ConflictError, NotFoundError, UnavailableError
+from service.runtime.pools import Pool
 from service.storage.store import Store, resolve
 from solvers.inference import Inference
 
@@ -17,6 +20,8 @@ from solvers.inference import Inference
 _FRESH_SECONDS_SHARED, _FRESH_SECONDS_LOCAL = 0.5, 30.0
 _RETRY_SECONDS = 1.0
 _POINTER_BYTES = 600
+# How long a request waits for a silent store when it could use the last known version.
+_PATIENCE_SECONDS = 1.0
 
 
 class _Pointer(NamedTuple):
@@ -65,7 +70,7 @@ class ModelCache:
         predictor, slot, stamp, expires = found
         return predictor if self._stamps[slot] == stamp and monotonic() < expires else None
 
-    def last_known(self, reference: str, *, unchanged: bool = False) -> Predictor | None:
+    def _last_known(self, reference: str, *, unchanged: bool = False) -> Predictor | None:
         """`unchanged` leaves out a model that this machine is known to have written to since."""
         pointer: _Pointer | None = self._get(reference)
         if pointer is None or (unchanged and self._stamps[pointer.slot] != pointer.stamp):
@@ -76,26 +81,41 @@ class ModelCache:
         predictor: Predictor | None = self._get(("predictor", pointer.version))
         return predictor
 
-    def may_ask(self) -> bool:
+    def _may_ask(self) -> bool:
         """While the store is away, one request a second tries it and the others do not wait."""
         if monotonic() < self._retry_at:
             return False
         if self._retry_at:
-            self.note_store_away()
+            self._note_store_away()
         return True
 
-    def note_store_away(self) -> None:
+    def _note_store_away(self) -> None:
         self._retry_at = monotonic() + _RETRY_SECONDS
 
     def get(self, reference: str) -> tuple[Predictor, bool]:
         """The model, and whether it is only the last known one because the store is away."""
         if predictor := self.fresh(reference):
             return predictor, False
-        if (predictor := self.last_known(reference, unchanged=True)) and not self.may_ask():
+        if (predictor := self._last_known(reference, unchanged=True)) and not self._may_ask():
             return predictor, True
-        return self.ask(reference)
+        return self._ask(reference)
 
-    def ask(self, reference: str) -> tuple[Predictor, bool]:
+    async def get_soon(self, reference: str, pool: Pool) -> tuple[Predictor, bool]:
+        """`get`, for the event loop."""
+        if predictor := self.fresh(reference):
+            return predictor, False
+        known = self._last_known(reference, unchanged=True)
+        if known is None:
+            return await pool.submit(partial(self.get, reference))
+        if self._may_ask():
+            try:
+                lookup = pool.submit(partial(self._ask, reference))
+                return await asyncio.wait_for(asyncio.shield(lookup), _PATIENCE_SECONDS)
+            except (TimeoutError, UnavailableError):
+                self._note_store_away()
+        return known, True
+
+    def _ask(self, reference: str) -> tuple[Predictor, bool]:
         """`get`, always trying the store."""
         try:
             return self._load(reference), False
@@ -106,8 +126,8 @@ class ModelCache:
                 self._recent = {}
             raise
         except UnavailableError:
-            self.note_store_away()
-            if predictor := self.last_known(reference):
+            self._note_store_away()
+            if predictor := self._last_known(reference):
                 return predictor, True
             raise
 

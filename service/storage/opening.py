@@ -1,12 +1,24 @@
 """Opening the database, and bringing its tables up to date."""
 
+from pathlib import Path
+
 import sqlalchemy as sa
 
 from service.runtime.errors import UnavailableError
+from service.runtime.settings import Settings
 from service.storage.database import Database, StoreSetupError
+from service.storage.stamps import Stamps
+from service.storage.store import Store
 from service.storage.tables import REVISION
 
 _MIGRATION_LOCK = 0x6669746C696E65
+
+
+def open_store(settings: Settings) -> Store:
+    database = open_database(settings.database_url)
+    if database.path is not None:
+        return Store(database, Stamps(Path(f"{database.path}-changes")))
+    return Store(database, Stamps(settings.run_dir and settings.run_dir / "changes"))
 
 
 def open_database(address: str) -> Database:

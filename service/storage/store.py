@@ -45,6 +45,11 @@ def resolve(connection: sa.Connection, reference: str) -> tuple[str, int]:
     return name, version
 
 
+def aliases_of(connection: sa.Connection, name: str) -> dict[str, int]:
+    held = sa.select(aliases.c.alias, aliases.c.version).where(aliases.c.name == name)
+    return dict(connection.execute(held.order_by(aliases.c.alias)).tuples().all())
+
+
 def _fetch(connection: sa.Connection, query: Any, reference: str) -> Any:
     # Another request may delete the version between the two reads; then look again.
     while True:
@@ -114,13 +119,12 @@ class Store:
     def list_versions(self, name: str, limit: int, cursor: int = 0) -> dict[str, Any]:
         version = versions.c.version
         query = sa.select(version, versions.c.brief).where(_NAMED, version > cursor)
-        held = sa.select(aliases.c.alias, aliases.c.version).where(aliases.c.name == name)
         with self.database.snapshot() as connection:
             resolve(connection, name)
             rows = connection.execute(
                 query.order_by(version).limit(limit + 1), {"name": name}
             ).all()
-            pointers = dict(connection.execute(held.order_by(aliases.c.alias)).tuples().all())
+            pointers = aliases_of(connection, name)
         return _page("versions", rows, limit) | {"aliases": pointers}
 
     def delete(self, reference: str) -> None:

@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 from fitline import media
 from fitline.options import PredictOptions
-from service.actions.predict import find_predictor, start_prediction
-from service.models.predicting import Prediction
+from service.actions.predict import prepare_prediction
+from service.models.prediction import Prediction
 from service.models.predictor import Predictor
 from service.reading.payload import Payload, parse_content_type
 from service.reading.request import RowRequest
@@ -27,12 +27,13 @@ _INLINE_TERMS = 2000
 
 
 async def answer(call: Call, payload: Payload, read: Reader) -> Reply:
+    """Read the request, find its model, then write the reply, which is what computes it."""
     services, watch = call.services, Stopwatch()
 
     def finish(
         request: RowRequest[PredictOptions], write: Writer, predictor: Predictor, stale: bool
     ) -> Reply:
-        return write(start_prediction(request, predictor, stale, services), call.scratch, watch)
+        return write(prepare_prediction(request, predictor, stale, services), call.scratch, watch)
 
     def read_and_finish() -> Reply:
         request, write = read(payload.unwrapped(call.scratch))
@@ -43,7 +44,7 @@ async def answer(call: Call, payload: Payload, read: Reader) -> Reply:
         return await call.run(services.reads, read_and_finish)
     request, write = read(payload)
     options = request.options
-    predictor, stale = await find_predictor(services, options.model)
+    predictor, stale = await services.cache.get_soon(options.model, services.lookups)
     work = partial(finish, request, write, predictor, stale)
     slow = options.interval or options.explain or predictor.terms.count > _INLINE_TERMS
     return await call.run(services.reads, work) if slow else work()

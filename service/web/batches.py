@@ -9,7 +9,7 @@ import orjson
 
 from fitline.options import PredictOptions
 from service.actions.plain_prediction import predict_document
-from service.actions.predict import start_prediction
+from service.actions.predict import prepare_prediction
 from service.reading import json_scan
 from service.reading.json_rows import JsonRows
 from service.reading.payload import Payload
@@ -19,7 +19,7 @@ from service.runtime.problems import problem_of
 from service.runtime.settings import MIB
 from service.runtime.timing import Stopwatch
 from service.web.call import Call
-from service.web.prediction_json import PredictionJson
+from service.web.outputs.document import PredictionJson
 from service.web.reply import Reply, dumps
 
 MAX_BATCH_REQUESTS, MAX_BATCH_BYTES = 10_000, 16 * MIB
@@ -72,7 +72,7 @@ def _answer_one(call: Call, document: Any) -> Any:
             )
         request = from_document(json_scan.apply_layout(document, rows.layout), rows, PredictOptions)
         found = call.services.cache.get(request.options.model)
-        prediction = start_prediction(request, *found, call.services)
+        prediction = prepare_prediction(request, *found, call.services)
         outputs = prediction.outputs(call.scratch.settings, watch)
         pieces, _ = PredictionJson(prediction, outputs, call.scratch).finish(watch.report())
         return orjson.Fragment(b"".join(pieces))

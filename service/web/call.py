@@ -11,7 +11,7 @@ from starlette.types import Message, Receive, Scope
 
 from fitline import media
 from service.actions.services import Services
-from service.reading.compression import check_body_size
+from service.reading.limits import check_body_size
 from service.reading.payload import Payload, check_media_type, parse_content_type
 from service.runtime.errors import AbandonedError, TooLargeError
 from service.runtime.pools import Pool, run_stoppable

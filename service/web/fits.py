@@ -18,7 +18,7 @@ from service.runtime.errors import MalformedError
 from service.web.call import Call, CurrentCall
 from service.web.documenting import IDEMPOTENCY_KEY, also_returns, reference, takes_json, takes_rows
 from service.web.examples import EXPORT, ROWS
-from service.web.models import ModelName
+from service.web.parameters import ModelName
 from service.web.reply import Reply, dumps, timing_header
 
 router = APIRouter(tags=["Fit"])
@@ -28,7 +28,9 @@ JobId = Annotated[str, Path(pattern="^[0-9a-f]{32}$")]
 _MAX_KEY_LENGTH = 255
 
 
-async def _write(call: Call, action: Action, **receiving: Any) -> tuple[bytes, bool]:
+async def _write(
+    call: Call, action: Action, content_type: str | None = None, limit: int = 0
+) -> tuple[bytes, bool]:
     """The action's reply, and whether it stored anything."""
     key = call.headers.get(b"idempotency-key", b"").strip().strip(b'"')
     if len(key) > _MAX_KEY_LENGTH:
@@ -37,15 +39,18 @@ async def _write(call: Call, action: Action, **receiving: Any) -> tuple[bytes, b
         )
     services = call.services
     services.fits.check_room()  # Before the upload, which would be wasted.
-    received = await call.payload(**receiving)
+    received = await call.payload(content_type=content_type, limit=limit)
 
     write = Write(services, call.scratch)
-    once = partial(write.run, action, received, call.path, key and call.caller + key)
+    own_key = call.caller + key if key else None  # Callers' keys must not collide.
+    once = partial(write.run, action, received, call.path, own_key)
     return await call.run(services.fits, once), write.stored
 
 
-async def _write_version(call: Call, action: Action, **receiving: Any) -> Reply:
-    body, stored = await _write(call, action, **receiving)
+async def _write_version(
+    call: Call, action: Action, content_type: str | None = None, limit: int = 0
+) -> Reply:
+    body, stored = await _write(call, action, content_type, limit)
     model = orjson.loads(body)
     headers = [(b"location", call.url(f"/models/{model['model']}").encode())]
     timing = {
@@ -93,7 +98,8 @@ _IMPORT_NAME: dict[str, Any] = {
 )
 async def import_(call: CurrentCall) -> Response:
     """Store a JSON export as the next version of its name."""
-    # Not typed as JSON, whose size limit is too low for the widest models.
+    # Not typed as JSON, whose size limit is too low for the widest models. Stored receipts
+    # hash this type, so it must stay as it is.
     is_form = call.header(b"content-type").startswith(media.MULTIPART)
     kind = None if is_form else media.NPY
     return await _write_version(call, import_model, content_type=kind, limit=MAX_IMPORT_BYTES)

@@ -2,11 +2,11 @@
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from fitline.replies import Health
 from service.runtime.errors import UnavailableError
 from service.web.call import Call, CurrentCall
-from service.web.metrics import CONTENT_TYPE
 from service.web.reply import Reply
 
 router = APIRouter(tags=["Operate"])
@@ -37,4 +37,4 @@ async def ready(call: CurrentCall) -> Health:
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(request: Request) -> Response:
     """Prometheus metrics, summed over this server's workers."""
-    return Reply(request.app.state.metrics.render(), CONTENT_TYPE)
+    return Reply(request.app.state.metrics.render(), CONTENT_TYPE_PLAIN_0_0_4)

@@ -8,9 +8,8 @@ from fastapi import APIRouter, Path, Response
 
 from fitline import media
 from fitline.options import PredictOptions
-from service.actions.predict import find_predictor
 from service.models.predictor import Predictor
-from service.reading.compression import check_body_size
+from service.reading.limits import check_body_size
 from service.reading.options import read_options
 from service.reading.payload import Payload
 from service.reading.request import RowRequest
@@ -20,7 +19,7 @@ from service.web.answering import Writer, answer
 from service.web.call import Call, CurrentCall
 from service.web.documenting import also_returns, takes_json
 from service.web.health import check_ready
-from service.web.prediction_tensors import BINARY, LENGTH_HEADER, parameters_of, write_tensors
+from service.web.outputs.tensors import BINARY, LENGTH_HEADER, parameters_of, write_tensors
 
 router = APIRouter(tags=["Open Inference Protocol"])
 
@@ -84,7 +83,8 @@ def _options(name: str, version: str | None, given: dict[str, Any]) -> PredictOp
 
 
 async def _find(call: Call, name: str, version: str | None) -> Predictor:
-    return (await find_predictor(call.services, _options(name, version, {}).model))[0]
+    services, reference = call.services, _options(name, version, {}).model
+    return (await services.cache.get_soon(reference, services.lookups))[0]
 
 
 @router.get(f"{_MODEL}/ready")
@@ -125,6 +125,7 @@ def _metadata(predictor: Predictor) -> dict[str, Any]:
     }
 
 
+# The gateway calls `infer` directly. These two routes put it in OpenAPI.
 @router.post(INFER_ROUTES[0], **_INFER)
 async def infer_newest(call: CurrentCall, name: Name) -> Response:
     """Predict from the input `X`, or from one input for each feature."""

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import prometheus_client as prometheus
@@ -9,7 +10,6 @@ from prometheus_client import multiprocess
 
 from service.actions.services import Services
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
 _BATCH = 256
 _BUCKETS = (0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300)
@@ -70,7 +70,8 @@ class Metrics:
             try:
                 os.kill(process, 0)  # Signal 0 only asks whether it exists.
             except OSError:
-                file.unlink(missing_ok=True)
+                with suppress(FileNotFoundError):  # Another worker came first.
+                    multiprocess.mark_process_dead(process)  # type: ignore[no-untyped-call]
         registry = prometheus.CollectorRegistry()
         multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
         return prometheus.generate_latest(registry)

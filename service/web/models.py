@@ -3,10 +3,10 @@
 from functools import partial
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import APIRouter, Query, Response
 
 from fitline import media, replies
-from fitline.options import ALIAS_PATTERN, NAME_PATTERN, REFERENCE_PATTERN, AliasTarget
+from fitline.options import AliasTarget
 from fitline.tables import summary_text
 from service.models.exchange import export_document
 from service.models.onnx_graph import to_onnx
@@ -15,18 +15,10 @@ from service.reading import json_scan
 from service.reading.options import read_options
 from service.web.call import CurrentCall
 from service.web.documenting import also_returns, takes_json
+from service.web.parameters import AliasName, Limit, ModelName, NamePart, Reference
 from service.web.reply import Reply, dumps
 
 router = APIRouter(tags=["Models"], prefix="/models")
-
-ModelName = Annotated[str, Path(pattern=NAME_PATTERN, examples=["demo"])]
-AliasName = Annotated[str, Path(pattern=ALIAS_PATTERN, examples=["production"])]
-Reference = Annotated[
-    str,
-    Path(pattern=REFERENCE_PATTERN, examples=["demo"], description="name, name@3 or name@alias"),
-]
-Limit = Annotated[int, Query(ge=1, le=1000)]
-NamePart = Annotated[str, Query(pattern="^[A-Za-z0-9._-]{0,128}$")]
 
 _ONNX = "application/octet-stream"
 

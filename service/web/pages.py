@@ -11,7 +11,7 @@ from fitline.tables import figure
 from service.models.model import Model
 from service.models.summary import summarize_model
 from service.web.call import CurrentCall
-from service.web.models import NamePart, Reference
+from service.web.parameters import NamePart, Reference
 from service.web.reply import Reply
 
 if TYPE_CHECKING:

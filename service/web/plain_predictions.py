@@ -13,7 +13,7 @@ from service.reading.npy import small_matrix
 from service.reading.payload import parse_content_type
 from service.runtime.timing import Stopwatch
 from service.web.call import Call, negotiate
-from service.web.prediction_formats import OFFERS, prediction_headers
+from service.web.outputs.formats import OFFERS, prediction_headers
 from service.web.reply import Reply
 
 _MODEL_QUERY = re.compile(rb"model=((?:[\w.@-]|%40)+)")

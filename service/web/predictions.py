@@ -12,7 +12,7 @@ from service.web.answering import answer
 from service.web.batches import MAX_BATCH_BYTES, answer_batch
 from service.web.call import CurrentCall
 from service.web.documenting import also_returns, reference, takes_json, takes_rows
-from service.web.prediction_formats import OFFERS, write_reply
+from service.web.outputs.formats import OFFERS, write_reply
 from service.web.reply import Reply, dumps, timing_header
 
 router = APIRouter(tags=["Predict"])
@@ -20,6 +20,7 @@ router = APIRouter(tags=["Predict"])
 _EXAMPLE = {"model": "demo", "X": [[10], [20]]}
 
 
+# The gateway calls this directly, once `answer_plainly` has declined the request.
 @router.post(
     "/predict",
     response_model=replies.Predictions,

@@ -30,8 +30,8 @@ def _sample_plots(model: Model) -> Iterator[tuple[str, str]]:
     if len(features) == 1 and not sample.levels:
         yield _fitted_line(model, predictor, sample)
     else:
-        yield "Predicted against actual", charts.against_actual(sample.labels, predicted, target)
-    yield "Residuals", charts.residuals(predicted, sample.labels - predicted, target)
+        yield "Predicted against actual", charts.against_actual(sample.y, predicted, target)
+    yield "Residuals", charts.residuals(predicted, sample.y - predicted, target)
 
 
 def _fitted_line(model: Model, predictor: Predictor, sample: Chunk) -> tuple[str, str]:
@@ -48,7 +48,5 @@ def _fitted_line(model: Model, predictor: Predictor, sample: Chunk) -> tuple[str
     [feature] = schema.features
     label = f"{feature} (days since 1970)" if schema.kind(feature) == "date" else feature
     curve = grid[:, 0], predictor.in_target_units(fitted)
-    svg = charts.fitted_line(
-        (sample.values[:, 0], sample.labels), curve, band, label, schema.target
-    )
+    svg = charts.fitted_line((sample.values[:, 0], sample.y), curve, band, label, schema.target)
     return "The data and the fitted line", svg

@@ -3,12 +3,12 @@
 from itertools import chain
 
 from fitline import media
-from service.models.predicting import Prediction
+from service.models.prediction import Prediction
 from service.runtime.notices import Notice
 from service.runtime.scratch import Scratch
 from service.runtime.timing import Stopwatch
-from service.web.prediction_json import PredictionJson
-from service.web.prediction_tables import write_npy, write_table
+from service.web.outputs.document import PredictionJson
+from service.web.outputs.tables import write_npy, write_table
 from service.web.reply import Headers, Reply, timing_header
 
 OFFERS = (media.JSON, media.NPY, media.ARROW_STREAM, media.ARROW_FILE, media.PARQUET, media.CSV)

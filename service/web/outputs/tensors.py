@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from service.models.predicting import Prediction
+from service.models.prediction import Prediction
 from service.runtime.errors import UnusableError, listing, quote
 from service.runtime.scratch import Scratch
 from service.runtime.timing import Stopwatch
-from service.web.prediction_formats import prediction_headers
+from service.web.outputs.formats import prediction_headers
 from service.web.reply import Reply, dumps
 
 LENGTH_HEADER = b"inference-header-content-length"

@@ -5,9 +5,9 @@ from typing import Any
 
 import orjson
 
-from service.models.predicting import Output, Prediction
+from service.models.prediction import Output, Prediction
 from service.runtime.scratch import Scratch
-from service.web.prediction_tables import cannot_keep
+from service.web.outputs.tables import cannot_keep
 from service.web.reply import dumps
 
 _SENT_BYTES = 256 * 1024

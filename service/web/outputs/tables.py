@@ -8,7 +8,7 @@ import numpy as np
 
 from fitline import media
 from fitline.npy import npy_header
-from service.models.predicting import PREDICTIONS, Output, Prediction
+from service.models.prediction import PREDICTIONS, Output, Prediction
 from service.runtime.errors import UnusableError, listing
 from service.runtime.scratch import Scratch
 from service.runtime.spool import Spool

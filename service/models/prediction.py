@@ -11,7 +11,8 @@ from service.encoding.chunks import Chunk
 from service.encoding.matching import Names
 from service.encoding.terms import Codes
 from service.models.predictor import Predictor, averaged_notices
-from service.reading.table import BATCH_CELLS, Batch, Column, Table, check_size
+from service.reading.limits import check_size
+from service.reading.table import BATCH_CELLS, Batch, Column, Table
 from service.runtime.errors import RowError, UnusableError
 from service.runtime.notices import Notice, counted, notice
 from service.runtime.settings import Settings
@@ -58,6 +59,7 @@ class Prediction:
         return float(self.predictor.in_target_units(np.array(fitted)))
 
     def outputs(self, settings: Settings, watch: Stopwatch) -> Iterator[Output]:
+        """Each batch is read and computed only when it is asked for."""
         table, reader, rows = self._table, self._reader, 0
         others = {*reader.others, *self._kept.values()} if self._kept else reader.others
         for before, (chunk, kept, blank) in table.scan(self._read, reader.numbers, others):

@@ -1,0 +1,64 @@
+"""Refusing columns that cannot be categories, or whose levels look like mistakes."""
+
+from collections.abc import Collection
+
+from service.encoding.profile import Profile
+from service.encoding.schema import Schema
+from service.reading.header import NUMBER
+from service.runtime.errors import TooLargeError, UnusableError, listing, quote
+from service.runtime.settings import Settings
+
+MOSTLY_DIFFERENT = 0.7
+
+
+def is_free_text(different: int, rows: int) -> bool:
+    return rows >= 20 and different > MOSTLY_DIFFERENT * rows
+
+
+def confirm_categories(
+    schema: Schema, profile: Profile, guessed: Collection[str], chosen: bool
+) -> None:
+    """Columns are judged on their first rows. Refuse if all the rows tell another story."""
+    for position, labels in profile.levels.items():
+        name = schema.features[position]
+        if name not in guessed:
+            continue
+        words = [label for label in labels if not NUMBER.fullmatch(label)]
+        if 2 * len(words) < len(labels):
+            fault = (
+                f"but also {listing(sorted(words), 5)}. Add those to missing_values"
+                if words
+                else "in a doubtful form. Give decimal or thousands"
+            )
+            raise UnusableError(
+                "not_a_number",
+                f"Column {quote(name)} holds numbers, {fault}, or list the column in categorical.",
+            )
+        if not chosen and is_free_text(len(labels), profile.rows):
+            raise UnusableError(
+                "free_text",
+                f"Nearly all the values of {quote(name)} differ, so it is hardly a category. "
+                "List it in exclude, or in categorical.",
+            )
+
+
+def check_letter_case(name: str, labels: list[str]) -> None:
+    first: dict[str, str] = {}
+    for label in labels:
+        if (twin := first.setdefault(label.casefold(), label)) != label:
+            raise UnusableError(
+                "level_case",
+                f"Column {quote(name)} has the levels {quote(twin)} and {quote(label)}, which "
+                "differ only in letter case. Make them alike, or, if they do differ, fit with the "
+                "column listed in categorical.",
+            )
+
+
+def check_levels(schema: Schema, profile: Profile, settings: Settings) -> None:
+    for position, labels in profile.levels.items():
+        if len(labels) > settings.max_levels:
+            raise TooLargeError(
+                "too_many_levels",
+                f"Column {quote(schema.features[position])} has over {settings.max_levels:,} "
+                "levels. Exclude it, or raise FITLINE_MAX_LEVELS.",
+            )

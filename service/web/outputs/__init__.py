@@ -1,0 +1,1 @@
+"""Writing a prediction as a reply: one module for each kind of format."""
