@@ -34,6 +34,8 @@ from service.runtime.errors import UnusableError, quote
 # Free text is told from a category on this many values at most.
 _TEXT_SAMPLE = 200_000
 _ORDINAL = re.compile("st|nd|rd|th", re.IGNORECASE)
+# A digit that starts a word, unlike that of Q3.
+_HAS_NUMBER = r"(^|^Rs|[^A-Za-z0-9])\d"
 _LONGEST_JUDGED = 200
 
 
@@ -125,6 +127,8 @@ class Judge:
             return "boolean"
         if date_format is not None and parse_date(first, date_format) is not None:
             return "date"
+        if 2 * _matching(text, _HAS_NUMBER).true_count <= present:
+            return "category"  # The patterns below take longer to compile than a small fit takes.
         if 2 * _matching(text, LOOKS_LIKE_DATE).true_count > present:
             return "date"
         self._refuse_dressed_numbers(text, numbers, present)
@@ -132,7 +136,7 @@ class Judge:
 
     def _refuse_dressed_numbers(self, text: Column, numbers: Column, present: int) -> None:
         """`1,200` and `5 kg` are numbers to their writer, so they must not become levels."""
-        dressed = pc.and_(_matching(text, DRESSED), _matching(text, r"\d"))
+        dressed = pc.and_(_matching(text, DRESSED), _matching(text, _HAS_NUMBER))
         # Two values, such as 2WD and 4WD, give the same fit as levels or as numbers.
         if dressed.true_count < 0.8 * present or pc.count_distinct(text).as_py() <= 2 < present / 2:
             return

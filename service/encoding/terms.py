@@ -14,7 +14,7 @@ from service.encoding.chunks import Chunk
 from service.encoding.schema import Encoding
 from service.runtime.errors import TooLargeError, UnusableError
 from service.runtime.settings import Settings
-from solvers.arrays import Floats, Indices, Matrix, is_sparse
+from solvers.arrays import Floats, Indices, Matrix, densify, is_sparse
 from solvers.basis import PowerBasis, working_powers
 
 # For each categorical feature's position, every row's index among the model's levels.
@@ -190,24 +190,16 @@ class Terms:
     @cached_property
     def contrasts(self) -> list[Matrix]:
         """For each group, a line of term values for every level, or pair of levels."""
-        if not self.groups:
-            return []
-        from scipy import sparse
-
-        full = {}
         means = np.zeros(self.count) if self._means is None else self._means
-        for j, mix in self.level_shares(means).items():
-            size = len(mix)
-            columns = np.append(np.arange(size), np.arange(size))
-            starts = np.append(np.arange(size + 1), 2 * size)
-            full[j] = sparse.csr_array(
-                (np.append(np.ones(size), mix), columns, starts), shape=(size + 1, size)
-            )
+        full = {j: _identity_above(mix) for j, mix in self.level_shares(means).items()}
         contrasts = []
         for group in self.groups:
-            first, *second = (full[j][:, int(not group.complete) :] for j in group.categories)
-            contrast = sparse.kron(first, second[0], format="csr") if second else first
-            contrasts.append(contrast.toarray() if contrast.shape[0] <= _DENSE_LEVELS else contrast)
+            contrast, *second = (full[j][:, int(not group.complete) :] for j in group.categories)
+            if second:
+                from scipy import sparse
+
+                contrast = sparse.kron(sparse.csr_array(contrast), second[0], format="csr")
+            contrasts.append(densify(contrast) if contrast.shape[0] <= _DENSE_LEVELS else contrast)
         return contrasts
 
     @property
@@ -248,8 +240,17 @@ class Terms:
         design = np.empty((len(values), self.count), order="F")
         design[:, self.numeric_slots] = numeric
         for group, block in zip(self.groups, blocks, strict=True):
-            design[:, group.span] = block.toarray() if is_sparse(block) else block
+            design[:, group.span] = densify(block)
         return design
+
+
+def _identity_above(row: Floats) -> Matrix:
+    size = len(row)
+    if size < _DENSE_LEVELS:
+        return np.vstack([np.eye(size), row])
+    from scipy import sparse
+
+    return sparse.vstack([sparse.eye_array(size), sparse.csr_array(row[None])], format="csr")
 
 
 def _every_entry(dense: Floats) -> Matrix:

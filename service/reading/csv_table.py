@@ -12,7 +12,7 @@ from pyarrow import csv
 from fitline.options import ReadOptions
 from service.reading.csv_dialect import MAX_LINE_BYTES, sniff, split_rows
 from service.reading.csv_records import last_record_end
-from service.reading.header import check_ends, used_width
+from service.reading.header import check_ends, mentions_total, used_width
 from service.reading.number_grids import delimited_grid
 from service.reading.numbers import NUMBER_GAPS
 from service.reading.table import ArrowBatch, Load, MatrixBatch, Source, Table
@@ -47,8 +47,10 @@ class CsvTable(Table):
     def check_totals(self) -> None:
         dialect, source = self._dialect, self._source
         start = max(dialect.data_start, dialect.data_end - _TAIL_BYTES)
-        lines = source.read(start, dialect.data_end - start).splitlines()
-        whole = start == dialect.data_start
+        tail = source.read(start, dialect.data_end - start)
+        if not mentions_total(tail.decode(errors="replace") + str(dialect.first_rows[:1])):
+            return
+        lines, whole = tail.splitlines(), start == dialect.data_start
         rows = [row for row, _ in split_rows(lines[not whole :], dialect.separator)]
         check_ends([row for row in rows if used_width(row)], [] if whole else dialect.first_rows)
 

@@ -14,8 +14,9 @@ HEAD_ROWS = 100
 _FOOT_ROWS = 3
 
 NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
-_TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?|sum|summe|gesamt|totale|totaal|合计|合計")
-_AVERAGE = re.compile(r"mean|average|avg")
+_TOTAL_WORDS = ("total", "totals", "sum", "summe", "gesamt", "totale", "totaal", "合计", "合計")
+_TOTAL = re.compile("|".join([*_TOTAL_WORDS, "(grand|sub)[ -]?totals?"]))
+_AVERAGE_WORDS = ("mean", "average", "avg")
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,12 @@ def find_header(
     return Header(best, list(rows[best][:width]), width, merit)
 
 
+def mentions_total(text: str) -> bool:
+    """False shows, without splitting the text into cells, that `check_ends` would pass it."""
+    text = text.casefold()
+    return any(word in text for word in _TOTAL_WORDS + _AVERAGE_WORDS)
+
+
 def check_ends(rows: Sequence[Sequence[Any]], head: Sequence[Sequence[Any]] = ()) -> None:
     """Refuse a row labelled as a total, first or among the last, if no other row has that label.
 
@@ -91,7 +98,7 @@ def check_ends(rows: Sequence[Sequence[Any]], head: Sequence[Sequence[Any]] = ()
     for position, end in ends.items() if len(everything) > 2 else ():
         for index, cell in enumerate(everything[position]):
             label = folded(str(cell)).rstrip(":")
-            labelled = _TOTAL.fullmatch(label) or (index == 0 and _AVERAGE.fullmatch(label))
+            labelled = _TOTAL.fullmatch(label) or (index == 0 and label in _AVERAGE_WORDS)
             if labelled and sum(cell in row[index : index + 1] for row in everything) == 1:
                 raise totals_row(end, f"it is labelled {quote(cell)}")
 

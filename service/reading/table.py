@@ -97,7 +97,7 @@ class Table(ABC):
 
     @abstractmethod
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        """The rows, in order. The wanted columns are `numbers`, and `others` to be left unparsed."""
+        """The rows, in order. Wanted are the columns `numbers`, and `others` left unparsed."""
 
     def is_dictionary(self, index: int) -> bool:
         """Whether the writer marked the column as categories."""

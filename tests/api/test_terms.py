@@ -326,3 +326,13 @@ def test_sparse_rows_are_checked_against_ranges_that_leave_out_zero(server, name
 def test_malformed_csr(server, change):
     response = server.http.post("/fit", json={"X_sparse": CSR | change, "y": [1, 2, 4, 8]})
     refusal(response, 422, "malformed_sparse")
+
+
+@pytest.mark.parametrize("levels", [("E1", "E2", "E3"), ("A2", "B2", "B3")])
+def test_codes_that_end_in_a_digit_are_levels_not_numbers_with_units(server, levels):
+    rows = [[level, 10 * index] for index, level in enumerate(levels)] * 4
+
+    model = server.fit(X=rows, columns=["grade", "y"], target="y")
+
+    assert model["terms"] == [f"grade[{level}]" for level in levels[1:]]
+    assert model["coefficients"] == pytest.approx([10, 20])
