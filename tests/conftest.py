@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.servers import Server
+from tests.servers import Server, serving
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
@@ -32,12 +32,7 @@ def reference_data():
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """One server with default settings, shared by the tests that leave it running."""
-    shared = Server(tmp_path_factory.mktemp("shared"))
-    try:
-        yield shared.start()
-    finally:
-        shared.kill()
-    assert "unexpected error" not in shared.log
+    yield from serving(tmp_path_factory.mktemp("shared"))
 
 
 @pytest.fixture

@@ -93,6 +93,16 @@ class Server:
         return self.http.post(path, content=content, params=query, headers=headers)
 
 
+def serving(folder, **settings):
+    """The body of a fixture whose server many tests share."""
+    shared = Server(folder, **settings)
+    try:
+        yield shared.start()
+    finally:
+        shared.kill()
+    assert "unexpected error" not in shared.log
+
+
 def expect(response, status):
     assert response.status_code == status, response.text[:2000]
     return response.json()

@@ -16,10 +16,9 @@ from solvers.splits import Folds
 
 TITLE = "Statistics"
 METHOD = """
-Fitline is timed over HTTP, with the upload of the rows as npy, unless the cell says
-otherwise; statsmodels runs in process on arrays that it already holds.
- The summary is checked by its t statistics, and cross-validation by
-refitting each fold.
+Fitline is timed over HTTP, with the upload of the rows as npy, unless the cell says otherwise;
+statsmodels runs in process on arrays that it already holds. The summary is checked by its t
+statistics, and cross-validation by refitting each fold.
 """
 
 _PEER, _ONE_FIT, _FOLDS = "statsmodels", "one fit", 10

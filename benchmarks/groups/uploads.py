@@ -9,18 +9,20 @@ from benchmarks.harness import answers, data, formats, servers
 from benchmarks.harness.bench import shared
 from benchmarks.harness.cells import OURS, Cell
 from benchmarks.harness.postgres import postgres_url
+from benchmarks.harness.processes import SERVER_CORE
 
 TITLE = "Uploads"
 METHOD = """
-One request at a time, from the first byte sent to the last received, with every core. Tables have
-20 features; *with categories*, three of them are text with 4, 12 and 30 levels. JSON matrices go to
-the plain app. All else goes to the pandas app: FastAPI, pandas and `Ridge` with Cholesky, with each
-of pandas' two CSV engines. Both peers write the model to disk before they reply, as Fitline does.
-The pandas app appends by refitting rows that it kept in memory, and its evaluation leaves out the
-metrics that need positive targets.
+One request at a time, from the first byte sent to the last received, with every core unless the
+cell pins both servers to one. Tables have 20 features; *with categories*, three of them are text
+with 4, 12 and 30 levels. JSON matrices go to the plain app. All else goes to the pandas app:
+FastAPI, pandas and `Ridge` with Cholesky, with each of pandas' two CSV engines. Both peers write
+the model to disk before they reply, as Fitline does. The pandas app appends by refitting rows that
+it kept in memory, and its evaluation leaves out the metrics that need positive targets.
 """
 
 _PANDAS, _PLAIN, _POSTGRES = "pandas app", "plain app", "PostgreSQL"
+_PINNED = ", one core"
 _KIND_NAMES = {
     "short": "",
     "full-length": ", full-length numbers",
@@ -39,6 +41,9 @@ _FITS = [
 
 @shared
 def _server(bench, name):
+    if name in (OURS + _PINNED, _PANDAS + _PINNED):
+        start = servers.fitline if name.startswith(OURS) else partial(servers.peer, _PANDAS)
+        return bench.enter_context(start(bench.new_folder(), SERVER_CORE))
     if name != _POSTGRES:
         return servers.running(bench, name)
     return bench.enter_context(
@@ -73,14 +78,15 @@ def _model_check(sample):
     return lambda reply: sample.check_model(orjson.loads(reply))
 
 
-def _fit(bench, form, rows, kind, features=data.FEATURES, **contest):
+def _fit(bench, form, rows, kind, features=data.FEATURES, pinned="", **contest):
     sample = data.sample(bench, rows, kind, features)
     file, query = formats.write(bench.folder, form, sample.table), formats.target_query(form)
 
     def send(server, **options):
         return server.upload("/fit", file, **query, **options)
 
-    return _contest(bench, _peers_for(form), send, _model_check(sample), **contest)
+    peers = {name: (peer + pinned, options) for name, (peer, options) in _peers_for(form).items()}
+    return _contest(bench, peers, send, _model_check(sample), **{"ours": OURS + pinned} | contest)
 
 
 def _fit_form(bench):
@@ -166,6 +172,8 @@ def plans(bench):
             f"/fit {rows:,} x 20, {form}{_KIND_NAMES[kind]}",
             partial(_fit, bench, form, rows, kind),
         )
+    one_core = partial(_fit, bench, "CSV", 1_000_000, "short", pinned=_PINNED)
+    yield f"/fit 1,000,000 x 20, CSV{_PINNED}", one_core
     yield "/fit 100,000 x 20, multipart CSV", partial(_fit_form, bench)
     for form, kind in [("npy", "short"), ("CSV", "short"), ("Parquet", "categories")]:
         name = f"/predict 1,000,000 rows, {form}{_KIND_NAMES[kind]}"

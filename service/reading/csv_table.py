@@ -23,8 +23,7 @@ from solvers.lanes import lane_count
 # The first piece is small because it is parsed twice: once to learn the columns' kinds.
 _FIRST_PIECE_BYTES, _PIECE_BYTES = 64 * 1024, 2 * MIB
 _TAIL_BYTES = 64 * 1024
-# simdjson reads numbers over twice as fast as Arrow, but holds the GIL and so uses one core.
-_GRID_LANES, _GRID_PIECE_BYTES = 2, MIB
+_GRID_PIECE_BYTES = MIB
 
 
 class CsvTable(Table):
@@ -37,8 +36,9 @@ class CsvTable(Table):
         self._dialect = dialect = sniff(source, options, expected, usual_separator)
         self.names, self.width, self.decimal = dialect.names, dialect.width, dialect.decimal
         self._keys = [str(index) for index in range(dialect.fields)]
+        # simdjson reads numbers twice as fast as Arrow, but holds the GIL, so only on one core.
         self._may_be_grid = (
-            lane_count() <= _GRID_LANES
+            lane_count() == 1
             and (dialect.decimal, dialect.fields) == (".", dialect.width)
             and dialect.separator in ",;\t|"
             and not options.thousands

@@ -36,6 +36,12 @@ class PythonBatch(Batch):
             raise TooLargeError(
                 "too_many_cells", "The records have too few keys in common. Use the same keys."
             )
+        if len(indices) > 1:
+            # Row by row is quicker, since each is fetched once. It needs every key in every row.
+            with suppress(KeyError):
+                rows = map(itemgetter(*(self.keys[index] for index in indices)), self.cells)
+                columns = map(column_of, zip(*rows, strict=True))
+                return ArrowBatch(dict(zip(indices, columns, strict=False)), self.rows)
         return ArrowBatch({index: self.column(index) for index in indices}, self.rows)
 
 
@@ -75,7 +81,7 @@ def record_keys(records: list[Any]) -> list[str]:
     return list(records[0] if alike else dict.fromkeys(chain.from_iterable(records)))
 
 
-def column_of(values: list[Any]) -> Column:
+def column_of(values: Sequence[Any]) -> Column:
     """Numbers or booleans if they all are; otherwise text, which is parsed as CSV's would be."""
     import pyarrow as pa
 
