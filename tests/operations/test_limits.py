@@ -226,7 +226,8 @@ def test_lowered_limits_on_cells_bodies_and_spool_space(launch):
     refusal(response, 413, "spool_limit", "FITLINE_MAX_SPOOL_BYTES")
     with open_request(server, "/fit", b"", NPY, 100 * MIB + 1) as connection:
         assert "FITLINE_MAX_BODY_BYTES" in read_reply(connection)[1]["detail"]
-    assert metric(server, "held_bytes", budget="spool") == 0
+    # A large spool is freed in a thread, after the reply.
+    wait_until(lambda: metric(server, "held_bytes", budget="spool") == 0)
 
 
 def test_memory_is_flat_over_a_hundred_thousand_models(launch, tmp_path):
