@@ -107,12 +107,12 @@ class FitOptions(DesignOptions):
     """How held-out rows are chosen. `last` also makes `cv` folds consecutive."""
     seed: int = Field(0, ge=0, le=2**32 - 1)
     tune_ridge: bool = False
-    """Pick `ridge` by generalized cross-validation."""
+    """Pick `ridge` by leave-one-out cross-validation."""
     cv: int | None = Field(None, ge=2, le=100)
     """The number of folds for `metrics.cv`."""
     robust_errors: bool = False
     """Give HC3 standard errors in the summary."""
-    keep_sample: bool = True
+    keep_sample: bool = False
     """Keep up to 1,000 training rows with the model, for its report's plots."""
     half_life: float | None = Field(None, ge=0.01, le=1e15)
     """A row's weight halves for every so many later rows, through appends too."""

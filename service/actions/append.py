@@ -8,8 +8,8 @@ from service.actions.preparing import Prepared, naming_terms, read_upload
 from service.actions.saving import Write
 from service.encoding.labelled import LabelledRows
 from service.encoding.planning import with_levels
-from service.encoding.profile import merge_samples, sample_size
 from service.encoding.recentring import moved, recentred
+from service.encoding.sample import appended_sample
 from service.encoding.schema import Schema
 from service.encoding.terms import Terms
 from service.models.describing import build_model
@@ -34,7 +34,6 @@ _FIT_ONLY = {
     *("learning_rate", "max_iterations", "tolerance"),
 }
 _NEEDS_OLD_ROWS = {"robust_errors": "HC3 errors", "test_size": "test metrics", "cv": "cv metrics"}
-_SMALLEST_SAMPLE = 100
 # Past this, errors that refinement would have removed can exceed 1e-9.
 _UNREFINED_CONDITION = 1e6
 
@@ -107,11 +106,7 @@ class _NewRows:
         sample = None
         if parent.statistics.sample is not None and profile.sample is not None:
             kept = parent.statistics.sample.chunk()
-            # No larger than its parts, so that a version's size does not grow with its age.
-            wanted = max(len(kept), len(profile.sample), _SMALLEST_SAMPLE)
-            limit = sample_size(len(parameters.low))
-            parts = [(kept, old.centre.rows), (profile.sample, profile.rows)]
-            sample = merge_samples(parts, min(wanted, limit))
+            sample = appended_sample(kept, old.centre.rows, profile.sample, profile.rows)
         model = build_model(
             solution,
             terms,

@@ -12,7 +12,7 @@ from service.encoding.dataset import Dataset, Runner, Share
 from service.encoding.labelled import LabelledRows
 from service.encoding.parts import FilePart, UploadPart, open_file, split_file
 from service.encoding.planning import plan
-from service.encoding.profile import sample_size
+from service.encoding.sample import sample_size
 from service.encoding.schema import Encoding
 from service.encoding.survey import Survey, survey
 from service.encoding.terms import Terms

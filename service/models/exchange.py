@@ -8,11 +8,12 @@ from pydantic import ValidationError
 
 from fitline import replies
 from fitline.options import FitOptions
-from service.encoding.profile import SAMPLE_ROWS
+from service.encoding.sample import SAMPLE_ROWS
 from service.encoding.schema import Stored
 from service.encoding.terms import Terms
 from service.models.model import Model
 from service.models.stored import FORMAT, Parameters, Sample, Statistics, StoredSummary
+from service.models.upgrading import upgraded
 from service.reading.options import read_options
 from service.runtime.errors import ServiceError, UnusableError, quote
 from service.runtime.settings import Settings
@@ -64,7 +65,8 @@ def read_export(document: Any, settings: Settings) -> Model:
         raise _refusal(f"{quote('.'.join(map(str, fault['loc'])))}: {fault['msg']}") from None
     with np.errstate(all="ignore"):
         _check(export, settings)
-    return Model(document["description"], export.parameters, export.statistics)
+    model = Model(document["description"], export.parameters, export.statistics)
+    return upgraded(model, export.format)
 
 
 def _require(holds: object, reason: str) -> None:

@@ -13,7 +13,7 @@ from solvers.compensated import Pair
 from solvers.moments import Centre
 from solvers.summary import Summary
 
-FORMAT = 1
+FORMAT = 2
 
 
 def _decode(value: Any) -> Floats:
