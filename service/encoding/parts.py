@@ -11,6 +11,7 @@ from service.encoding.chunks import Chunk, regroup
 from service.encoding.labelled import Dropped, LabelledRows
 from service.encoding.schema import Schema
 from service.reading.formats import open_table
+from service.reading.partitions import with_keys
 from service.reading.source_file import SourceFile
 from service.reading.table import Table
 from service.runtime.budgets import Resources
@@ -113,8 +114,9 @@ def open_file(
     if file.media_type == media.PARQUET:
         from service.reading.columnar import ParquetTable
 
-        return ParquetTable(file.open(), scratch, groups)
-    return open_table(file.open(), file.media_type, options, expected, scratch)
+        return with_keys(ParquetTable(file.open(), scratch, groups), file.keys)
+    table = open_table(file.open(), file.media_type, options, expected, scratch)
+    return with_keys(table, file.keys)
 
 
 def split_file(file: SourceFile, scratch: Scratch) -> Iterator[range | None]:

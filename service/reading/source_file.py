@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any
 
 from service.runtime.errors import (
@@ -21,10 +20,14 @@ class SourceFile:
     size: int
     modified: int | None
     media_type: str
+    # The values of its partition's columns.
+    keys: dict[str, str | None]
 
     @property
     def name(self) -> str:
-        return PurePosixPath(self.address).name
+        """Files in different partitions often share a name."""
+        *folders, name = self.address.split("/")
+        return "/".join([*(f for f in folders if f.partition("=")[0] in self.keys), name])
 
     def open(self) -> "OpenFile":
         filesystem, path = filesystem_of(self.address), self.address.removeprefix(S3)

@@ -1,61 +1,76 @@
-"""Files named by `source`, which must lie under one of the operator's data roots."""
+"""The files that `source` names."""
 
 import glob
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import PurePosixPath
+from typing import TypeAlias
 
 from fitline import media
-from service.reading.source_file import S3, SourceFile, filesystem_of, unreadable
-from service.runtime.errors import (
-    ForbiddenError,
-    UnusableError,
-    quote,
-)
+from service.reading.folders import Folders, LocalFolders, S3Folders, forbidden
+from service.reading.partitions import PARTITION, partition_keys
+from service.reading.source_file import S3, SourceFile, unreadable
+from service.runtime.errors import UnusableError, quote
 
 MAX_FILES = 100_000
 _FORMATS = (media.CSV, media.TSV, media.PARQUET)
+# The folder in which each kind of table records its current files, and a name found there.
+_TABLE_LOGS = {
+    "a Delta Lake": ("_delta_log", r".+"),
+    "a Hudi": (".hoodie", r"hoodie\.properties"),
+    "an Iceberg": ("metadata", r"(v\d+|\d+-[-0-9a-f]{36})(\.gz)?\.metadata\.json(\.gz)?"),
+}
 
-
-def _forbidden() -> ForbiddenError:
-    return ForbiddenError(
-        "source_forbidden",
-        "source must lie under one of FITLINE_DATA_ROOTS, once `..` and links are resolved. "
-        "It is off until the operator sets those.",
-    )
+# Each resolved path, and how the source spells it. They differ only where there are links.
+Paths: TypeAlias = dict[PurePosixPath, PurePosixPath]
 
 
 def find_files(source: str, roots: list[str]) -> list[SourceFile]:
-    """The files that a path or glob names, in name order. A folder means the files in it."""
+    """The files that a path, a folder or a glob names, in name order."""
     if "\0" in source:
-        raise _forbidden()
+        raise forbidden()
+    folders = S3Folders(roots) if source.startswith(S3) else LocalFolders(roots)
+    fixed, rest = _split(PurePosixPath(source.removeprefix(S3)))
+    fixed = fixed if folders.scheme else folders.roots[0] / fixed
+    base = folders.allowed(fixed)
     try:
-        found = _s3_files(source, roots) if source.startswith(S3) else _local_files(source, roots)
-    except OSError:
+        paths = _expand(folders, {base: PurePosixPath(os.path.normpath(fixed))}, rest)
+        found = {path: info for path in sorted(paths, key=str) if (info := folders.file(path))}
+        _refuse_tables(folders, [base / "*", *found, *(paths[path] for path in found)])
+    except (OSError, UnicodeError):
         raise unreadable() from None
-    files = []
-    for address, info in found:
-        media_type, compression = media.of_file(address)
-        if media_type not in _FORMATS or compression:
-            raise UnusableError(
-                "unsupported_source",
-                f"{quote(info.base_name)} is not an uncompressed CSV, TSV or Parquet file. "
-                "Narrow the glob, such as to *.parquet.",
-            )
-        files.append(SourceFile(address, info.size, info.mtime_ns, media_type or ""))
-    if not 0 < len(files) <= MAX_FILES:
+    if not 0 < len(found) <= MAX_FILES:
         raise UnusableError(
             "source_not_found",
-            f"source matches {len(files):,} files, and must match from 1 to {MAX_FILES:,}.",
+            f"source matches {len(found):,} files, and must match from 1 to {MAX_FILES:,}.",
         )
-    return files
+    keys = {path: _keys(folders, paths[path]) or _keys(folders, path) for path in found}
+    # Columns are chosen from the first file, so it needs the keys that only later ones have.
+    gaps = dict.fromkeys(key for each in keys.values() for key in each)
+    return [
+        SourceFile(
+            f"{folders.scheme}{path}", info.size, info.mtime_ns, _format(path), gaps | keys[path]
+        )
+        for path, info in found.items()
+    ]
 
 
-def _is_data(name: str) -> bool:
-    """Spark and others leave markers and unfinished parts, such as _SUCCESS, beside their data."""
-    return not name.startswith((".", "_"))
+def _format(path: PurePosixPath) -> str:
+    media_type, compression = media.of_file(path.name)
+    if media_type is None or media_type not in _FORMATS or compression:
+        raise UnusableError(
+            "unsupported_source",
+            f"{quote(path.name)} is not an uncompressed CSV, TSV or Parquet file. "
+            "Narrow the glob, such as to *.parquet.",
+        )
+    return media_type
+
+
+def _keys(folders: Folders, path: PurePosixPath) -> dict[str, str | None]:
+    below = folders.below_root(path)
+    return partition_keys(below.parent) if below else {}
 
 
 def _split(pattern: PurePosixPath) -> tuple[PurePosixPath, tuple[str, ...]]:
@@ -63,67 +78,55 @@ def _split(pattern: PurePosixPath) -> tuple[PurePosixPath, tuple[str, ...]]:
     parts = pattern.parts
     fixed = next((i for i, part in enumerate(parts) if glob.has_magic(part)), len(parts))
     if ".." in parts[fixed:]:
-        raise _forbidden()
+        raise forbidden()
     return PurePosixPath(*parts[:fixed]), parts[fixed:]
 
 
-def _expand(base: str, parts: tuple[str, ...], enter: Callable[[str, str], list[str]]) -> list[str]:
-    """The paths that match, one level at a time. `enter` lists a folder's matching entries."""
-    paths = {base}
-    for part in (*parts, "*") if parts[-1] == "**" else parts:
-        if part != "**":
-            paths = {entry for path in paths for entry in enter(path, part)}
-        new = paths if part == "**" else set()
-        while new:  # Ends even if links form a loop, since entries come resolved.
-            new = {entry for path in new for entry in enter(path, "*")} - paths
-            paths |= new
-    return sorted(paths)
+def _expand(folders: Folders, paths: Paths, parts: tuple[str, ...]) -> Paths:
+    """The paths that match, one level at a time. With no parts, a folder means its data set."""
+    if not parts:
+        is_file = folders.file(next(iter(paths)))
+        return paths if is_file else _enter(folders, _descend(folders, paths, PARTITION), "*")
+    for part in parts:
+        paths = _descend(folders, paths, "*") if part == "**" else _enter(folders, paths, part)
+    return paths
 
 
-def _matching(names: list[str], part: str) -> Iterator[str]:
-    return (name for name in names if name == part or (_is_data(name) and fnmatchcase(name, part)))
+def _descend(folders: Folders, paths: Paths, part: str) -> Paths:
+    new = paths
+    while new:  # Ends even if links form a loop, since entries come resolved.
+        new = {k: v for k, v in _enter(folders, new, part).items() if k not in paths}
+        paths = paths | new
+    return paths
 
 
-def _local_files(source: str, roots: list[str]) -> list[tuple[str, Any]]:
-    folders = [Path(os.path.realpath(root)) for root in roots if not root.startswith(S3)]
-
-    def allowed(path: Path) -> str:
-        """Checked before each listing, so that no reply tells what exists outside the roots."""
-        real = os.path.realpath(path)
-        if not any(Path(real).is_relative_to(folder) for folder in folders):
-            raise _forbidden()
-        return real
-
-    def enter(folder: str, part: str) -> list[str]:
-        names = os.listdir(folder) if os.path.isdir(folder) else []
-        return [allowed(Path(folder, name)) for name in _matching(names, part)]
-
-    if not folders:
-        raise _forbidden()
-    fixed, rest = _split(PurePosixPath(source))
-    base = allowed(folders[0] / fixed)
-    paths = [base] if not rest and os.path.isfile(base) else _expand(base, rest or ("*",), enter)
-    return [(info.path, info) for info in filesystem_of("").get_file_info(paths) if info.is_file]
+def _enter(folders: Folders, paths: Paths, part: str) -> Paths:
+    return {
+        folders.allowed(folder / name): spelt / name
+        for folder, spelt in paths.items()
+        for name in sorted(folders.names(folder))
+        if name == part or (_is_data(name) and fnmatchcase(name, part))
+    }
 
 
-def _s3_files(source: str, roots: list[str]) -> list[tuple[str, Any]]:
-    fixed, rest = _split(PurePosixPath(source.removeprefix(S3)))
-    prefixes = [PurePosixPath(root.removeprefix(S3)) for root in roots if root.startswith(S3)]
-    if ".." in fixed.parts or not any(fixed.is_relative_to(prefix) for prefix in prefixes):
-        raise _forbidden()
-    filesystem = filesystem_of(source)
-    from pyarrow import fs
+def _is_data(name: str) -> bool:
+    """Spark and others leave markers and unfinished parts, such as _SUCCESS, beside their data."""
+    return not name.startswith(".") and (not name.startswith("_") or "=" in name)
 
-    if not rest and (info := filesystem.get_file_info(str(fixed))).is_file:
-        return [(S3 + info.path, info)]
-    files: dict[str, Any] = {}
 
-    def enter(folder: str, part: str) -> list[str]:
-        if folder in files:
-            return []
-        infos = filesystem.get_file_info(fs.FileSelector(folder, allow_not_found=True))
-        files.update({info.path: info for info in infos if info.is_file})
-        return [f"{folder}/{name}" for name in _matching([i.base_name for i in infos], part)]
-
-    paths = _expand(str(fixed), rest or ("*",), enter)
-    return [(S3 + path, files[path]) for path in paths if path in files]
+def _refuse_tables(folders: Folders, files: Iterable[PurePosixPath]) -> None:
+    for folder in {above for file in files for above in file.parents if above.name}:
+        for kind, (log, pattern) in _TABLE_LOGS.items():
+            try:
+                names = folders.names_in(folder, log)
+            except OSError:
+                if folders.below_root(folder) is not None:
+                    raise
+                continue  # A root may lie inside a table, but nothing above it need be readable.
+            if any(re.fullmatch(pattern, name) for name in names):
+                raise UnusableError(
+                    "unsupported_source",
+                    f"source reaches into {kind} table, whose files include rows that were "
+                    "since changed or deleted. Write its current rows to Parquet files in "
+                    "another folder, and name that.",
+                )

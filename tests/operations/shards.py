@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
 
 from tests.operations.helpers import assert_fits
 
@@ -32,3 +34,24 @@ def assert_fits_table(model, table):
     assert model["rows_dropped"] == len(table) - len(complete)
     rows = np.column_stack([complete[["a", "b"]], levels, complete["y"]])
     assert_fits(model, rows, complete["w"].to_numpy())
+
+
+def write_partitions(folder, form="parquet"):
+    """Arrow's own layout, by year and store. Ignoring the store turns the slope of x negative."""
+    rng = np.random.default_rng(0)
+    stores = np.array(["a", "b/c d", "e=f+é%", None])
+    store, year = rng.integers(0, 4, 400), rng.integers(2024, 2027, 400)
+    x = 10 * store + rng.normal(size=400)
+    y = 2 * x - 60 * store + 3 * year + rng.normal(size=400)
+    table = pd.DataFrame({"x": x, "y": y, "year": year, "store": stores[store]})
+    keys = {"partitioning": ["year", "store"], "partitioning_flavor": "hive"}
+    ds.write_dataset(pa.table(table), folder, format=form, **keys)
+    return table
+
+
+def assert_fits_partitions(model, table):
+    complete = table.dropna()
+    levels = pd.get_dummies(complete["store"], drop_first=True)
+    assert model["terms"] == ["x", "year", *(f"store[{level}]" for level in levels)]
+    assert model["rows_dropped"] == len(table) - len(complete) > 0
+    assert_fits(model, np.column_stack([complete[["x", "year"]], levels, complete["y"]]))

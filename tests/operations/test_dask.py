@@ -8,7 +8,13 @@ import pytest
 
 from tests.operations.helpers import line, log_entries, read_job, submit_job, wait_for_job
 from tests.operations.programs import DaskCluster
-from tests.operations.shards import OPTIONS, assert_fits_table, write_shards
+from tests.operations.shards import (
+    OPTIONS,
+    assert_fits_partitions,
+    assert_fits_table,
+    write_partitions,
+    write_shards,
+)
 from tests.servers import Server, expect, free_port, refusal, wait_until
 
 
@@ -44,6 +50,12 @@ def test_levels_gaps_and_weights_give_the_exact_fit(clustered, name, suffix, sol
     assert model["solver"]["device"] == "dask"
     assert_fits_table(model, table)
     assert clustered.fit(**line(1))["solver"]["device"] == "cpu"
+
+
+def test_partition_keys_reach_the_workers(clustered, name):
+    table = write_partitions(clustered.folder / name)
+
+    assert_fits_partitions(clustered.fit(source=name, target="y"), table)
 
 
 def test_options_that_read_the_rows_again_match_one_machine(clustered, launch, name):
