@@ -33,14 +33,34 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 6)
     return "".join("  ".join(line).rstrip() + "\n" for line in lines)
 
 
-def summary_text(summary: Mapping[str, Any]) -> str:
-    columns = ["term", *ESTIMATE_COLUMNS]
+def scale_of(options: Mapping[str, Any], part: str = "train") -> str:
+    """What sets one part's metrics apart from the usual ones, for a model with these options."""
+    notes = []
+    if options.get("log_target"):
+        notes.append("target's units" if part == "test" else "log units")
+    if part == "train" and options.get("fit_intercept") is False:
+        notes.append("uncentred R²")
+    return ", ".join(notes)
+
+
+def labelled(text: str, label: str) -> str:
+    return f"{text} ({label})" if label else text
+
+
+def summary_text(summary: Mapping[str, Any], options: Mapping[str, Any]) -> str:
+    """`options` are the model's."""
     errors = "HC3" if summary["robust_errors"] else "ordinary"
     parts = [
         f"{summary['model']}: {summary['rows']:,} rows, {errors} standard errors, "
         f"{100 * summary['level']:g}% intervals\n",
-        table(columns, ([row[key] for key in columns] for row in summary["estimates"])),
-        table(["statistic", "value"], ((key, summary[key]) for key in SUMMARY_FIGURES)),
+        table(
+            [labelled("term", "log units" if options.get("log_target") else ""), *ESTIMATE_COLUMNS],
+            ([row[key] for key in ("term", *ESTIMATE_COLUMNS)] for row in summary["estimates"]),
+        ),
+        table(
+            [labelled("statistic", scale_of(options)), "value"],
+            ((key, summary[key]) for key in SUMMARY_FIGURES),
+        ),
         *(f"warning: {figure(each['message'])}\n" for each in summary["warnings"]),
     ]
     return "\n".join(parts)

@@ -5,7 +5,7 @@ import logging
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -13,8 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from solvers.arrays import Floats
+from solvers.lanes import checkpoint
 
-_BLUE, _ORANGE, _GREY = "#2563a8", "#d9700a", "#667085"
+_BLUE, _ORANGE, _DARK_ORANGE, _GREY = "#2563a8", "#d9700a", "#a34f00", "#667085"
 _STYLE: Any = {
     # Text stays text, drawn by the reader's browser, and a `$` in a name is not mathematics.
     "svg.fonttype": "none",
@@ -28,17 +29,28 @@ _SOLVERS = {
     "gradient_descent": "Vectorized descent",
     "closed_form": "Closed form",
 }
-_LONGEST_LABEL = 45
+_LONGEST_LABEL, _LONGEST_TICK = 36, 22
+_SIZE = (5, 3.4)
 
 _lock = threading.Lock()  # Matplotlib's settings are process-wide.
 logging.getLogger("matplotlib").setLevel(logging.ERROR)
 warnings.filterwarnings("ignore", message="Glyph .* missing from font")
 
 
+class Effect(NamedTuple):
+    x: Floats
+    # Three rows: fitted values, and the lower and upper ends of their band, or NaN.
+    curves: Floats
+    # For a category, whose `x` then only counts.
+    labels: list[str] | None
+    points: tuple[Floats, Floats] | None
+
+
 def render(
-    draw: Callable[[Axes], object], x: str, y: str, size: tuple[float, float] = (5, 3.6)
+    draw: Callable[[Axes], object], x: str, y: str, size: tuple[float, float] = _SIZE
 ) -> str:
     with _lock, matplotlib.rc_context(_STYLE):
+        checkpoint.get()()
         figure = Figure(figsize=size, layout="constrained")
         axes = figure.subplots()
         draw(axes)
@@ -51,13 +63,14 @@ def render(
     return svg[svg.index("<svg") :]
 
 
-def _label(text: str) -> str:
+def _label(text: str, longest: int = _LONGEST_LABEL) -> str:
     text = "".join(filter(str.isprintable, text))
-    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
+    # Long names often differ only at their ends.
+    return text if len(text) <= longest else text[: longest // 2] + "…" + text[1 - longest // 2 :]
 
 
 def _points(axes: Axes, x: Floats, y: Floats) -> None:
-    axes.plot(x, y, "o", markersize=3.5, markeredgewidth=0, alpha=0.5, color=_BLUE)
+    axes.plot(_drawable(x), _drawable(y), "o", ms=3.5, mew=0, alpha=0.45, color=_BLUE, gid="points")
 
 
 def _plain_log_ticks(axis: Any) -> None:
@@ -65,23 +78,62 @@ def _plain_log_ticks(axis: Any) -> None:
     axis.set_minor_formatter(lambda value, _: "")
 
 
-def fitted_line(
-    points: tuple[Floats, Floats],
-    curve: tuple[Floats, Floats],
-    band: tuple[Floats, Floats] | None,
-    feature: str,
-    target: str,
-) -> str:
-    def draw(axes: Axes) -> None:
-        _points(axes, *points)
-        axes.plot(*curve, color=_ORANGE, label="Fitted")
-        if band is not None:
-            axes.fill_between(
-                curve[0], *band, color=_ORANGE, alpha=0.25, lw=0, label="95% band of the mean"
-            )
-        axes.legend(frameon=False)
+def _drawable(values: Floats) -> Floats:
+    """Matplotlib's own arithmetic overflows near the end of float64."""
+    return np.where(np.abs(values) < 1e300, values, np.nan)
 
-    return render(draw, feature, target)
+
+def _dots_and_bars(axes: Axes, names: Sequence[str], values: Floats) -> None:
+    """One line for each name. The rows of `values` are estimates, lower ends and upper ends."""
+    places, (middle, lower, upper) = range(len(names)), _drawable(values)
+    axes.hlines(places, lower, upper, color=_ORANGE, alpha=0.6, lw=4, zorder=3, gid="band")
+    axes.plot(middle, places, "o", markersize=5, color=_DARK_ORANGE, zorder=4, gid="fitted")
+    axes.set_yticks(places, [_label(name, _LONGEST_TICK) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.locator_params(axis="x", nbins=4)
+
+
+def _size_for(lines: int) -> tuple[float, float]:
+    return _SIZE[0], max(_SIZE[1], 0.8 + 0.2 * lines)
+
+
+def coefficients(names: Sequence[str], values: Floats, log_target: bool) -> str:
+    def draw(axes: Axes) -> None:
+        axes.axvline(0, color=_GREY, lw=1)
+        _dots_and_bars(axes, names, values)
+
+    x = "Change in the log, per unit" if log_target else "Change per unit of the term"
+    return render(draw, x, "", _size_for(len(names)))
+
+
+def effect(shown: Effect, feature: str, target: str, is_date: bool) -> str:
+    def draw_levels(axes: Axes) -> None:
+        if shown.points is not None:
+            places, values = shown.points
+            _points(axes, values, places + np.random.default_rng(0).uniform(-0.3, 0.3, len(places)))
+        _dots_and_bars(axes, shown.labels or (), shown.curves)
+
+    def draw_curve(axes: Axes) -> None:
+        fitted, lower, upper = _drawable(shown.curves)
+        if shown.points is not None:
+            _points(axes, *shown.points)
+        axes.fill_between(shown.x, lower, upper, color=_ORANGE, alpha=0.25, lw=0, gid="band")
+        axes.plot(shown.x, fitted, color=_DARK_ORANGE, gid="fitted")
+        axes.locator_params(axis="x", nbins=5)
+        if is_date:
+            days = np.linspace(shown.x[0], shown.x[-1], 3)
+            axes.set_xticks(days, _dates(days))
+
+    if shown.labels:
+        return render(draw_levels, target, "", _size_for(len(shown.labels)))
+    return render(draw_curve, feature, target)
+
+
+def _dates(days: Floats) -> list[str]:
+    """`days` count from 1970. Over a short span the time of day is shown too."""
+    moments = (days * 86_400).round().astype(np.int64).astype("datetime64[s]")
+    texts = np.datetime_as_string(moments, "D" if np.ptp(days) >= 4 else "s")
+    return [text.replace("T", "\n") for text in texts]
 
 
 def against_actual(actual: Floats, predicted: Floats, target: str) -> str:

@@ -44,6 +44,21 @@ def test_fit_predict_and_list(run, name, tmp_path):
     assert run(f"versions {name}")[0][-1] == ["live", "1"]
 
 
+def test_log_units_and_an_uncentred_r2_are_labelled(run, name, tmp_path):
+    rows = "".join(f"{k},{1 + k * k % 5}\n" for k in range(12))
+    (tmp_path / "log.csv").write_text("x,y\n" + rows)
+
+    def text(command):
+        return " ".join(word for line in run(command)[0] for word in line)
+
+    fit = f"fit log.csv --target y --test-size 3 --cv 3 --name {name}"
+    assert "(" not in text(fit) + text(f"summary {name}")
+    shown = text(f"{fit} --log-target --no-fit-intercept")
+    for label in ("train (log units, uncentred R²)", "test (target's units)", "cv (log units)"):
+        assert label in shown
+    assert "statistic (log units, uncentred R²)" in text(f"summary {name}")
+
+
 def test_json_output(run):
     words, _ = run("fit homes.csv --target price --features size --no-fit-intercept --json")
 

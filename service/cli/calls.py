@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from fitline import errors, media, replies
 from fitline.client import Client
 from fitline.progress import bar
-from fitline.tables import figure, summary_text, table
+from fitline.tables import figure, labelled, scale_of, summary_text, table
 
 _EXIT_CODES = {errors.NotFoundError: 3, errors.AccessError: 4, errors.UnavailableError: 5}
 _OUTPUT_TYPES = (
@@ -57,12 +57,17 @@ def _warn(messages: Iterable[str]) -> None:
 
 def _model_text(model: replies.Model) -> str:
     terms = zip(["intercept", *model.terms], [model.intercept, *model.coefficients], strict=True)
-    metrics = [(part, m.r2, m.rmse) for part, m in model.metrics if m is not None]
+    metrics = [
+        (labelled(part, scale_of(model.options, part)), m.r2, m.rmse)
+        for part, m in model.metrics
+        if m is not None
+    ]
+    units = "log units" if model.options.get("log_target") else ""
     return "\n".join(
         [
             f"{model.model}: {figure(model.target)} from {model.rows:,} rows, "
             f"by {model.solver.used}\n",
-            table(["term", "coefficient"], terms),
+            table([labelled("term", units), "coefficient"], terms),
             table(["rows", "r2", "rmse"], metrics),
         ]
     )
@@ -147,11 +152,16 @@ def _compare(client: Client, arguments: Namespace, options: dict[str, Any]) -> N
 
 def _summary(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
     reply = client.summary(arguments.model, level=arguments.level)
-    _show(arguments, reply, lambda: summary_text(reply.model_dump() | {"warnings": []}))
+    summary: dict[str, Any] = reply.model_dump() | {"warnings": []}
+    _show(arguments, reply, lambda: summary_text(summary, client.model(reply.model).options))
 
 
 def _briefs(briefs: list[replies.ModelBrief]) -> str:
-    rows = [(b.model, b.target, b.rows, b.term_count, b.r2, b.created_at) for b in briefs]
+    r2 = [labelled(figure(brief.r2), scale_of(brief.model_dump())) for brief in briefs]
+    rows = [
+        (b.model, b.target, b.rows, b.term_count, shown, b.created_at)
+        for b, shown in zip(briefs, r2, strict=True)
+    ]
     return table(["model", "target", "rows", "terms", "r2", "created"], rows)
 
 

@@ -36,10 +36,19 @@ def read_options(
     options = _validate(kind, first)
     for key, values in given.items():
         if any(_validate(kind, first | {key: value}) != options for value in values[1:]):
-            raise UnusableError(
-                "conflicting_option", f"{key} is given twice, with different values. Give it once."
-            )
+            raise given_twice(key)
     return options
+
+
+def given_twice(name: str) -> UnusableError:
+    return UnusableError(
+        "conflicting_option", f"{name} is given twice, with different values. Give it once."
+    )
+
+
+def unknown_option(name: str, known: Sequence[str], hint: str | None = None) -> UnusableError:
+    remedy = hint or suggestion(name, known).strip() or "See /docs."
+    return UnusableError("unknown_option", f"There is no option {quote(name)} here. {remedy}")
 
 
 def _validate(kind: type[Chosen], values: dict[str, Any]) -> Chosen:
@@ -50,10 +59,7 @@ def _validate(kind: type[Chosen], values: dict[str, Any]) -> Chosen:
     fault = min(faults, key=lambda each: each["type"] != "extra_forbidden")
     name = str(fault["loc"][0]) if fault["loc"] else ""
     if fault["type"] == "extra_forbidden":
-        hint = suggestion(name, [*kind.model_fields, "X", "y", "records", "weights"])
-        raise UnusableError(
-            "unknown_option", f"There is no option {quote(name)} here.{hint or ' See /docs.'}"
-        )
+        raise unknown_option(name, [*kind.model_fields, "X", "y", "records", "weights"])
     if fault["type"] == "missing":
         raise UnusableError(
             "missing_option", f"Give {name}, in the JSON body or in the query string."

@@ -44,7 +44,7 @@ class Access:
         if not self._keys:
             self._check_host(headers.get(b"host", b""))
         elif not (safe and _DOCS.fullmatch(path)):
-            may_write = self._authenticate(call)
+            may_write = call.may_write = self._authenticate(call)
             if not (may_write or safe or (method == "POST" and _READING_POSTS.fullmatch(path))):
                 raise ForbiddenError(
                     "read_only_key", "This key may predict, evaluate and read. Use a full API key."

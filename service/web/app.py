@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from fitline import options
@@ -19,6 +19,7 @@ from service.web.gateway import Gateway
 from service.web.lifespan import lifespan
 from service.web.metrics import Metrics
 from service.web.refusals import HANDLED_ERRORS, as_problem
+from service.web.unknown_input import refuse_unknown_input
 from service.web.watchdog import Watchdog
 from solvers.lanes import set_lane_count
 
@@ -44,6 +45,7 @@ def create_app() -> Gateway:
         version=version("fitline"),
         description=_DESCRIPTION,
         lifespan=lambda app: lifespan(services, metrics, watchdog),
+        dependencies=[Depends(refuse_unknown_input)],
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,

@@ -30,6 +30,7 @@ _DISK_WRITE_BYTES = 4 * MIB
 class Call:
     # A digest of the API key, or nothing.
     caller = b""
+    may_write = True
     _scratch: Scratch | None = None
     _peeked: Message | None = None
 
@@ -65,6 +66,22 @@ class Call:
         message = self._peeked = await (self.watchdog.guard(receiving) if may_stall else receiving)
         return b"" if message.get("more_body") else message.get("body", b"")
 
+    async def has_body(self) -> bool:
+        """For a route that will not read it."""
+        if b"transfer-encoding" not in self.headers:
+            return int(self.headers.get(b"content-length", 0)) > 0
+        while not (message := await self.watchdog.guard(self._receive())).get("body"):
+            if message["type"] != "http.request":
+                raise AbandonedError
+            if not message.get("more_body"):
+                return False
+        return True
+
+    @property
+    def query(self) -> tuple[tuple[str, str], ...]:
+        query = self.scope["query_string"]
+        return _parse_query(query) if query else ()
+
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
 
@@ -87,8 +104,7 @@ class Call:
         if length or b"transfer-encoding" in headers:
             check_media_type(kind)
         body = await self._receive_body(length, kind == media.JSON, limit)
-        query = self.scope["query_string"]
-        return Payload(body, content_type, encoding, _parse_query(query) if query else ())
+        return Payload(body, content_type, encoding, self.query)
 
     async def _receive_body(self, length: int, is_json: bool, limit: int) -> Spool:
         body, settings = self.scratch.spool(), self.services.settings

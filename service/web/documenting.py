@@ -12,6 +12,8 @@ from fitline.options import LabelledOptions, Options
 from fitline.replies import Problem
 from service.web.access import PROBES
 
+# Marks a route that reads options from its query string and its body together.
+OPTIONS_KEY = "x-options"
 _REFERENCE = "#/components/schemas/{model}"
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _BINARY_TYPES = (media.NPY, media.ARROW_STREAM, media.ARROW_FILE, media.PARQUET, media.XLSX)
@@ -69,7 +71,7 @@ def takes_rows(
     return {
         "requestBody": {"required": True, "content": content},
         "parameters": [IDEMPOTENCY_KEY] * idempotent,
-        "x-options": options.__name__,
+        OPTIONS_KEY: options.__name__,
     }
 
 
@@ -112,7 +114,7 @@ def build_document(app: FastAPI, extra: list[type[BaseModel]]) -> dict[str, Any]
     for path, operations in document["paths"].items():
         for operation in operations.values():
             operation.setdefault("parameters", []).extend(
-                queries.get(operation.pop("x-options", 0), ())
+                queries.get(operation.pop(OPTIONS_KEY, 0), ())
             )
             for parameter in operation["parameters"]:
                 # "Try it out" fills a field from `example`, but not from the schema's `examples`.

@@ -59,7 +59,9 @@ class Gateway:
             if method == "POST" and path == "/predict":
                 route = path
                 app = await answer_plainly(call) or await predictions.predict(call)
-            elif method == "POST" and (match := _INFER.fullmatch(path)):
+            elif (
+                method == "POST" and not scope["query_string"] and (match := _INFER.fullmatch(path))
+            ):
                 route = inference_protocol.INFER_ROUTES[match[2] is not None]
                 app = await inference_protocol.infer(call, *match.groups())
             await app(scope, receive, stamped)

@@ -10,7 +10,7 @@ from fitline import media
 from fitline.options import PredictOptions
 from service.models.predictor import Predictor
 from service.reading.limits import check_body_size
-from service.reading.options import read_options
+from service.reading.options import read_options, unknown_option
 from service.reading.payload import Payload
 from service.reading.request import RowRequest
 from service.reading.tensors import InferRequest
@@ -26,6 +26,9 @@ router = APIRouter(tags=["Open Inference Protocol"])
 _MODEL, _VERSION = "/v2/models/{name}", "/v2/models/{name}/versions/{version}"
 INFER_ROUTES = (f"{_MODEL}/infer", f"{_VERSION}/infer")
 _OPTIONS = ("interval", "level", "invalid_rows", "unseen_levels", "check_range")
+# KServe's client repeats the model's name in the body.
+_MEMBERS = {"id", "inputs", "outputs", "parameters", "model_name"}
+_INPUT_MEMBERS = {"name", "shape", "datatype", "data", "parameters"}
 
 Name = Annotated[str, Path(examples=["demo"])]
 Version = Annotated[str, Path(examples=["1"], description="A number or an alias.")]
@@ -125,7 +128,7 @@ def _metadata(predictor: Predictor) -> dict[str, Any]:
     }
 
 
-# The gateway calls `infer` directly. These two routes put it in OpenAPI.
+# The gateway calls `infer` directly, unless there is a query string to refuse.
 @router.post(INFER_ROUTES[0], **_INFER)
 async def infer_newest(call: CurrentCall, name: Name) -> Response:
     """Predict from the input `X`, or from one input for each feature."""
@@ -157,7 +160,20 @@ def _read(
         length = int(header)
     check_body_size(length, True, call.services.settings)
     request = InferRequest(payload.body, length, call.scratch)
+    _refuse_unknown_members(request.document)
     parameters = parameters_of(request.document)
     # Clients add parameters of their own, so unknown ones are ignored.
     options = _options(name, version, {k: parameters[k] for k in _OPTIONS if k in parameters})
     return RowRequest(options, request.table), partial(write_tensors, request.document)
+
+
+def _refuse_unknown_members(document: dict[str, Any]) -> None:
+    outputs = document.get("outputs")
+    holders = [([document], _MEMBERS), (document["inputs"], _INPUT_MEMBERS)]
+    holders.append((outputs if type(outputs) is list else [], {"name", "parameters"}))
+    for entries, known in holders:
+        for entry in entries:
+            if type(entry) is dict and not entry.keys() <= known:
+                name = min(entry.keys() - known)
+                hint = "Put it in the request's parameters." if name in _OPTIONS else None
+                raise unknown_option(name, sorted(known), hint)

@@ -13,6 +13,8 @@ from service.models.onnx_graph import to_onnx
 from service.models.summary import summarize_model
 from service.reading import json_scan
 from service.reading.options import read_options
+from service.runtime.errors import ForbiddenError
+from service.runtime.settings import MIB
 from service.web.call import CurrentCall
 from service.web.documenting import also_returns, takes_json
 from service.web.parameters import AliasName, Limit, ModelName, NamePart, Reference
@@ -21,6 +23,7 @@ from service.web.reply import Reply, dumps
 router = APIRouter(tags=["Models"], prefix="/models")
 
 _ONNX = "application/octet-stream"
+_VERSION = {"name": "version", "in": "query", "schema": {"type": "integer", "minimum": 1}}
 
 
 @router.get("", response_model=replies.ModelList)
@@ -62,7 +65,7 @@ async def read_summary(
         summary = summarize_model(model, level)
         if call.accepted((media.JSON, media.TEXT)) == media.JSON:
             return Reply(dumps(summary))
-        return Reply(summary_text(summary).encode(), f"{media.TEXT}; charset=utf-8")
+        return Reply(summary_text(summary, model.options).encode(), f"{media.TEXT}; charset=utf-8")
 
     return await call.run(call.services.reads, work)
 
@@ -72,6 +75,11 @@ async def export(
     call: CurrentCall, ref: Reference, format: Literal["json", "onnx"] = "json"
 ) -> Response:
     """The whole model as JSON, for `/import`; or its predictions as a float64 ONNX graph."""
+    if format == "json" and not call.may_write:
+        raise ForbiddenError(
+            "read_only_key",
+            "A JSON export can reveal training rows. Use a full API key, or format=onnx.",
+        )
 
     def work() -> Reply:
         if format == "onnx":
@@ -84,15 +92,13 @@ async def export(
 @router.put(
     "/{name}/aliases/{alias}",
     response_model=replies.Alias,
-    openapi_extra=takes_json(AliasTarget.model_json_schema(), {"version": 1}),
+    openapi_extra=takes_json(AliasTarget.model_json_schema(), {"version": 1}, _VERSION),
 )
 async def move_alias(call: CurrentCall, name: ModelName, alias: AliasName) -> Response:
     """Point an alias at a version, to promote it or to roll back."""
-    payload = await call.payload(content_type=media.JSON)
-    document = json_scan.loads(payload.body.read(0, json_scan.SMALL_BYTES) or b"{}")
-    target = read_options(
-        AliasTarget, document if isinstance(document, dict) else {}, payload.pairs
-    )
+    payload = await call.payload(content_type=media.JSON, limit=MIB)
+    document = json_scan.parse(payload.body, {}) if payload.body.size else {}
+    target = read_options(AliasTarget, document, payload.pairs)
     await call.look_up(partial(call.services.store.set_alias, name, alias, target.version))
     return Reply(dumps({"name": name, "alias": alias, "version": target.version}))
 

@@ -3,21 +3,23 @@
 from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
 from fastapi import APIRouter, Query, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse
 
-from fitline.tables import figure
+from fitline.tables import figure, labelled, scale_of
 from service.models.model import Model
 from service.models.summary import summarize_model
-from service.web.call import CurrentCall
+from service.web.call import Call, CurrentCall
 from service.web.parameters import NamePart, Reference
 from service.web.reply import Reply
+from service.web.unknown_input import PAGES_TAG
 
 if TYPE_CHECKING:
     import jinja2
 
-router = APIRouter(tags=["Pages"], default_response_class=HTMLResponse)
+router = APIRouter(tags=[PAGES_TAG], default_response_class=HTMLResponse)
 
 _PAGE_MODELS = 50
 _SHOWN_TERMS = 500
@@ -30,7 +32,8 @@ def _templates() -> "jinja2.Environment":
 
     loader = jinja2.PackageLoader("service.web")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    environment.filters["figure"] = figure
+    environment.filters |= {"figure": figure, "labelled": labelled}
+    environment.globals["scale_of"] = scale_of
     return environment
 
 
@@ -58,15 +61,17 @@ async def report(call: CurrentCall, ref: Reference) -> Response:
     def work() -> Reply:
         model = call.services.store.model(ref)
         call.scratch.reserve(model.inference_bytes, "This report")
-        return _report(model)
+        return _report(call, model)
 
     return await call.run(call.services.reads, work)
 
 
-def _report(model: Model) -> Reply:
-    from service.web.report_plots import plots
+@np.errstate(all="ignore")
+def _report(call: Call, model: Model) -> Reply:
+    from service.web.report_plots import PLOTTED_FEATURES, plots
 
-    description = model.description
+    description, kept = model.description, model.statistics.sample
+    sample = kept.chunk() if kept is not None and call.may_write else None
     summary = None if model.statistics.summary is None else summarize_model(model, 0.95)
     values = [description["intercept"], *description["coefficients"]]
     estimates = (
@@ -77,6 +82,8 @@ def _report(model: Model) -> Reply:
             for term, value in zip(["intercept", *description["terms"]], values, strict=True)
         ]
     )
+    has_intervals = summary is not None and summary["sigma"] is not None
+    inference = model.inference() if has_intervals else None
     return _page(
         "report.html",
         model=description,
@@ -84,8 +91,11 @@ def _report(model: Model) -> Reply:
         estimates=estimates[:_SHOWN_TERMS],
         hidden=max(0, len(estimates) - _SHOWN_TERMS),
         warnings=description["warnings"] + (summary["warnings"] if summary else []),
-        plots=plots(model),
-        sampled=len(model.statistics.sample.target) if model.statistics.sample else 0,
+        plots=list(plots(model, estimates[-len(description["terms"]) :], inference, sample)),
+        plotted_features=PLOTTED_FEATURES,
+        has_intervals=has_intervals,
+        sampled=0 if sample is None else len(sample),
+        withheld=kept is not None and sample is None,
     )
 
 

@@ -1,6 +1,7 @@
 """Which plots a model's report shows, and the numbers behind them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -8,45 +9,42 @@ from service import charts
 from service.encoding.chunks import Chunk
 from service.models.model import Model
 from service.models.predictor import Predictor
+from service.web.effects import Effects
+from solvers.inference import Inference
 
-_CURVE_POINTS = 120
+PLOTTED_TERMS, PLOTTED_FEATURES = 20, 8
 
 
-def plots(model: Model) -> list[tuple[str, str]]:
-    """(caption, SVG) pairs."""
-    with np.errstate(all="ignore"):
-        drawn = [] if model.statistics.sample is None else list(_sample_plots(model))
+def plots(
+    model: Model, estimates: list[dict[str, Any]], inference: Inference | None, sample: Chunk | None
+) -> Iterator[tuple[str, str]]:
+    """(caption, SVG) pairs. `estimates` has one entry for each term; `inference` gives bands."""
+    predictor = Predictor("", 0, model.parameters)
+    schema, effects = predictor.schema, Effects(predictor, inference, sample)
+    yield from _coefficients(estimates, schema.log_target)
+    for position in effects.largest(PLOTTED_FEATURES):
+        effect, name = effects.of(position), schema.features[position]
+        caption = f"Effect of {name}"
+        if effect.labels and len(effect.labels) < len(predictor.terms.levels.get(position, ())):
+            caption += f": its {len(effect.labels)} commonest values"
+        if any(estimates[term]["estimate"] is None for term in effects.terms_of(position)):
+            caption += " (the rows cannot determine all of it)"
+        yield caption, charts.effect(effect, name, schema.target, schema.kind(name) == "date")
+    if sample is not None:
+        predicted = predictor.predict(sample.values, predictor.terms.codes(sample))
+        yield "Predicted against actual", charts.against_actual(sample.y, predicted, schema.target)
+        yield "Residuals", charts.residuals(predicted, sample.y - predicted, schema.target)
     if (history := model.description.get("history")) and len(history["loss"]) > 1:
         loss = np.array(history["loss"], float)
-        drawn.append(("Loss during descent", charts.loss_curve(history["iterations"], loss)))
-    return drawn
+        yield "Loss during descent", charts.loss_curve(history["iterations"], loss)
 
 
-def _sample_plots(model: Model) -> Iterator[tuple[str, str]]:
-    assert model.statistics.sample is not None
-    sample, predictor = model.statistics.sample.chunk(), Predictor("", 0, model.parameters)
-    features, target = predictor.schema.features, predictor.schema.target
-    predicted = predictor.predict(sample.values, predictor.terms.codes(sample))
-    if len(features) == 1 and not sample.levels:
-        yield _fitted_line(model, predictor, sample)
-    else:
-        yield "Predicted against actual", charts.against_actual(sample.y, predicted, target)
-    yield "Residuals", charts.residuals(predicted, sample.y - predicted, target)
-
-
-def _fitted_line(model: Model, predictor: Predictor, sample: Chunk) -> tuple[str, str]:
-    parameters, schema = model.parameters, predictor.schema
-    grid = np.linspace(parameters.low, parameters.high, _CURVE_POINTS)
-    fitted, band = predictor.line.predict(grid, {}), None
-    inference = None if model.statistics.summary is None else model.inference()
-    if inference is not None and model.why_no_inference(inference) is None:
-        widths = inference.half_widths(predictor.terms.design(grid, {}), 0.95, False)
-        band = (
-            predictor.in_target_units(fitted - widths),
-            predictor.in_target_units(fitted + widths),
-        )
-    [feature] = schema.features
-    label = f"{feature} (days since 1970)" if schema.kind(feature) == "date" else feature
-    curve = grid[:, 0], predictor.in_target_units(fitted)
-    svg = charts.fitted_line((sample.values[:, 0], sample.y), curve, band, label, schema.target)
-    return "The data and the fitted line", svg
+def _coefficients(estimates: list[dict[str, Any]], log_target: bool) -> Iterator[tuple[str, str]]:
+    shown, caption = [row for row in estimates if row["estimate"] is not None], "Coefficients"
+    if len(shown) > PLOTTED_TERMS:
+        shown = sorted(shown, key=lambda row: -abs(row["estimate"]))[:PLOTTED_TERMS]
+        caption = f"The {PLOTTED_TERMS} largest coefficients"
+    if shown:
+        values = [[row.get(key) for row in shown] for key in ("estimate", "lower", "upper")]
+        names = [row["term"] for row in shown]
+        yield caption, charts.coefficients(names, np.array(values, float), log_target)

@@ -130,17 +130,22 @@ def test_a_report_for_one_feature_has_its_line_band_and_loss(page, server, name)
         name=name,
         learning_rate=0.1,
         history=True,
+        keep_sample=True,
     )
 
     page.goto(f"{server.url}/models/{name}/report")
 
     assert page.locator("figcaption").all_inner_texts() == [
-        "The data and the fitted line",
+        "Coefficients",
+        f"Effect of {HOSTILE}"[:117] + "...",
+        "Predicted against actual",
         "Residuals",
         "Loss during descent",
     ]
-    expect(page.locator("svg").first).to_contain_text("95% band")
-    expect(page.locator("svg").first).to_contain_text(HOSTILE[:40])
+    effect = page.locator("svg").nth(1)
+    expect(effect.locator("#band")).to_be_visible()
+    expect(effect.locator("#points use")).to_have_count(1000)
+    expect(effect).to_contain_text(HOSTILE[:18])
     expect(page.locator("table").first).to_contain_text(f"{model['coefficients'][0]:.6g}")
     expect(page.locator("main")).to_contain_text("sample of 1,000 training rows")
     assert fits_the_screen(page)
@@ -158,16 +163,55 @@ def test_a_report_shows_names_and_levels_as_text(page, server, name):
 
     page.goto(f"{server.url}/models/{name}/report")
 
-    assert page.locator("figcaption").all_inner_texts() == ["Predicted against actual", "Residuals"]
+    captions = page.locator("figcaption").all_inner_texts()
+    assert captions == ["Coefficients", "Effect of x", "Effect of g"]
     expect(page.locator("table").first).to_contain_text(f"g[{HOSTILE}]")
     expect(page.locator(".warning").first).to_contain_text("'<i>'")
     expect(page.locator("main img, main script, main i")).to_have_count(0)
     assert fits_the_screen(page)
 
 
-def test_a_fit_can_keep_no_rows(server, name):
-    server.fit(X=[[1], [2], [4]], y=[1, 2, 3], name=name, keep_sample=False)
+def test_a_fit_keeps_no_rows_unless_asked(server, name):
+    server.fit(X=[[1], [2], [4]], y=[1, 2, 3], name=name)
     server.http.post(f"/models/{name}/append", json={"X": [[5]], "y": [5]})
 
     assert server.http.get(f"/models/{name}/export").json()["statistics"]["sample"] is None
     assert "kept no sample" in server.http.get(f"/models/{name}/report").text
+
+
+@pytest.mark.parametrize("ridge", [0, 1])
+def test_a_report_without_a_sample_plots_each_kind_of_feature(page, server, name, ridge):
+    rows = [[k * k % 7, f"2024-03-{k:02}", k % 3 == 0, f"town {k % 2}"] for k in range(1, 22)]
+    features = ["size", "sold", "garden", "town"]
+    y = [k * k % 11 for k in range(21)]
+    server.fit(X=rows, y=y, columns=features, features=features, name=name, ridge=ridge)
+
+    page.goto(f"{server.url}/models/{name}/report")
+
+    texts = {
+        "Coefficients": "town[town 1]",
+        "Effect of size": "size",
+        "Effect of sold": "2024-03-21",
+    }
+    texts |= {"Effect of garden": "false", "Effect of town": "town 0"}
+    expect(page.locator("figure")).to_have_count(len(texts))
+    for caption, text in texts.items():
+        figure = page.locator("figure", has_text=caption)
+        expect(figure.locator("svg")).to_contain_text(text)
+        expect(figure.locator("#fitted")).to_be_visible()
+        assert figure.locator("#band").evaluate("e => e.getBBox().width > 0") == (not ridge)
+    expect(page.locator("#points")).to_have_count(0)
+    assert fits_the_screen(page)
+
+
+def test_a_report_labels_log_units_and_an_uncentred_r2(server, name):
+    rows = {"X": [[k] for k in range(12)], "y": [1 + k * k % 5 for k in range(12)], "test_size": 3}
+    labels = ["Training (log units, uncentred R²)", "Held out (target&#39;s units)"]
+    server.fit(**rows, name=name, log_target=True, fit_intercept=False)
+    server.fit(**rows, name=name)
+
+    unusual, usual = (server.http.get(f"/models/{name}@{k}/report").text for k in (1, 2))
+
+    assert all(label in unusual for label in labels)
+    assert "uncentred" not in usual
+    assert "units" not in usual

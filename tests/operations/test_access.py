@@ -53,12 +53,29 @@ def test_every_route_with_no_key_a_wrong_key_and_a_read_key(locked):
                 else:
                     refusal(response := send(headers), 401, "unauthorized")
                     assert response.headers["www-authenticate"].startswith("Basic")
-            if method == "get" or template in READING_POSTS:
+            if (method == "get" and "export" not in template) or template in READING_POSTS:
                 assert send(bearer(READ)).status_code == (404 if "{id}" in template else 200)
             else:
                 refusal(send(bearer(READ)), 403, "read_only_key")
 
     assert locked.http.get("/models/demo", headers=bearer(READ)).json()["version"] == 1
+
+
+def test_a_read_key_gets_no_training_rows(locked, name):
+    body = line(2) | {"name": name, "keep_sample": True}
+    expect(locked.http.post("/fit", json=body, headers=bearer(FULL)), 201)
+
+    def get(path, key):
+        return locked.http.get(f"/models/{name}/{path}", headers=bearer(key))
+
+    assert 'id="points"' in get("report", FULL).text
+    report = get("report", READ).text
+    assert 'id="points"' not in report
+    assert 'id="fitted"' in report
+    assert "only to a full API key" in report
+    assert expect(get("export", FULL), 200)["statistics"]["sample"]
+    refusal(get("export", READ), 403, "read_only_key", "format=onnx")
+    assert get("export?format=onnx", READ).status_code == 200
 
 
 def test_only_the_docs_are_open_among_the_unlisted_paths(locked):
