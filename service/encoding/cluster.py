@@ -1,9 +1,12 @@
 """Running a data set's shares on dask.distributed. Workers read the files; results travel."""
 
 import logging
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib.metadata import version
 from typing import Any
 
 from service.encoding.dataset import Result, Runner
@@ -47,9 +50,8 @@ def connect(address: str) -> Iterator[Runner]:
 
 def _run(client: Any, task: Callable[[Any], Result], shares: Sequence[Any]) -> Iterator[Result]:
     check = checkpoint.get()
-    # Wrapped, so that Dask does not search the shares' fields for futures.
     futures = [
-        client.submit(_on_worker, partial(task, share), pure=False, priority=-index)
+        client.submit(pickle.loads, _sealed(partial(task, share)), pure=False, priority=-index)
         for index, share in enumerate(shares)
     ]
     futures.reverse()
@@ -64,15 +66,54 @@ def _wait(client: Any, future: Any, check: Callable[[], None]) -> Any:
     idle = 0.0
     while True:
         check()
-        with suppress(TimeoutError):
+        try:
             return future.result(timeout=_POLL_SECONDS)
+        except TimeoutError:
+            pass
+        except (ImportError, AttributeError) as error:
+            # An older release is known by its lack of the function that compares versions.
+            if isinstance(error, AttributeError) and _work_here.__name__ not in str(error):
+                raise
+            raise _wrong_install(str(error)) from None
         idle = 0.0 if client.status == "running" and client.nthreads() else idle + _POLL_SECONDS
         if idle > _IDLE_SECONDS:
             raise _unavailable("The Dask cluster has no workers.")
 
 
-def _on_worker(work: Callable[[], Result]) -> Result | Exception:
+def _wrong_install(cause: str) -> UnavailableError:
+    return UnavailableError(
+        "cluster_unavailable",
+        f"A Dask worker cannot run Fitline: {cause[:200]}. "
+        f"Install Fitline {_version()} on every worker, and restart them.",
+    )
+
+
+@cache
+def _version() -> str:
+    return version("fitline")
+
+
+@dataclass
+class _Call:
+    """Unpickling it makes the call."""
+
+    arguments: tuple[str, bytes]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _work_here, self.arguments
+
+
+def _sealed(work: Callable[[], Any]) -> bytes:
+    """Dask sees only bytes, so its scheduler needs no Fitline, and a worker without it survives."""
+    from distributed.protocol.pickle import dumps
+
+    return pickle.dumps(_Call((_version(), dumps(work))))
+
+
+def _work_here(wanted: str, work: bytes) -> Any:
     """A refusal is returned, since Dask would log it and it can quote a cell."""
+    if _version() != wanted:
+        raise ImportError(f"it has version {_version()}")
     import pyarrow as pa
 
     # Dask already runs one task on each of a worker's threads.
@@ -80,6 +121,6 @@ def _on_worker(work: Callable[[], Result]) -> Result | Exception:
     pa.set_cpu_count(1)
     try:
         with blas_threads(1):
-            return work()
+            return pickle.loads(work)()
     except (ServiceError, SolverError) as error:
         return error

@@ -1,5 +1,7 @@
 """Source fits on a real Dask scheduler and workers."""
 
+import os
+
 import numpy as np
 import psutil
 import pyarrow as pa
@@ -138,6 +140,38 @@ def test_a_scheduler_lost_in_mid_fit_is_a_clear_error(launch, tmp_path, request)
 
     assert wait_for_job(server, job, "failed")["error"]["code"] == "cluster_unavailable"
     assert "unexpected error" not in [entry["message"] for entry in log_entries(server)]
+
+
+def test_workers_need_this_fitline_and_the_scheduler_needs_none(
+    launch, tmp_path, request, monkeypatch
+):
+    def site(name, code):
+        """Python runs this code as each later program starts."""
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "sitecustomize.py").write_text(code)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path / name), prepend=os.pathsep)
+
+    table = write_shards(tmp_path / "data")
+    site("none", "import sys; sys.modules.update(service=None, solvers=None, fitline=None)")
+    bare = DaskCluster(tmp_path)
+    request.addfinalizer(bare.kill)
+    monkeypatch.undo()
+    server = launch(data_roots=tmp_path, dask_scheduler=bare.address)
+
+    for cause, code in {
+        "No module named 'service": "import sys; sys.modules['service'] = None",
+        "version 0.0.1": "import service.encoding.cluster as c; c._version = lambda: '0.0.1'",
+        "_work_here": "import service.encoding.cluster as c; del c._work_here",
+    }.items():
+        site(f"site-{len(bare.workers)}", code)
+        [worker] = bare.add_workers(1)
+        monkeypatch.undo()
+        response = server.http.post("/fit", json={"source": "data"} | OPTIONS)
+        refusal(response, 503, "cluster_unavailable", cause, "on every worker")
+        worker.kill()
+
+    bare.add_workers(1)
+    assert_fits_table(server.fit(source="data", **OPTIONS), table)
 
 
 def test_an_unreachable_scheduler_is_a_clear_error(launch, tmp_path):
