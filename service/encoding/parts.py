@@ -92,9 +92,10 @@ class FilePart(Part):
         scratch = Scratch(Resources(self.settings))
         try:
             expected = [*self.schema.features, self.schema.target]
-            table = open_file(self.file, self.options, expected, scratch, self.groups)
-            rows = LabelledRows(table, self.schema, self.options, {}, self.settings)
-            yield from _sizeable(rows, dropped)
+            with self.file.staying_unchanged():
+                table = open_file(self.file, self.options, expected, scratch, self.groups)
+                rows = LabelledRows(table, self.schema, self.options, {}, self.settings)
+                yield from _sizeable(rows, dropped)
         except ServiceError as error:
             start = (
                 f", from row group {self.groups.start}" if self.groups and self.groups[0] else ""
@@ -114,8 +115,8 @@ def open_file(
     if file.media_type == media.PARQUET:
         from service.reading.columnar import ParquetTable
 
-        return with_keys(ParquetTable(file.open(), scratch, groups), file.keys)
-    table = open_table(file.open(), file.media_type, options, expected, scratch)
+        return with_keys(ParquetTable(file.open(scratch.settings), scratch, groups), file.keys)
+    table = open_table(file.open(scratch.settings), file.media_type, options, expected, scratch)
     return with_keys(table, file.keys)
 
 
@@ -126,7 +127,7 @@ def split_file(file: SourceFile, scratch: Scratch) -> Iterator[range | None]:
         return
     from service.reading.columnar import ParquetTable
 
-    table = ParquetTable(file.open(), scratch)
+    table = ParquetTable(file.open(scratch.settings), scratch)
     first = rows = 0
     for index, count in enumerate(table.group_rows, 1):
         rows += count

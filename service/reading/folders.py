@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import PurePosixPath
 from typing import Any
 
-from service.reading.source_file import S3, filesystem_of
+from service.reading.source_file import S3, filesystem
 from service.runtime.errors import ForbiddenError
 
 
@@ -64,7 +64,7 @@ class LocalFolders(Folders):
         super().__init__([self._resolve(PurePosixPath(r)) for r in roots if not r.startswith(S3)])
 
     def file(self, path: PurePosixPath) -> Any:
-        return filesystem_of("").get_file_info(str(path)) if os.path.isfile(path) else None
+        return filesystem(s3=False).get_file_info(str(path)) if os.path.isfile(path) else None
 
     def _resolve(self, path: PurePosixPath) -> PurePosixPath:
         return PurePosixPath(os.path.realpath(path))
@@ -81,7 +81,7 @@ class S3Folders(Folders):
         self._infos: dict[PurePosixPath, Any] = {}
 
     def file(self, path: PurePosixPath) -> Any:
-        info = self._infos.get(path) or filesystem_of(S3).get_file_info(str(path))
+        info = self._infos.get(path) or filesystem(s3=True).get_file_info(str(path))
         return info if info.is_file else None
 
     def _resolve(self, path: PurePosixPath) -> PurePosixPath:
@@ -94,6 +94,6 @@ class S3Folders(Folders):
             return ()
         from pyarrow.fs import FileSelector
 
-        infos = filesystem_of(S3).get_file_info(FileSelector(str(folder), allow_not_found=True))
+        infos = filesystem(s3=True).get_file_info(FileSelector(str(folder), allow_not_found=True))
         self._infos |= {folder / info.base_name: info for info in infos}
         return {info.base_name for info in infos}

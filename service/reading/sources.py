@@ -11,7 +11,7 @@ from typing import TypeAlias
 from fitline import media
 from service.reading.folders import Folders, LocalFolders, S3Folders, forbidden
 from service.reading.partitions import PARTITION, partition_keys
-from service.reading.source_file import S3, SourceFile, unreadable
+from service.reading.source_file import S3, SourceFile, reading_source, with_etags
 from service.runtime.errors import UnusableError, quote
 
 MAX_FILES = 100_000
@@ -35,12 +35,10 @@ def find_files(source: str, roots: list[str]) -> list[SourceFile]:
     fixed, rest = _split(PurePosixPath(source.removeprefix(S3)))
     fixed = fixed if folders.scheme else folders.roots[0] / fixed
     base = folders.allowed(fixed)
-    try:
+    with reading_source():
         paths = _expand(folders, {base: PurePosixPath(os.path.normpath(fixed))}, rest)
         found = {path: info for path in sorted(paths, key=str) if (info := folders.file(path))}
         _refuse_tables(folders, [base / "*", *found, *(paths[path] for path in found)])
-    except (OSError, UnicodeError):
-        raise unreadable() from None
     if not 0 < len(found) <= MAX_FILES:
         raise UnusableError(
             "source_not_found",
@@ -49,12 +47,13 @@ def find_files(source: str, roots: list[str]) -> list[SourceFile]:
     keys = {path: _keys(folders, paths[path]) or _keys(folders, path) for path in found}
     # Columns are chosen from the first file, so it needs the keys that only later ones have.
     gaps = dict.fromkeys(key for each in keys.values() for key in each)
-    return [
+    files = [
         SourceFile(
             f"{folders.scheme}{path}", info.size, info.mtime_ns, _format(path), gaps | keys[path]
         )
         for path, info in found.items()
     ]
+    return with_etags(files) if folders.scheme else files
 
 
 def _format(path: PurePosixPath) -> str:

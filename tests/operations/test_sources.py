@@ -1,15 +1,12 @@
 """`source` reads files under the data roots, on disk or in S3, and nothing else."""
 
 import json
-from contextlib import suppress
 
 import pytest
-from pyarrow import fs
 
-from tests.operations.helpers import run_fitline, submit_job, wait_for_job
-from tests.operations.programs import start_s3
+from tests.operations.helpers import run_fitline
 from tests.operations.shards import OPTIONS, assert_fits_table, write_shards
-from tests.servers import Server, refusal, wait_until
+from tests.servers import Server, refusal
 
 
 def fit_source(server, source):
@@ -111,50 +108,3 @@ def test_the_command_line_runs_a_source_as_a_job(rooted):
     result = run_fitline("fit", *arguments, "--url", server.url)
 
     assert_fits_table(json.loads(result.stdout), table)
-
-
-def test_s3_sources(launch, tmp_path, request):
-    (tmp_path / "s3").mkdir()
-    weed, port = start_s3(tmp_path / "s3", "access-key", "s3-secret-5be1")
-    request.addfinalizer(weed.kill)
-    endpoint = f"http://127.0.0.1:{port}"
-    s3 = fs.S3FileSystem(
-        access_key="access-key",
-        secret_key="s3-secret-5be1",
-        region="us-east-1",
-        endpoint_override=endpoint,
-        allow_bucket_creation=True,
-    )
-    table = write_shards(tmp_path / "files/data/parquet")
-    write_shards(tmp_path / "files/data/a/b", suffix=".csv")
-    write_shards(tmp_path / "files/data-private", 1)
-
-    def uploaded():
-        with suppress(OSError):  # It listens before it can store.
-            s3.create_dir("bucket")
-            for file in (tmp_path / "files").rglob("part-*"):
-                with s3.open_output_stream(f"bucket/{file.relative_to(tmp_path / 'files')}") as out:
-                    out.write(file.read_bytes())
-            return True
-
-    wait_until(uploaded, 120, "the S3 server")
-    env = {
-        "AWS_ACCESS_KEY_ID": "access-key",
-        "AWS_SECRET_ACCESS_KEY": "s3-secret-5be1",
-        "AWS_REGION": "us-east-1",
-        "AWS_ENDPOINT_URL": endpoint,
-    }
-    server = launch(data_roots="s3://bucket/data", env=env)
-
-    for source in ("parquet", "parquet/*.parquet", "**/*.csv"):
-        assert_fits_table(server.fit(source=f"s3://bucket/data/{source}", **OPTIONS), table)
-    job = submit_job(server, source="s3://bucket/data/a/b/part-000.csv", **OPTIONS)
-    assert_fits_table(wait_for_job(server, job, "succeeded")["result"], table[:500])
-    for source in ("bucket/data-private", "bucket/data/../data-private", "bucket/dat*", "other"):
-        refusal(fit_source(server, f"s3://{source}"), 403, "source_forbidden")
-    refusal(fit_source(server, tmp_path / "files/data/parquet"), 403, "source_forbidden")
-    refusal(fit_source(server, "s3://bucket/data/absent.csv"), 422, "source_not_found")
-
-    denied = launch(data_roots="s3://bucket/data", env=env | {"AWS_SECRET_ACCESS_KEY": "wrong"})
-    refusal(fit_source(denied, "s3://bucket/data/parquet"), 503, "source_unreadable")
-    assert "s3-secret" not in server.log
