@@ -3,7 +3,8 @@ ARG EXTRAS=postgres,dask,onnx
 WORKDIR /src
 COPY . .
 RUN python -m venv /opt/fitline \
-    && /opt/fitline/bin/pip install --no-cache-dir --constraint constraints.txt ".[$EXTRAS]"
+    && /opt/fitline/bin/pip install --no-cache-dir --no-compile -c constraints.txt ".[$EXTRAS]" \
+    && /opt/fitline/bin/python -I deploy/trim.py
 
 FROM python:3.11.13-slim-bookworm
 RUN useradd --uid 10001 --create-home fitline && install -d -o fitline /var/lib/fitline

@@ -12,12 +12,18 @@ from pydantic import BeforeValidator, ByteSize, DirectoryPath, Field, PositiveFl
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 MIB = 1 << 20
+_PORT = 8000
 
 
 def _split(value: Any) -> Any:
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
     return value
+
+
+def _unless_link(port: Any) -> Any:
+    """Kubernetes tells every pod about a Service named fitline with FITLINE_PORT=tcp://..."""
+    return _PORT if str(port).startswith(("tcp://", "udp://", "sctp://")) else port
 
 
 CommaList = Annotated[list[str], NoDecode, BeforeValidator(_split)]
@@ -60,7 +66,7 @@ class Settings(BaseSettings):
     )
 
     host: str = "127.0.0.1"
-    port: int = Field(default=8000, ge=0, le=65535)
+    port: Annotated[int, BeforeValidator(_unless_link)] = Field(default=_PORT, ge=0, le=65535)
     workers: PositiveInt = 1
     root_path: str = ""
     database_url: str = Field(default_factory=_default_database, repr=False)

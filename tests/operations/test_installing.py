@@ -1,6 +1,7 @@
 """Installs outside the checkout: a wheel, a git URL, and the Docker image's own commands."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -32,7 +33,8 @@ def context(tmp_path):
         if (ROOT / entry).is_dir():
             shutil.copytree(ROOT / entry, folder / entry, ignore=lambda *_: ["__pycache__"])
         else:
-            shutil.copy(ROOT / entry, folder)
+            (folder / entry).parent.mkdir(exist_ok=True)
+            shutil.copy(ROOT / entry, folder / entry)
     return folder
 
 
@@ -75,6 +77,19 @@ def test_a_plain_install_serves(launch, venv, context, tmp_path, origin):
     assert "extra" in response.json()["detail"]
 
 
+def test_windows_is_told_what_is_supported(tmp_path):
+    (tmp_path / "uname").write_text("#!/bin/sh\necho MINGW64_NT-10.0\n")
+    (tmp_path / "uname").chmod(0o755)
+    (tmp_path / "scripts").mkdir()
+    install = [find_program("sh"), shutil.copy(ROOT / "scripts/install", tmp_path / "scripts")]
+    start = "import os; del os.sysconf; from service.cli.main import main; main(['serve'])"
+    env = clean_environment() | {"PATH": f"{tmp_path}:{os.defpath}", "HOME": str(tmp_path)}
+
+    for command in (install, [sys.executable, "-c", start]):
+        result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+        assert (result.returncode, "WSL or Docker" in result.stderr) == (1, True), result.stderr
+
+
 def instructions(keyword):
     text = (ROOT / "Dockerfile").read_text().replace("\\\n", " ")
     return re.findall(rf"^{keyword} (.+)", text, re.MULTILINE)
@@ -94,8 +109,7 @@ def test_the_images_own_commands_install_start_and_probe_the_service(launch, con
 
     arguments = dict(each.split("=") for each in instructions("ARG"))
     install = moved(instructions("RUN")[0]).replace("python", shlex.quote(sys.executable), 1)
-    # Compiling every package ahead of time would double the length of this test.
-    run("sh", "-c", install, cwd=context, env=arguments | {"PIP_COMPILE": "0"})
+    run("sh", "-c", install, cwd=context, env=arguments)
     shutil.rmtree(context)
     env = dict(each.split("=") for each in moved(instructions("ENV")[0]).split())
     env["PATH"] = env["PATH"].removesuffix(":$PATH")
@@ -118,8 +132,11 @@ def test_the_images_own_commands_install_start_and_probe_the_service(launch, con
     run(*probe, env=env, cwd=tmp_path)
     assert server.stop() == 0
     assert subprocess.run(probe, env=env, capture_output=True).returncode == 1
-    run("python", "-c", "import distributed, psycopg", env=env, cwd=tmp_path)
-    installed = run("pip", "freeze", "--exclude", "fitline", env=env).lower().replace("_", "-")
+    run("python", "-c", "import distributed, psycopg, pyarrow._s3fs", env=env, cwd=tmp_path)
+    [packages] = tmp_path.glob("opt/fitline/lib/*/site-packages")
+    assert not [*packages.glob("**/tests"), *packages.glob("pip")]
+    freeze = "-m", "pip", "freeze", "--path", packages, "--exclude", "fitline"
+    installed = run(sys.executable, *freeze).lower().replace("_", "-")
     assert set(installed.split()) <= set((ROOT / "constraints.txt").read_text().split())
 
 
