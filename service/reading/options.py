@@ -22,8 +22,9 @@ def read_options(
     kind: type[Chosen], body: dict[str, Any], pairs: Sequence[tuple[str, str]] = ()
 ) -> Chosen:
     """`pairs` come from the query string or a form, where lists repeat their key."""
-    if None in body.values():
-        body = {k: v for k, v in body.items() if v is not None or k not in kind.model_fields}
+    # Generated clients send null or an empty list for what was never set.
+    if None in body.values() or [] in body.values():
+        body = {k: v for k, v in body.items() if not _is_unset(kind, k, v)}
     if not pairs:
         return _validate(kind, body)
     lists: dict[str, list[str]] = {}
@@ -38,6 +39,12 @@ def read_options(
         if any(_validate(kind, first | {key: value}) != options for value in values[1:]):
             raise given_twice(key)
     return options
+
+
+def _is_unset(kind: type[Options], name: str, value: Any) -> bool:
+    return (
+        name in kind.model_fields if value is None else name in kind.list_options() and value == []
+    )
 
 
 def given_twice(name: str) -> UnusableError:

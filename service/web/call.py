@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
 
-from fastapi import Depends, Request
+from fastapi import Depends, HTTPException, Request
 from starlette.types import Message, Receive, Scope
 
 from fitline import media
@@ -18,11 +18,12 @@ from service.runtime.pools import Pool, run_stoppable
 from service.runtime.scratch import Scratch
 from service.runtime.settings import MIB
 from service.runtime.spool import SPOOL_MEMORY_BYTES, Spool
+from service.web.negotiation import negotiate
 from service.web.watchdog import Watchdog
 
 Result = TypeVar("Result")
 
-# In a request's state, from its connection: a function, true until the whole body has come.
+# In a request's state, if it came by `Connection`: a function, true until the whole body has come.
 AWAITS_BODY = "awaits_body"
 _DISK_WRITE_BYTES = 4 * MIB
 
@@ -62,7 +63,8 @@ class Call:
 
     async def peek_body(self) -> bytes:
         """The body, or nothing unless it comes in one piece. `payload` can still follow."""
-        receiving, may_stall = self._receive(), self.scope["state"][AWAITS_BODY]()
+        receiving, awaits_body = self._receive(), self.scope["state"].get(AWAITS_BODY)
+        may_stall = awaits_body is None or awaits_body()
         message = self._peeked = await (self.watchdog.guard(receiving) if may_stall else receiving)
         return b"" if message.get("more_body") else message.get("body", b"")
 
@@ -86,8 +88,11 @@ class Call:
         return self.headers.get(name, b"").decode("latin-1")
 
     def accepted(self, offers: tuple[str, ...]) -> str:
-        """The offer that the caller likes best; the first if it names none of them."""
-        return negotiate(self.headers.get(b"accept", b""), offers)
+        """The offer that the caller likes best."""
+        if (best := negotiate(self.headers.get(b"accept", b""), offers)) is None:
+            detail = f"This route can send {', '.join(offers)}. Name one in Accept, or send */*."
+            raise HTTPException(406, detail)
+        return best
 
     def url(self, path: str) -> str:
         return str(self.scope.get("root_path", "")) + path
@@ -175,17 +180,3 @@ CurrentCall = Annotated[Call, Depends(_current_call)]
 @lru_cache(maxsize=64)
 def _parse_query(query: bytes) -> tuple[tuple[str, str], ...]:
     return tuple(parse_qsl(query.decode(errors="replace"), keep_blank_values=True))
-
-
-@lru_cache(maxsize=64)
-def negotiate(header: bytes, offers: tuple[str, ...]) -> str:
-    best, most = offers[0], 0.0
-    for entry in filter(str.strip, header.decode("latin-1").split(",")):
-        kind, parameters = parse_content_type(entry.strip())
-        try:
-            quality = float(parameters.get("q", 1))
-        except ValueError:
-            continue
-        if kind in offers and quality > most:
-            best, most = kind, quality
-    return best

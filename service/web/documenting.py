@@ -4,20 +4,32 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
-from pydantic import BaseModel
-from pydantic.json_schema import models_json_schema
 
 from fitline import media
-from fitline.options import LabelledOptions, Options
-from fitline.replies import Problem
+from fitline.options import (
+    AppendOptions,
+    CompareOptions,
+    EvaluateOptions,
+    FitOptions,
+    LabelledOptions,
+    Options,
+    PredictOptions,
+)
 from service.web.access import PROBES
+from service.web.plain_schema import Schema, plain
 
 # Marks a route that reads options from its query string and its body together.
 OPTIONS_KEY = "x-options"
 _REFERENCE = "#/components/schemas/{model}"
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _BINARY_TYPES = (media.NPY, media.ARROW_STREAM, media.ARROW_FILE, media.PARQUET, media.XLSX)
-_CELL = {"type": ["number", "string", "boolean", "null"]}
+_NUMBER = {"type": "number"}
+ANY_OBJECT = {"type": "object", "additionalProperties": True}
+_OPTIONS = (FitOptions, PredictOptions, EvaluateOptions, AppendOptions, CompareOptions)
+
+
+def reference(name: str) -> dict[str, str]:
+    return {"$ref": _REFERENCE.format(model=name)}
 
 
 def _list_of(items: dict[str, Any], description: str = "") -> dict[str, Any]:
@@ -25,20 +37,21 @@ def _list_of(items: dict[str, Any], description: str = "") -> dict[str, Any]:
 
 
 _ROWS = {
-    "X": _list_of(_list_of(_CELL), "A list of rows, such as `[[1, 2], [3, 4]]`."),
-    "records": _list_of({"type": "object", "additionalProperties": _CELL}, "Rows as objects."),
-    "X_sparse": {
-        "type": "object",
-        "description": "Rows in compressed sparse row form.",
-        "required": ["shape", "indptr", "indices", "data"],
-        "properties": {
-            **{key: _list_of({"type": "integer"}) for key in ("shape", "indptr", "indices")},
-            "data": _list_of({"type": "number"}),
-        },
+    "X": _list_of(_list_of(_NUMBER), "Rows of numbers, such as `[[1, 2], [3, 4]]`."),
+    "records": _list_of(ANY_OBJECT, "Rows as objects, which may hold text, booleans and nulls."),
+    "X_sparse": reference("SparseRows"),
+}
+_SPARSE_ROWS = {
+    "type": "object",
+    "description": "Rows in compressed sparse row form.",
+    "required": ["shape", "indptr", "indices", "data"],
+    "properties": {
+        **{key: _list_of({"type": "integer"}) for key in ("shape", "indptr", "indices")},
+        "data": _list_of(_NUMBER),
     },
 }
 _LABELS = {
-    "y": _list_of({"type": ["number", "null"]}, "The target, one for each row."),
+    "y": _list_of(_NUMBER, "The target, one for each row."),
     "weights": _list_of({"type": "number", "minimum": 0}, "One for each row. 0 ignores the row."),
 }
 IDEMPOTENCY_KEY = {
@@ -51,10 +64,6 @@ IDEMPOTENCY_KEY = {
 
 def body_name(options: type[Options]) -> str:
     return options.__name__.replace("Options", "Request")
-
-
-def reference(name: str) -> dict[str, str]:
-    return {"$ref": _REFERENCE.format(model=name)}
 
 
 def takes_rows(
@@ -76,7 +85,7 @@ def takes_rows(
 
 
 def takes_json(schema: dict[str, Any], example: Any, *parameters: Any) -> dict[str, Any]:
-    content = {media.JSON: {"schema": schema, "example": example}}
+    content = {media.JSON: {"schema": plain(schema), "example": example}}
     return {"requestBody": {"required": True, "content": content}, "parameters": list(parameters)}
 
 
@@ -84,62 +93,55 @@ def also_returns(*media_types: str) -> dict[int | str, dict[str, Any]]:
     return {200: {"content": {kind: _BINARY for kind in media_types if kind != media.JSON}}}
 
 
-def build_document(app: FastAPI, extra: list[type[BaseModel]]) -> dict[str, Any]:
+def build_document(app: FastAPI) -> dict[str, Any]:
+    """Without `servers`, which depends on who asks."""
     document = get_openapi(
-        title=app.title,
-        version=app.version,
-        description=app.description,
-        routes=app.routes,
-        # Relative, so that "Try it out" works behind a proxy with any prefix.
-        servers=[{"url": "."}],
+        title=app.title, version=app.version, description=app.description, routes=app.routes
     )
-    wanted: Any = [(model, "validation") for model in (Problem, *extra)]
-    defined = models_json_schema(wanted, ref_template=_REFERENCE)[1]["$defs"]
-    schemas = document["components"]["schemas"] = defined | document["components"]["schemas"]
+    schemas = _replies(document["components"]["schemas"]) | {"SparseRows": plain(_SPARSE_ROWS)}
     queries = {}
-    for model in extra:
-        if issubclass(model, Options):
-            schema = schemas.pop(model.__name__)
-            schema["properties"] = {k: _plain(v) for k, v in schema["properties"].items()}
-            queries[model.__name__] = [_query(*item) for item in schema["properties"].items()]
-            rows = _ROWS | (_LABELS if issubclass(model, LabelledOptions) else {})
-            properties = rows | schema["properties"]
-            schemas[body_name(model)] = schema | {
-                "title": body_name(model),
-                "properties": properties,
-            }
-    for name in ("HTTPValidationError", "ValidationError"):
-        schemas.pop(name, None)
+    for options in _OPTIONS:
+        schema = options.model_json_schema()
+        queries[options.__name__] = [_query(*item) for item in schema["properties"].items()]
+        rows = _ROWS | (_LABELS if issubclass(options, LabelledOptions) else {})
+        schema["properties"] = rows | schema["properties"]
+        schemas[body_name(options)] = plain(schema, nullable=False)
     problem = {"content": {media.PROBLEM: {"schema": reference("Problem")}}}
     for path, operations in document["paths"].items():
         for operation in operations.values():
-            operation.setdefault("parameters", []).extend(
-                queries.get(operation.pop(OPTIONS_KEY, 0), ())
+            parameters = operation.get("parameters", []) + queries.get(
+                operation.pop(OPTIONS_KEY, ""), []
             )
-            for parameter in operation["parameters"]:
-                # "Try it out" fills a field from `example`, but not from the schema's `examples`.
-                for example in parameter["schema"].pop("examples", ()):
-                    parameter["example"] = example
-            operation["responses"].pop("422", None)
-            operation["responses"]["4XX"] = problem | {"description": "Refused; `detail` says why."}
-            operation["responses"]["503"] = problem | {"description": "Retry after `Retry-After`."}
+            operation["parameters"] = list(map(_parameter, parameters))
+            responses = operation["responses"]
+            responses.pop("422", None)
+            responses["4XX"] = problem | {"description": "Refused; `detail` says why."}
+            responses["503"] = problem | {"description": "Retry after `Retry-After`."}
             operation["security"] = [] if path in PROBES else [{}, {"key": []}]
-    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    return document
+    keys = {"key": {"type": "http", "scheme": "bearer"}}
+    return document | {"components": {"schemas": schemas, "securitySchemes": keys}}
 
 
-def _plain(schema: dict[str, Any]) -> dict[str, Any]:
-    """One type for each field, so that generated clients stay plain."""
-    schema = {key: value for key, value in schema.items() if value is not None}
-    return dict(schema.pop("anyOf", [{}])[0] | schema)
+def _replies(schemas: dict[str, Schema]) -> dict[str, Schema]:
+    for name in ("HTTPValidationError", "ValidationError"):
+        schemas.pop(name, None)
+    # One type in place of a choice of two.
+    fields = schemas["Predictions"]["properties"] | schemas.pop("Failure")["properties"]
+    description = "The fields of a prediction, or else only `error`."
+    schemas["BatchResult"] = {"type": "object", "description": description, "properties": fields}
+    schemas["BatchPredictions"]["properties"]["results"] = _list_of(reference("BatchResult"))
+    error = {"type": "string", "description": "On `/v2` routes: `detail` again."}
+    schemas["Problem"]["properties"]["error"] = error
+    return {name: plain(schema) for name, schema in schemas.items()}
 
 
-def _query(name: str, schema: dict[str, Any]) -> dict[str, Any]:
-    # With a default here, "Try it out" would send it, and clash with the body's value.
-    bare = {k: v for k, v in schema.items() if k not in ("default", "description", "title")}
-    return {
-        "name": name,
-        "in": "query",
-        "description": schema.get("description", ""),
-        "schema": bare,
-    }
+def _query(name: str, schema: Schema) -> dict[str, Any]:
+    return {"name": name, "in": "query", "schema": schema}
+
+
+def _parameter(parameter: dict[str, Any]) -> dict[str, Any]:
+    schema = plain(parameter["schema"], nullable=False)
+    described = {"description": schema.pop("description")} if "description" in schema else {}
+    # "Try it out" fills a field from `example`, but not from the schema's `examples`.
+    example = {"example": schema.pop("examples")[0]} if "examples" in schema else {}
+    return parameter | described | example | {"schema": schema}

@@ -16,7 +16,13 @@ from service.actions.importing import MAX_IMPORT_BYTES, import_model
 from service.actions.saving import Action, Write
 from service.runtime.errors import MalformedError
 from service.web.call import Call, CurrentCall
-from service.web.documenting import IDEMPOTENCY_KEY, also_returns, reference, takes_json, takes_rows
+from service.web.documenting import (
+    ANY_OBJECT,
+    IDEMPOTENCY_KEY,
+    also_returns,
+    takes_json,
+    takes_rows,
+)
 from service.web.examples import EXPORT, ROWS
 from service.web.parameters import ModelName
 from service.web.reply import Reply, dumps, timing_header
@@ -94,7 +100,7 @@ _IMPORT_NAME: dict[str, Any] = {
     "/import",
     status_code=201,
     response_model=replies.Model,
-    openapi_extra=takes_json(reference("Export"), EXPORT, _IMPORT_NAME, IDEMPOTENCY_KEY),
+    openapi_extra=takes_json(ANY_OBJECT, EXPORT, _IMPORT_NAME, IDEMPOTENCY_KEY),
 )
 async def import_(call: CurrentCall) -> Response:
     """Store a JSON export as the next version of its name."""

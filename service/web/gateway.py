@@ -14,12 +14,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.actions.services import Services
 from service.runtime.logs import log
-from service.runtime.problems import problem, problem_of
+from service.runtime.problems import problem
 from service.web import inference_protocol, predictions
 from service.web.access import Access
 from service.web.call import Call
 from service.web.metrics import Metrics
 from service.web.plain_predictions import answer_plainly
+from service.web.refusals import problem_for
 from service.web.reply import problem_reply
 from service.web.watchdog import Watchdog
 
@@ -40,6 +41,7 @@ class Gateway:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
+        scope.setdefault("state", {})
         start, status, route = perf_counter(), 0, None
         call = scope["call"] = Call(scope, receive, self._services, self._watchdog, next(self._ids))
         if (given := call.headers.get(b"x-request-id")) and _REQUEST_ID.fullmatch(given):
@@ -72,7 +74,7 @@ class Gateway:
             await problem_reply(scope["problem"], path)(scope, receive, stamped)
         except Exception as error:
             if "problem" not in scope:  # FastAPI raises again what it has already answered.
-                scope["problem"] = problem_of(error, call.id)
+                scope["problem"] = problem_for(error, call)
             if not status:
                 await problem_reply(scope["problem"], path)(scope, receive, stamped)
         finally:

@@ -17,7 +17,7 @@ from service.reading.tensors import InferRequest
 from service.runtime.errors import MalformedError
 from service.web.answering import Writer, answer
 from service.web.call import Call, CurrentCall
-from service.web.documenting import also_returns, takes_json
+from service.web.documenting import ANY_OBJECT, also_returns, takes_json
 from service.web.health import check_ready
 from service.web.outputs.tensors import BINARY, LENGTH_HEADER, parameters_of, write_tensors
 
@@ -41,7 +41,7 @@ _TENSOR = {
         "shape": {"type": "array", "items": {"type": "integer"}},
         "datatype": {"type": "string"},
         "data": {"type": "array", "items": {}},
-        "parameters": {"type": "object"},
+        "parameters": ANY_OBJECT,
     },
 }
 _INFER: dict[str, Any] = {
@@ -53,8 +53,8 @@ _INFER: dict[str, Any] = {
             "properties": {
                 "id": {"type": "string"},
                 "inputs": {"type": "array", "items": _TENSOR},
-                "outputs": {"type": "array", "items": {"type": "object"}},
-                "parameters": {"type": "object"},
+                "outputs": {"type": "array", "items": ANY_OBJECT},
+                "parameters": ANY_OBJECT,
             },
         },
         {"inputs": [{"name": "X", "shape": [2, 1], "datatype": "FP64", "data": [10, 20]}]},

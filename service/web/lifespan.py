@@ -23,18 +23,29 @@ _TICK_SECONDS = 0.5
 
 @asynccontextmanager
 async def lifespan(services: Services, metrics: Metrics, watchdog: Watchdog) -> AsyncIterator[None]:
+    """For a process that is only a server."""
     _drain_on_signal(services)
+    async with background_work(services, metrics, watchdog):
+        gc.freeze()  # Full collections would otherwise walk every module, and stall all threads.
+        gc.set_threshold(_GARBAGE_THRESHOLD)
+        with blas_threads(1):
+            yield
+
+
+@asynccontextmanager
+async def background_work(
+    services: Services, metrics: Metrics, watchdog: Watchdog
+) -> AsyncIterator[None]:
     runner, ticking = JobRunner(services), asyncio.create_task(_tick(services, metrics, watchdog))
     runner.start()
-    gc.freeze()  # Full collections would otherwise walk every module, and stall all threads.
-    gc.set_threshold(_GARBAGE_THRESHOLD)
-    with blas_threads(1):
+    try:
         yield
-    ticking.cancel()
-    metrics.sample()
-    await asyncio.to_thread(runner.stop)
-    # In a thread, so that requests that were cut short can still send their replies.
-    await asyncio.to_thread(services.close)
+    finally:
+        ticking.cancel()
+        metrics.sample()
+        await asyncio.to_thread(runner.stop)
+        # In a thread, so that requests that were cut short can still send their replies.
+        await asyncio.to_thread(services.close)
 
 
 async def _tick(services: Services, metrics: Metrics, watchdog: Watchdog) -> None:

@@ -16,13 +16,15 @@ from service.reading.options import read_options
 from service.runtime.errors import ForbiddenError
 from service.runtime.settings import MIB
 from service.web.call import CurrentCall
-from service.web.documenting import also_returns, takes_json
+from service.web.documenting import ANY_OBJECT, also_returns, takes_json
 from service.web.parameters import AliasName, Limit, ModelName, NamePart, Reference
 from service.web.reply import Reply, dumps
 
 router = APIRouter(tags=["Models"], prefix="/models")
 
 _ONNX = "application/octet-stream"
+_EXPORTS = also_returns(_ONNX)
+_EXPORTS[200]["content"][media.JSON] = {"schema": ANY_OBJECT}
 _VERSION = {"name": "version", "in": "query", "schema": {"type": "integer", "minimum": 1}}
 
 
@@ -70,7 +72,7 @@ async def read_summary(
     return await call.run(call.services.reads, work)
 
 
-@router.get("/{ref}/export", responses=also_returns(_ONNX))
+@router.get("/{ref}/export", responses=_EXPORTS)
 async def export(
     call: CurrentCall, ref: Reference, format: Literal["json", "onnx"] = "json"
 ) -> Response:

@@ -13,7 +13,7 @@ from service.models.model import Model
 from service.models.summary import summarize_model
 from service.web.call import Call, CurrentCall
 from service.web.parameters import NamePart, Reference
-from service.web.reply import Reply
+from service.web.reply import Reply, dumps
 from service.web.unknown_input import PAGES_TAG
 
 if TYPE_CHECKING:
@@ -43,6 +43,12 @@ def _page(template: str, **values: Any) -> Reply:
     return Reply(html.encode(), "text/html; charset=utf-8", headers=headers)
 
 
+def _address(call: Call) -> str:
+    """This server, as the caller reached it."""
+    scheme = "https" if call.header(b"x-forwarded-proto") == "https" else call.scope["scheme"]
+    return f"{scheme}://{call.header(b'host')}{call.url('')}"
+
+
 @router.get("/")
 async def index(
     call: CurrentCall, q: Annotated[str, Query(max_length=200)] = "", cursor: NamePart = ""
@@ -50,8 +56,8 @@ async def index(
     """The list of models, with search."""
     search = "".join(filter(str.isprintable, q)).strip()
     work = partial(call.services.store.list_models, _PAGE_MODELS, cursor, search=search)
-    base = f"{call.scope['scheme']}://{call.header(b'host')}{call.url('')}"
-    return _page("index.html", **await call.look_up(work), q=search, cursor=cursor, base=base)
+    page = await call.look_up(work)
+    return _page("index.html", **page, q=search, cursor=cursor, base=_address(call))
 
 
 @router.get("/models/{ref}/report")
@@ -99,10 +105,22 @@ def _report(call: Call, model: Model) -> Reply:
     )
 
 
+@router.get("/openapi.json", include_in_schema=False)
+async def openapi(call: CurrentCall) -> Response:
+    """With an absolute address, which generated clients take as their default."""
+    return Reply(dumps(call.scope["app"].openapi() | {"servers": [{"url": _address(call)}]}))
+
+
+@router.get("/docs/openapi.json", include_in_schema=False)
+async def openapi_for_docs(call: CurrentCall) -> Response:
+    """With a relative address, so that "Try it out" works behind a proxy with any prefix."""
+    return Reply(dumps(call.scope["app"].openapi() | {"servers": [{"url": ".."}]}))
+
+
 @router.get("/docs", include_in_schema=False)
 async def docs() -> Response:
     return get_swagger_ui_html(
-        openapi_url="openapi.json",
+        openapi_url="docs/openapi.json",
         title="Fitline API",
         swagger_js_url="docs/assets/swagger-ui-bundle.js",
         swagger_css_url="docs/assets/swagger-ui.css",

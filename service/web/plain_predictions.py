@@ -12,7 +12,8 @@ from service.actions.plain_prediction import predict_array, predict_document
 from service.reading.npy import small_matrix
 from service.reading.payload import parse_content_type
 from service.runtime.timing import Stopwatch
-from service.web.call import Call, negotiate
+from service.web.call import Call
+from service.web.negotiation import negotiate
 from service.web.outputs.formats import OFFERS, prediction_headers
 from service.web.reply import Reply
 
@@ -20,7 +21,7 @@ _MODEL_QUERY = re.compile(rb"model=((?:[\w.@-]|%40)+)")
 
 
 @lru_cache(maxsize=64)
-def _formats(content_type: bytes, accept: bytes) -> tuple[str, str]:
+def _formats(content_type: bytes, accept: bytes) -> tuple[str, str | None]:
     return parse_content_type(content_type.decode("latin-1"))[0], negotiate(accept, OFFERS)
 
 

@@ -12,7 +12,7 @@ from fitline import media
 
 Headers = list[tuple[bytes, bytes]]
 
-# In a request's state, from its connection.
+# In a request's state, if it came by `Connection`.
 JOIN_WRITES = "join_writes"
 _JOINED_BYTES = 64 * 1024
 
@@ -50,8 +50,9 @@ class Reply(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         status, headers, piece = self.status_code, self.raw_headers, self.body
-        if 0 < len(piece) <= _JOINED_BYTES and scope["method"] != "HEAD":
-            scope["state"][JOIN_WRITES]()
+        join_writes = scope["state"].get(JOIN_WRITES)
+        if join_writes and 0 < len(piece) <= _JOINED_BYTES and scope["method"] != "HEAD":
+            join_writes()
         await send({"type": "http.response.start", "status": status, "headers": headers})
         for following in self._rest or ():
             message = {"type": "http.response.body", "body": piece, "more_body": True}

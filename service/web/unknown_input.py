@@ -1,5 +1,6 @@
 """Refusing what a route would otherwise ignore. `DELETE /models/m?version=2` must not delete m."""
 
+from fitline import media
 from service.reading.options import given_twice, unknown_option
 from service.runtime.errors import UnusableError
 from service.web.access import PROBES
@@ -14,9 +15,11 @@ _HINTS = {
 
 
 async def refuse_unknown_input(call: CurrentCall) -> None:
-    """Runs before every route. What a route takes is what it declares for OpenAPI."""
+    """Runs before every route. What a route takes and sends is what it declares for OpenAPI."""
     route = call.scope["route"]
     extra = route.openapi_extra or {}
+    if route.response_model and call.path not in PROBES:
+        call.accepted((media.JSON, *route.responses.get(200, {}).get("content", ())))
     if OPTIONS_KEY in extra:  # Its query is checked along with its body.
         return
     known = [field.alias for field in route.dependant.query_params]

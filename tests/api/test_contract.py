@@ -66,7 +66,7 @@ def test_rank_deficiency_names_only_the_columns_involved(server):
 
 
 BAD_FITS = [
-    ({"X": [], "y": []}, "no_rows", "empty"),
+    ({"X": [], "y": []}, "no_rows", "Send"),
     ({"X": [[], []], "y": [1, 2]}, "no_features", "no column"),
     ({"y": [1]}, "no_rows", "Send X"),
     ({"X": [[1], [2]]}, "no_target", "Send y"),
