@@ -9,14 +9,25 @@ Each holds the same models of ROWS:
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import sqlalchemy as sa
 import statsmodels.formula.api as smf
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
+from alembic.script import ScriptDirectory
 
+from service.actions.services import Services
 from service.cli.main import main
+from service.models.stored import Parameters
+from service.runtime.settings import Settings
+from service.storage import backup, migrations
+from service.storage.opening import open_database
+from tests.operations.conftest import postgres  # noqa: F401
 from tests.oracles import assert_near
 from tests.servers import expect
 
@@ -37,19 +48,40 @@ FRAME = pd.DataFrame(ROWS).assign(
 HOMES = "y ~ x * town + I(x**2)"
 
 
+def copy_to_postgresql(file, url):
+    """The same rows, in the tables that the release of that file made."""
+    source, tables = sa.create_engine(f"sqlite:///{file}"), sa.MetaData()
+    tables.reflect(source)
+    target = sa.create_engine(url.replace("postgresql", "postgresql+psycopg"))
+    with source.connect() as old, target.begin() as new:
+        [marker] = [table for name, table in tables.tables.items() if name.endswith("_version")]
+        marker.create(new)
+        scripts = ScriptDirectory(str(Path(migrations.__file__).parent))
+        with Operations.context(MigrationContext.configure(new)):
+            for script in reversed([*scripts.walk_revisions(head=old.scalar(marker.select()))]):
+                script.module.upgrade()
+        for table in tables.sorted_tables:
+            for row in old.execute(table.select()):
+                new.execute(table.insert(), row._asdict())
+    target.dispose()
+
+
 @pytest.fixture(
-    params=[(folder, kind) for folder in FORMATS for kind in ("store", "export")],
+    params=[(folder, kind) for folder in FORMATS for kind in ("store", "postgresql", "export")],
     ids=lambda p: f"{p[0].name}-{p[1]}",
 )
-def opened(request, launch, tmp_path, monkeypatch):
+def opened(request, launch, tmp_path):
     folder, kind = request.param
-    if kind == "store":
-        shutil.copy(folder / "store.db", tmp_path)
+    url = f"sqlite:///{tmp_path}/store.db"
+    if kind == "export":
+        assert main(["import", str(folder / "export.jsonl"), "--database-url", url]) == 0
     else:
-        monkeypatch.setenv("FITLINE_DATABASE_URL", f"sqlite:///{tmp_path}/store.db")
-        assert main(["import", str(folder / "export.jsonl")]) == 0
+        shutil.copy(folder / "store.db", tmp_path)
+    if kind == "postgresql":
+        url = request.getfixturevalue("postgres").new_database()
+        copy_to_postgresql(tmp_path / "store.db", url)
     lines = map(json.loads, (folder / "export.jsonl").read_text().splitlines())
-    return launch(), [line for line in lines if "description" in line]
+    return launch(database_url=url), [line for line in lines if "description" in line]
 
 
 def test_every_version_alias_and_statistic_is_there(opened):
@@ -81,3 +113,34 @@ def test_appends_carry_on_from_where_they_were(opened):
     model = expect(server.http.post("/models/sensor/append", json={"records": ROWS[:5]}), 201)
 
     assert_near(model["coefficients"], peer.params[1:], 1e-9)
+
+
+def test_older_versions_are_converted_wherever_they_are_loaded(tmp_path, monkeypatch):
+    def mark(model, stored_format):
+        low = np.full_like(model.parameters.low, -stored_format)
+        return replace(model, parameters=model.parameters.model_copy(update={"low": low}))
+
+    monkeypatch.setattr("service.storage.store.upgraded", mark)
+    shutil.copy(FORMATS[0] / "store.db", tmp_path)
+    services = Services(Settings(database_url=f"sqlite:///{tmp_path}/store.db"))
+    store = services.store
+
+    loaded = [
+        store.model("sensor").parameters,
+        services.cache.get("sensor")[0].parameters,
+        Parameters.model_validate_json(store.whole("sensor")[1]),
+        Parameters.model_validate(json.loads([*backup.dump(store)][-2])["parameters"]),
+    ]
+
+    assert [each.low.tolist() for each in loaded] == [[-1, -1]] * 4
+    services.close()
+
+
+def test_a_migrated_database_leaves_alembics_own_table_to_others(postgres, tmp_path):  # noqa: F811
+    url = postgres.new_database()
+    copy_to_postgresql(shutil.copy(FORMATS[0] / "store.db", tmp_path), url)
+
+    open_database(url).close()
+
+    with postgres.connect(url) as connection:
+        assert connection.execute("SELECT to_regclass('alembic_version')").fetchone() == (None,)

@@ -24,4 +24,4 @@ def import_model(payload: Payload, write: Write) -> bytes:
     write.scratch.reserve(120 * data.count(b",") + 200 * data.count(b"["), "This import")
     model = read_export(json_scan.loads(data.removeprefix(BOM)), write.scratch.settings)
     name = read_options(ImportOptions, {"name": options.name or model.description["name"]}).name
-    return write.save(name, model)
+    return write.save(name, model, imported=True)

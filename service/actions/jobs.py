@@ -38,7 +38,7 @@ def submit(payload: Payload, write: Write) -> bytes:
     else:
         request.require_rows()
     body = payload.body
-    write.services.store.database.check_room(body.size)
+    write.services.store.database.check_room(body.size, min(body.size, 2 * _PIECE_BYTES))
     stored = {
         "content_type": payload.content_type,
         "pairs": list(payload.pairs),
@@ -91,7 +91,7 @@ class JobRunner:
             self._stopping.wait(_POLL_SECONDS)
 
     def _sweep(self) -> None:
-        with self._services.store.database.writing() as connection:
+        with self._services.store.database.writing(freeing=True) as connection:
             receipts.forget_expired(connection)
             self._queue.forget_expired(connection)
 

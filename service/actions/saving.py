@@ -46,15 +46,21 @@ class Write:
         self.stored = True
         return first
 
-    def save(self, name: str | None, model: Model) -> bytes:
+    def save(self, name: str | None, model: Model, *, imported: bool = False) -> bytes:
+        """A fit's `keep_versions` becomes the name's. An import never prunes."""
         name = name or f"model-{secrets.token_hex(6)}"
         contents = model.contents()
         with self.services.store.writing(name) as writer:
-            reply = self.add(writer, model, contents)
+            if not imported:
+                writer.set_keep_versions(model.options.get("keep_versions"))
+            reply = self.add(writer, model, contents, prune=not imported)
         self.preload(name, model)
         return reply
 
-    def add(self, writer: NameWriter, model: Model, contents: tuple[bytes, bytes]) -> bytes:
+    def add(
+        self, writer: NameWriter, model: Model, contents: tuple[bytes, bytes], *, prune: bool = True
+    ) -> bytes:
+        """Only the name's `keep_versions` counts, never one that the model brings with it."""
         self.scratch.check()
         name, version = writer.name, writer.last_version + 1
         writer.add_contents(version, *contents)
@@ -63,9 +69,12 @@ class Write:
         # An import brings its own time and timing, and keeps them.
         description: dict[str, Any] = identity | {"created_at": timestamp()} | model.description
         description.setdefault("timing", self.watch.report())
-        reply = writer.add_description(description | identity)
-        if keep := model.options.get("keep_versions"):
-            writer.trim(keep)
+        options = model.options | {"keep_versions": writer.keep_versions}
+        if writer.keep_versions is None:
+            del options["keep_versions"]
+        reply = writer.add_description(description | identity | {"options": options})
+        if prune:
+            writer.prune()
         self.also(writer.connection, reply)
         self.stored = True
         return reply

@@ -10,8 +10,8 @@ from service.cli.flags import load_settings
 from service.runtime.errors import ServiceError
 from service.runtime.notices import counted
 from service.storage import backup
-from service.storage.database import Database, StoreSetupError
-from service.storage.opening import open_store
+from service.storage.database import StoreSetupError
+from service.storage.opening import open_store, parse_address
 from service.storage.store import Store
 
 
@@ -19,7 +19,8 @@ def run(arguments: Namespace) -> int:
     settings = load_settings(database_url=arguments.database_url)
     try:
         if arguments.command == "export":
-            path = Database(settings.database_url).path
+            url = parse_address(settings.database_url)
+            path = Path(url.database or "") if url.drivername == "sqlite" else None
             if path is not None and not path.exists():
                 raise StoreSetupError(f"There is no store at {path}. Check FITLINE_DATABASE_URL.")
             if path is not None and arguments.file.exists() and arguments.file.samefile(path):
@@ -40,6 +41,7 @@ def _export(store: Store, path: Path) -> int:
     count = 0
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".fitline-") as folder:
         partial = Path(folder, path.name)
+        partial.touch(0o600)
         with partial.open("wb") as file:
             for line in backup.dump(store):
                 file.write(line + b"\n")

@@ -13,7 +13,7 @@ from service.models.exchange import check_format, export_document, read_export
 from service.models.stored import FORMAT
 from service.runtime.errors import ConflictError, ServiceError, UnusableError, quote
 from service.runtime.settings import Settings
-from service.storage.store import WHOLE, Store, aliases_of
+from service.storage.store import Store, aliases_of, load_whole
 from service.storage.tables import names, versions
 from service.storage.writer import NameWriter
 
@@ -21,6 +21,7 @@ from service.storage.writer import NameWriter
 class _NameLine(Stored):
     name: Name
     last_version: Version
+    keep_versions: Version | None = None
     aliases: dict[Annotated[str, Field(pattern=ALIAS_PATTERN)], Version]
 
 
@@ -29,13 +30,14 @@ def dump(store: Store) -> Iterator[bytes]:
     yield orjson.dumps({"fitline_store": True, "format": FORMAT})
     count = 0
     with store.database.snapshot() as connection:
-        for name, last in connection.execute(sa.select(names).order_by(names.c.name)).all():
-            numbers = sa.select(versions.c.version).where(versions.c.name == name)
-            pointers = aliases_of(connection, name)
-            yield orjson.dumps({"name": name, "last_version": last, "aliases": pointers})
+        for row in connection.execute(sa.select(names).order_by(names.c.name)).all():
+            numbers = sa.select(versions.c.version).where(versions.c.name == row.name)
+            line = _NameLine.model_construct(
+                **row._asdict(), aliases=aliases_of(connection, row.name)
+            )
+            yield line.model_dump_json().encode()
             for version in connection.scalars(numbers.order_by(versions.c.version)).all():
-                row = connection.execute(WHOLE, {"name": name, "version": version}).one()
-                yield export_document(*row)
+                yield export_document(*load_whole(connection, f"{row.name}@{version}"))
                 count += 1
     yield orjson.dumps({"versions": count})
 
@@ -52,16 +54,18 @@ def restore(store: Store, lines: Iterable[bytes], settings: Settings) -> int:
         raise _damaged("the file was not written by fitline export")
     check_format(header)
     written, count = [], 0
-    writer, missing = None, set[int]()
+    writer, missing, version = None, set[int](), 0
     with store.database.writing() as connection:
         for document in documents:
             if "description" not in document and missing:
                 raise _damaged("an alias holds a version that is not in the file")
             if "description" in document and writer is not None:
-                missing.discard(_restore_version(writer, document, settings))
+                version = _restore_version(writer, document, version, settings)
+                missing.discard(version)
                 count += 1
             elif "name" in document:
-                writer, missing = _restore_name(connection, document)
+                writer, missing = _restore_name(store, connection, document)
+                version = 0
                 written.append(writer.name)
             elif document == {"versions": count} and next(documents, None) is None:
                 break
@@ -85,13 +89,13 @@ def _documents(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
 
 
 def _restore_name(
-    connection: sa.Connection, document: dict[str, Any]
+    store: Store, connection: sa.Connection, document: dict[str, Any]
 ) -> tuple[NameWriter, set[int]]:
     try:
         line = _NameLine.model_validate(document)
     except ValidationError:
         raise _damaged(f"the entry of {quote(document['name'])} is damaged") from None
-    writer = NameWriter(connection, line.name)
+    writer = NameWriter(store.database, connection, line.name)
     if writer.last_version:
         raise ConflictError(
             "name_taken",
@@ -99,12 +103,15 @@ def _restore_name(
             "version numbers are never used twice. Import into a new store.",
         )
     writer.count_to(line.last_version)
+    writer.set_keep_versions(line.keep_versions)
     for alias, version in line.aliases.items():
         writer.add_alias(alias, version)
     return writer, set(line.aliases.values())
 
 
-def _restore_version(writer: NameWriter, document: dict[str, Any], settings: Settings) -> int:
+def _restore_version(
+    writer: NameWriter, document: dict[str, Any], previous: int, settings: Settings
+) -> int:
     try:
         model = read_export(document, settings)
     except ServiceError as error:
@@ -112,9 +119,8 @@ def _restore_version(writer: NameWriter, document: dict[str, Any], settings: Set
     version: int = model.description["version"]
     if model.description["name"] != writer.name or not 0 < version <= writer.last_version:
         raise _damaged("a line is missing or out of place")
-    try:
-        writer.add_contents(version, *model.contents())
-    except sa.exc.IntegrityError:
-        raise _damaged("a version is in the file twice") from None
+    if version <= previous:
+        raise _damaged("a version is in the file twice, or out of order")
+    writer.add_contents(version, *model.contents())
     writer.add_description(model.description)
     return version

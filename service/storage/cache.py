@@ -2,18 +2,26 @@
 
 import asyncio
 import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import partial
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
 from service.models.predictor import Predictor
-from service.models.stored import Parameters
+from service.runtime.budgets import Budget
 from service.runtime.errors import ConflictError, NotFoundError, UnavailableError
 from service.runtime.pools import Pool
-from service.storage.store import Store, resolve
+from service.storage.store import Store, load_parameters, resolve
 from solvers.inference import Inference
+from solvers.lanes import checkpoint
+
+# A model, and whether it is only the last known one because the store is away.
+Found: TypeAlias = tuple[Predictor, bool]
 
 # Another machine's change shows only by asking again. On SQLite there is no other machine, and
 # asking again matters only if a writer died between its commit and its stamp.
@@ -22,6 +30,7 @@ _RETRY_SECONDS = 1.0
 _POINTER_BYTES = 600
 # How long a request waits for a silent store when it could use the last known version.
 _PATIENCE_SECONDS = 1.0
+_RECHECK_THREADS = 4
 
 
 class _Pointer(NamedTuple):
@@ -32,29 +41,39 @@ class _Pointer(NamedTuple):
 
 
 class ModelCache:
-    def __init__(self, store: Store, capacity: int) -> None:
+    def __init__(self, store: Store, capacity: int, memory: Budget) -> None:
         self._store, self._stamps = store, store.stamps.values
         local = store.database.path is not None
         self._fresh_seconds = _FRESH_SECONDS_LOCAL if local else _FRESH_SECONDS_SHARED
         # Entries are (value, bytes): a pointer under a reference, the rest under (kind, version).
         self._entries: Any = LRUCache(capacity, getsizeof=lambda entry: entry[1])
-        self._lock = threading.Lock()
+        # What one wide model's intervals need would push everything else out, so it is kept apart.
+        self._wide: Any = LRUCache(memory.total // 2, getsizeof=lambda entry: entry[1])
+        self._memory, self._lock = memory, threading.Lock()
+        self._factorising: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         # What has been used since the last change, and so needs no lock or place in the order.
         self._recent: dict[str, tuple[Predictor, int, int, float]] = {}
         self._retry_at = 0.0
+        # Threads of its own, since requests that wait for a silent store may fill any other pool.
+        self._rechecks = ThreadPoolExecutor(_RECHECK_THREADS, thread_name_prefix="recheck")
+
+    def close(self) -> None:
+        self._rechecks.shutdown(cancel_futures=True)
 
     @property
     def size(self) -> int:
-        return int(self._entries.currsize)
+        return int(self._entries.currsize + self._wide.currsize)
 
     def _get(self, key: Any) -> Any:
         with self._lock:
-            entry = self._entries.get(key)
+            entry = self._entries.get(key) or self._wide.get(key)
         return entry and entry[0]
 
-    def _put(self, key: Any, value: Any, size: int) -> None:
+    def _put(self, key: Any, value: Any, size: int, *, may_be_wide: bool = False) -> None:
         with self._lock:
-            if size <= self._entries.maxsize:
+            if may_be_wide and self._entries.maxsize // 4 < size <= self._wide.maxsize:
+                self._wide[key] = value, size
+            elif size <= self._entries.maxsize:
                 self._entries[key] = value, size
             self._recent = {}
 
@@ -70,10 +89,10 @@ class ModelCache:
         predictor, slot, stamp, expires = found
         return predictor if self._stamps[slot] == stamp and monotonic() < expires else None
 
-    def _last_known(self, reference: str, *, unchanged: bool = False) -> Predictor | None:
-        """`unchanged` leaves out a model that this machine is known to have written to since."""
+    def _unchanged(self, reference: str) -> Predictor | None:
+        """The last known model, unless this machine has written to its name since."""
         pointer: _Pointer | None = self._get(reference)
-        if pointer is None or (unchanged and self._stamps[pointer.slot] != pointer.stamp):
+        if pointer is None or self._stamps[pointer.slot] != pointer.stamp:
             return None
         return self._behind(pointer)
 
@@ -81,44 +100,50 @@ class ModelCache:
         predictor: Predictor | None = self._get(("predictor", pointer.version))
         return predictor
 
-    def _may_ask(self) -> bool:
-        """While the store is away, one request a second tries it and the others do not wait."""
+    def _recheck(self, reference: str) -> Future[Found] | None:
+        """A look-up worth waiting for. While the store is away, it is tried once a second."""
         if monotonic() < self._retry_at:
-            return False
-        if self._retry_at:
+            return None
+        silent = self._store.database.silent
+        if self._retry_at or silent:
             self._note_store_away()
-        return True
+        lookup = self._rechecks.submit(self._ask, reference)
+        return None if silent else lookup
 
     def _note_store_away(self) -> None:
         self._retry_at = monotonic() + _RETRY_SECONDS
 
-    def get(self, reference: str) -> tuple[Predictor, bool]:
-        """The model, and whether it is only the last known one because the store is away."""
+    def get(self, reference: str) -> Found:
         if predictor := self.fresh(reference):
             return predictor, False
-        if (predictor := self._last_known(reference, unchanged=True)) and not self._may_ask():
-            return predictor, True
-        return self._ask(reference)
+        if (known := self._unchanged(reference)) is None:
+            return self._ask(reference)
+        if lookup := self._recheck(reference):
+            with suppress(TimeoutError, UnavailableError):
+                return lookup.result(_PATIENCE_SECONDS)
+            lookup.cancel()
+            self._note_store_away()
+        return known, True
 
-    async def get_soon(self, reference: str, pool: Pool) -> tuple[Predictor, bool]:
+    async def get_soon(self, reference: str, pool: Pool) -> Found:
         """`get`, for the event loop."""
         if predictor := self.fresh(reference):
             return predictor, False
-        known = self._last_known(reference, unchanged=True)
-        if known is None:
+        if (known := self._unchanged(reference)) is None:
             return await pool.submit(partial(self.get, reference))
-        if self._may_ask():
-            try:
-                lookup = pool.submit(partial(self._ask, reference))
-                return await asyncio.wait_for(asyncio.shield(lookup), _PATIENCE_SECONDS)
-            except (TimeoutError, UnavailableError):
-                self._note_store_away()
+        if lookup := self._recheck(reference):
+            with suppress(TimeoutError, UnavailableError):
+                return await asyncio.wait_for(asyncio.wrap_future(lookup), _PATIENCE_SECONDS)
+            self._note_store_away()
         return known, True
 
-    def _ask(self, reference: str) -> tuple[Predictor, bool]:
+    def _ask(self, reference: str) -> Found:
         """`get`, always trying the store."""
+        slot = self._store.stamps.slot(reference.partition("@")[0])
+        # Both are taken before the read, so that a change during it is noticed next time.
+        stamp, expires = self._stamps[slot], monotonic() + self._fresh_seconds
         try:
-            return self._load(reference), False
+            predictor = self._load(reference)
         except NotFoundError:
             self._retry_at = 0.0
             with self._lock:
@@ -127,40 +152,62 @@ class ModelCache:
             raise
         except UnavailableError:
             self._note_store_away()
-            if predictor := self._last_known(reference):
-                return predictor, True
-            raise
+            pointer: _Pointer | None = self._get(reference)
+            if pointer is None or (known := self._behind(pointer)) is None:
+                raise
+            # One request has waited to learn of the change. The next ones need not.
+            self._put(reference, pointer._replace(stamp=stamp, expires=0.0), _POINTER_BYTES)
+            return known, True
+        self._retry_at = 0.0
+        for each in {reference, predictor.reference}:
+            self._put(each, _Pointer(predictor.reference, slot, stamp, expires), _POINTER_BYTES)
+        return predictor, False
 
     def _load(self, reference: str) -> Predictor:
-        slot = self._store.stamps.slot(reference.partition("@")[0])
-        # Both are taken before the read, so that a change during it is noticed next time.
-        stamp, expires = self._stamps[slot], monotonic() + self._fresh_seconds
         predictor: Predictor | None = None
         with self._store.database.reading() as connection:
             while predictor is None:
                 name, version = resolve(connection, reference)
                 key = ("predictor", f"{name}@{version}")
                 predictor = self._get(key)
-                if predictor is None and (
-                    data := self._store.parameters(connection, name, version)
-                ):
-                    predictor = Predictor(name, version, Parameters.model_validate_json(data))
-                    self._put(key, predictor, _predictor_bytes(predictor, len(data)))
-        self._retry_at = 0.0
-        self._put(reference, _Pointer(predictor.reference, slot, stamp, expires), _POINTER_BYTES)
+                if predictor is None and (stored := load_parameters(connection, name, version)):
+                    predictor = Predictor(name, version, stored[0])
+                    self._put(key, predictor, _predictor_bytes(predictor, stored[1]))
         return predictor
 
     def inference(self, predictor: Predictor) -> Inference:
         """What intervals need, or the reason why the model has none."""
         key = ("inference", predictor.reference)
-        inference: Inference | None = self._get(key)
-        if inference is None:
-            model = self._store.model(predictor.reference)
+        with self._alone_with(predictor.reference):
+            found: Inference | str | None = self._get(key)
+            if found is None:
+                found, size = self._factorise(predictor.reference)
+                self._put(key, found, 8000 + size, may_be_wide=True)
+        if isinstance(found, str):
+            raise ConflictError("no_intervals", f"This model has no intervals. {found}")
+        return found
+
+    @contextmanager
+    def _alone_with(self, reference: str) -> Iterator[None]:
+        with self._lock:
+            turn = self._factorising.setdefault(reference, threading.Lock())
+        while not turn.acquire(timeout=0.2):
+            checkpoint.get()()
+        try:
+            yield
+        finally:
+            turn.release()
+
+    def _factorise(self, reference: str) -> tuple[Inference | str, int]:
+        model = self._store.model(reference)
+        size = model.inference_bytes
+        self._memory.take(size, 0, "Working out this model's intervals")
+        try:
             inference = model.inference()
-            if obstacle := model.why_no_inference(inference):
-                raise ConflictError("no_intervals", f"This model has no intervals. {obstacle[1]}")
-            self._put(key, inference, 8000 + model.inference_bytes)
-        return inference
+        finally:
+            self._memory.give_back(size)
+        obstacle = model.why_no_inference(inference)
+        return (obstacle[1], 0) if obstacle else (inference, size)
 
 
 def _predictor_bytes(predictor: Predictor, stored: int) -> int:

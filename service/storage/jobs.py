@@ -69,7 +69,7 @@ class JobQueue:
                 also(connection, orjson.dumps(job))
         except Exception:
             # A body that filled the disk would otherwise keep it full until it expired.
-            with suppress(UnavailableError), self._database.writing() as connection:
+            with suppress(UnavailableError), self._database.writing(freeing=True) as connection:
                 self._close(connection, job_id, arriving)
             raise
         return orjson.dumps(job)
@@ -88,7 +88,7 @@ class JobQueue:
         return job
 
     def cancel(self, job_id: str) -> None:
-        with self._database.writing() as connection:
+        with self._database.writing(freeing=True) as connection:
             unfinished = (jobs.c.id == job_id) & jobs.c.status.in_(_UNFINISHED)
             self._close(connection, job_id, unfinished, status="cancelled")
 

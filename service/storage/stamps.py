@@ -7,18 +7,19 @@ value there; a reader trusts its cache while the slot holds what it held before 
 import mmap
 import os
 import zlib
+from functools import partial
 from pathlib import Path
 
 _SLOTS = 1 << 16
 
 
 class Stamps:
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, mode: int = 0o600) -> None:
         """Without a path, they serve this process alone."""
         if path is None:
             shared = mmap.mmap(-1, 8 * _SLOTS)
         else:
-            with path.open("a+b") as file:
+            with open(path, "a+b", opener=partial(os.open, mode=mode)) as file:
                 # Real bytes, not a hole: on a full disk, storing into a hole is a SIGBUS.
                 file.write(bytes(max(0, 8 * _SLOTS - file.tell())))
                 file.flush()

@@ -1,19 +1,27 @@
 """Reading names, versions and aliases."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 import sqlalchemy as sa
 
 from service.models.model import Model
-from service.models.stored import Parameters, Statistics
-from service.runtime.errors import NotFoundError, quote
+from service.models.stored import FORMAT, Parameters, Statistics
+from service.models.upgrading import upgraded
+from service.runtime.errors import ConflictError, NotFoundError, UnavailableError, quote
+from service.storage import pieces
 from service.storage.database import Database
 from service.storage.stamps import Stamps
 from service.storage.tables import aliases, contents, versions
 from service.storage.writer import NameWriter
+
+Found = TypeVar("Found")
+
+# Between the steps of a long deletion. SQLite's other writers try the lock every millisecond.
+_PAUSE_SECONDS = 0.003
 
 _NAMED = versions.c.name == sa.bindparam("name")
 _NEWEST = sa.select(sa.func.max(versions.c.version)).where(_NAMED)
@@ -21,13 +29,13 @@ _NUMBERED = sa.select(versions.c.version).where(_NAMED, versions.c.version == sa
 _ALIASED = sa.select(aliases.c.version).where(
     aliases.c.name == sa.bindparam("name"), aliases.c.alias == sa.bindparam("tag")
 )
-_THIS = versions.c.version == sa.bindparam("version")
-_JOINED = (contents.c.name == versions.c.name) & (contents.c.version == versions.c.version)
-_DESCRIPTION = sa.select(versions.c.description).where(_NAMED, _THIS)
-_PARAMETERS = sa.select(contents.c.parameters).where(_JOINED, _NAMED, _THIS)
-WHOLE = sa.select(versions.c.description, contents.c.parameters, contents.c.statistics).where(
-    _JOINED, _NAMED, _THIS
+_DESCRIPTION = sa.select(versions.c.description).where(
+    _NAMED, versions.c.version == sa.bindparam("version")
 )
+_PARAMETERS = sa.select(contents.c.format, contents.c.parameters).where(
+    contents.c.name == sa.bindparam("name"), contents.c.version == sa.bindparam("version")
+)
+_CONTENTS = _PARAMETERS.add_columns(contents.c.statistics)
 
 
 def not_found(reference: str) -> NotFoundError:
@@ -47,24 +55,85 @@ def resolve(connection: sa.Connection, reference: str) -> tuple[str, int]:
 
 def aliases_of(connection: sa.Connection, name: str) -> dict[str, int]:
     held = sa.select(aliases.c.alias, aliases.c.version).where(aliases.c.name == name)
-    return dict(connection.execute(held.order_by(aliases.c.alias)).tuples().all())
+    return dict(connection.execute(held.order_by(aliases.c.alias)).all())
 
 
-def _fetch(connection: sa.Connection, query: Any, reference: str) -> Any:
+class _StoredVersion(NamedTuple):
+    format: int
+    description: bytes
+    parameters: bytes
+    statistics: bytes
+
+    def model(self) -> Model:
+        """In the current format."""
+        if self.format > FORMAT:
+            raise ConflictError(
+                "newer_format",
+                f"A newer Fitline stored this model in format {self.format}, and this one reads "
+                f"up to {FORMAT}. Upgrade Fitline.",
+            )
+        model = Model(
+            orjson.loads(self.description),
+            Parameters.model_validate_json(self.parameters),
+            Statistics.model_validate_json(self.statistics),
+        )
+        return model if self.format == FORMAT else upgraded(model, self.format)
+
+
+def _description(connection: sa.Connection, name: str, version: int) -> bytes | None:
+    data: bytes | None = connection.scalar(_DESCRIPTION, {"name": name, "version": version})
+    return data
+
+
+def _version(connection: sa.Connection, name: str, version: int) -> _StoredVersion | None:
+    # The row comes last: if it is still there, no deletion came between these reads.
+    rest, description = (
+        pieces.read(connection, name, version),
+        _description(connection, name, version),
+    )
+    row = connection.execute(_CONTENTS, {"name": name, "version": version}).first()
+    if row is None or description is None:
+        return None
+    return _StoredVersion(
+        row.format, description, row.parameters, b"".join([row.statistics, *rest])
+    )
+
+
+def _fetch(
+    connection: sa.Connection,
+    read: Callable[[sa.Connection, str, int], Found | None],
+    reference: str,
+) -> Found:
     # Another request may delete the version between the two reads; then look again.
-    while True:
-        name, version = resolve(connection, reference)
-        if row := connection.execute(query, {"name": name, "version": version}).first():
-            return row
+    while (found := read(connection, *resolve(connection, reference))) is None:
+        pass
+    return found
 
 
 def load_model(connection: sa.Connection, reference: str) -> Model:
-    description, parameters, statistics = _fetch(connection, WHOLE, reference)
-    return Model(
-        orjson.loads(description),
-        Parameters.model_validate_json(parameters),
-        Statistics.model_validate_json(statistics),
-    )
+    return _fetch(connection, _version, reference).model()
+
+
+def load_whole(connection: sa.Connection, reference: str) -> tuple[bytes, bytes, bytes]:
+    """The description, parameters and statistics as JSON, in the current format."""
+    stored = _fetch(connection, _version, reference)
+    if stored.format == FORMAT:
+        return stored.description, stored.parameters, stored.statistics
+    model = stored.model()
+    return orjson.dumps(model.description), *model.contents()
+
+
+def load_parameters(
+    connection: sa.Connection, name: str, version: int
+) -> tuple[Parameters, int] | None:
+    """With their stored size. None if the version has just been deleted."""
+    row = connection.execute(_PARAMETERS, {"name": name, "version": version}).first()
+    if row is None:
+        return None
+    if row.format == FORMAT:
+        return Parameters.model_validate_json(row.parameters), len(row.parameters)
+    stored = _version(connection, name, version)
+    return None if stored is None else (stored.model().parameters, len(row.parameters))
 
 
 class Store:
@@ -72,33 +141,41 @@ class Store:
         self.database, self.stamps = database, stamps
 
     @contextmanager
-    def writing(self, name: str) -> Iterator[NameWriter]:
-        """A transaction that has the name to itself."""
+    def writing(self, name: str, *, freeing: bool = False) -> Iterator[NameWriter]:
+        """A transaction that has the name to itself, and then what is left of its pruning."""
+        committing = False
         try:
-            with self.database.writing() as connection:
-                yield NameWriter(connection, name)
+            with self.database.writing(freeing=freeing) as connection:
+                writer = NameWriter(self.database, connection, name)
+                yield writer
+                committing = True
         finally:
-            # Also after a failure, since a commit whose reply was lost may have happened.
-            self.stamps.touch(name)
+            # Also if the commit fails, since one whose reply was lost may have happened.
+            if committing:
+                self.stamps.touch(name)
+        if below := writer.unpruned_below:
+            with suppress(UnavailableError):  # The write stands, and the next one prunes the rest.
+                self._in_turns(name, lambda later: later.delete_some(1, below - 1))
+
+    def _in_turns(self, name: str, step: Callable[[NameWriter], bool]) -> None:
+        """Repeat `step` while it says there is more to do, and let other writes in between."""
+        more = True
+        while more:
+            time.sleep(_PAUSE_SECONDS)
+            with self.writing(name, freeing=True) as writer:
+                more = step(writer)
 
     def description(self, reference: str) -> bytes:
         with self.database.reading() as connection:
-            return bytes(_fetch(connection, _DESCRIPTION, reference)[0])
+            return _fetch(connection, _description, reference)
 
     def model(self, reference: str) -> Model:
         with self.database.reading() as connection:
             return load_model(connection, reference)
 
     def whole(self, reference: str) -> tuple[bytes, bytes, bytes]:
-        """The stored description, parameters and statistics."""
         with self.database.reading() as connection:
-            description, parameters, statistics = _fetch(connection, WHOLE, reference)
-        return description, parameters, statistics
-
-    @staticmethod
-    def parameters(connection: sa.Connection, name: str, version: int) -> bytes | None:
-        data: bytes | None = connection.scalar(_PARAMETERS, {"name": name, "version": version})
-        return data
+            return load_whole(connection, reference)
 
     def list_models(
         self, limit: int, cursor: str = "", prefix: str = "", search: str = ""
@@ -128,10 +205,16 @@ class Store:
         return _page("versions", rows, limit) | {"aliases": pointers}
 
     def delete(self, reference: str) -> None:
+        """A name goes oldest first, so one that is cut short still means its newest version."""
         name, _, tag = reference.partition("@")
-        with self.writing(name) as writer:
+        with self.writing(name, freeing=True) as writer:
             version = resolve(writer.connection, reference)[1]
-            writer.delete(version if tag else None)
+            more = writer.delete(version if tag else None)
+        if more:
+            self._in_turns(name, lambda later: later.delete(None))
+        with suppress(UnavailableError):
+            while self.database.shrink():
+                time.sleep(_PAUSE_SECONDS)
 
     def set_alias(self, name: str, alias: str, version: int) -> None:
         with self.writing(name) as writer:
@@ -140,7 +223,7 @@ class Store:
             writer.add_alias(alias, version)
 
     def delete_alias(self, name: str, alias: str) -> None:
-        with self.writing(name) as writer:
+        with self.writing(name, freeing=True) as writer:
             resolve(writer.connection, f"{name}@{alias}")
             writer.remove_alias(alias)
 

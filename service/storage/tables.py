@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "1"
+REVISION, REVISION_TABLE = "2", "fitline_version"
 
 # PostgreSQL would otherwise sort names by the locale, unlike SQLite and the cursors.
 _NAME = sa.String(128).with_variant(sa.String(128, collation="C"), "postgresql")
@@ -15,6 +15,8 @@ names = sa.Table(
     metadata,
     sa.Column("name", _NAME, primary_key=True),
     sa.Column("last_version", sa.Integer, nullable=False),
+    # What the name's latest fit asked for. Appends follow it, and imports leave it alone.
+    sa.Column("keep_versions", sa.Integer),
 )
 versions = sa.Table(
     "versions",
@@ -32,6 +34,17 @@ contents = sa.Table(
     sa.Column("format", sa.Integer, nullable=False),
     sa.Column("parameters", sa.LargeBinary, nullable=False),
     sa.Column("statistics", sa.LargeBinary, nullable=False),
+)
+# The rest of the statistics of each version from `since` up to, but not including, `until`.
+content_pieces = sa.Table(
+    "content_pieces",
+    metadata,
+    sa.Column("name", _NAME, primary_key=True),
+    sa.Column("until", sa.Integer, primary_key=True),
+    sa.Column("since", sa.Integer, primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("digest", sa.LargeBinary, nullable=False),
+    sa.Column("data", sa.LargeBinary, nullable=False),
 )
 aliases = sa.Table(
     "aliases",

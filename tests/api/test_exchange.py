@@ -8,6 +8,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 
+from service.models.stored import FORMAT
 from tests.servers import expect, refusal
 
 RNG = np.random.default_rng(0)
@@ -24,9 +25,9 @@ RECORDS = FRAME.to_dict("records")
 MODELS = [
     {"features": ["x"]},
     {"features": ["t", "x"], "degree": 3, "fit_intercept": False},
-    {"degree": 2, "interactions": ["x:g", "g:h"], "log_target": True},
+    {"degree": 2, "interactions": ["x:g", "g:h"], "log_target": True, "keep_sample": True},
     {"features": ["x", "h"], "half_life": 30, "robust_errors": True, "cv": 3, "history": True},
-    {"features": ["g", "x"], "fit_intercept": False, "keep_sample": False, "test_size": 5},
+    {"features": ["g", "x"], "fit_intercept": False, "test_size": 5},
 ]
 
 
@@ -74,7 +75,7 @@ def doubled(text):
 @pytest.mark.parametrize(
     ("path", "value", "words"),
     [
-        ("format", 2, "Upgrade Fitline"),
+        ("format", FORMAT + 1, "Upgrade Fitline"),
         ("format", "1", "format number"),
         ("statistics", None, "statistics"),
         ("description.coefficients", [1.0], "differ in number"),

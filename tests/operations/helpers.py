@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
+import sqlalchemy as sa
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.servers import clean_environment, expect, wait_until
@@ -66,6 +67,13 @@ def version_numbers(server, name):
 
 def set_alias(server, name, alias, version):
     expect(server.http.put(f"/models/{name}/aliases/{alias}", json={"version": version}), 200)
+
+
+def sql(server, statement, **values):
+    url = server.settings["database_url"].replace("postgresql", "postgresql+psycopg")
+    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
+        result = connection.execute(sa.text(statement), values)
+        return result.scalar() if result.returns_rows else None
 
 
 def together(work, items):

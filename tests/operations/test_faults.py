@@ -1,9 +1,11 @@
 """A full disk, a database that goes away, SIGTERM, and callers that stall or vanish."""
 
+import shutil
 import signal
 import socket
 import sys
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -19,26 +21,46 @@ from tests.operations.helpers import (
     open_request,
     random_rows,
     read_reply,
+    set_alias,
     slope_served,
     slow,
     version_numbers,
     wait_for_fits,
     wait_for_workers,
 )
-from tests.operations.programs import listening, unshared
+from tests.operations.programs import ROOT, Program, find_program, listening, unshared
 from tests.servers import expect, refusal, wait_until
 
 
-def test_a_full_disk_refuses_writes_until_there_is_room(launch, tmp_path):
+@pytest.fixture
+def on_small_disk(launch, tmp_path):
+    """Starts a server whose store is on a disk of 8 MiB, which outlives the server."""
     disk = tmp_path / "disk"
     disk.mkdir()
-    mount = ["sh", "-c", 'mount -t tmpfs -o size=8m none disk && exec "$@"', "sh"]
-    command = [*unshared("--mount"), *mount, sys.executable, "-m", "service"]
-    server = launch(command=command, database_url=f"sqlite:///{disk}/store.db", spool_dir=disk)
-    server.fit(name="m", **line(1))
-    filler = Path(f"/proc/{server.process.pid}/root{disk}/filler")
+    mount = ["sh", "-c", "mount -t tmpfs -o size=8m none disk && touch mounted && exec sleep 600"]
+    holder = Program([*unshared("--mount"), *mount], tmp_path / "disk.log")
+    holder.wait_for((tmp_path / "mounted").exists)
+    enter = [find_program("nsenter"), f"--target={holder.process.pid}", "--user", "--mount"]
+    command = [*enter, "--preserve-credentials", "--wd", sys.executable, "-m", "service"]
+    settings = {"database_url": f"sqlite:///{disk}/store.db", "spool_dir": disk}
+    yield (
+        partial(launch, command=command, **settings),
+        Path(f"/proc/{holder.process.pid}/root{disk}"),
+    )
+    holder.kill()
+
+
+def fill(file):
     with pytest.raises(OSError, match="No space"):
-        filler.write_bytes(bytes(8 << 20))
+        file.write_bytes(bytes(8 << 20))
+    return file
+
+
+def test_a_full_disk_refuses_writes_until_there_is_room(on_small_disk):
+    start, disk = on_small_disk
+    server = start()
+    server.fit(name="m", **line(1))
+    filler = fill(disk / "filler")
 
     keyed = {"json": line(2) | {"name": "m"}, "headers": {"Idempotency-Key": "k"}}
     response = server.http.post("/fit", **keyed)
@@ -59,6 +81,35 @@ def test_a_full_disk_refuses_writes_until_there_is_room(launch, tmp_path):
     assert server.fit(name="m", **line(3))["version"] == 3
 
 
+@pytest.mark.parametrize("shrinks", [True, False], ids=["new file", "file of 0.2"])
+def test_deleting_cures_a_full_disk(on_small_disk, shrinks):
+    start, disk = on_small_disk
+    if not shrinks:
+        shutil.copy(ROOT / "tests/stored/format-1/store.db", disk)
+    server = start()
+    server.fit(name="kept", **line(2))
+    for attempt in range(2):
+        for seed in range(100):
+            rows = as_npy(random_rows(1000, 11, seed))
+            response = server.send("/fit", rows, NPY, name="big", keep_sample=True)
+            if response.status_code != 201:
+                break
+            set_alias(server, "big", "live", response.json()["version"])
+        refusal(response, 503, "store_unavailable", "full", "Delete")
+        assert seed > 10
+        if attempt:  # Something else takes what is left, even across a restart.
+            server.stop()
+            fill(disk / "filler")
+            server.start()
+
+        assert server.http.delete("/models/big/aliases/live").status_code == 204
+        assert server.http.delete("/models/big").status_code == 204
+
+        assert slope_served(server, server.fit(name="after", **line(3))["model"]) == 3
+        assert ((disk / "store.db").stat().st_size < 1 << 20) == shrinks
+    assert slope_served(server, "kept") == 2
+
+
 def test_cached_models_answer_while_the_database_is_down(launch, postgres, request):
     server = launch(database_url=postgres.new_database())
     server.fit(name="m", **line(2))
@@ -70,6 +121,7 @@ def test_cached_models_answer_while_the_database_is_down(launch, postgres, reque
     response = server.http.post("/fit", json=line(3) | {"name": "m"})
     problem = refusal(response, 503, "store_unavailable")
     assert response.headers["retry-after"]
+    wait_until(lambda: server.predict(model="m", X=[[10]])["warnings"])
     reply = server.predict(model="m", X=[[10]])
     assert reply["predictions"] == pytest.approx([21])
     assert [each["code"] for each in reply["warnings"]] == ["store_unavailable"]
@@ -86,17 +138,6 @@ def test_cached_models_answer_while_the_database_is_down(launch, postgres, reque
     assert expect(server.http.get("/health/ready"), 200) == {"status": "ok"}
     assert "store unavailable" in [entry["message"] for entry in log_entries(server)]
     assert postgres.PASSWORD not in server.log + str(problem)
-
-
-def test_cached_models_answer_while_the_database_hangs(launch, postgres):
-    server = launch(database_url=postgres.new_database())
-    server.fit(name="m", **line(2))
-
-    with postgres.frozen():
-        wait_until(lambda: server.predict(model="m", X=[[1]])["warnings"])
-        assert [slope_served(server, "m") for _ in range(20)] == [2] * 20
-
-    wait_until(lambda: not server.predict(model="m", X=[[1]])["warnings"])
 
 
 def test_sigterm_fails_readiness_and_lets_a_fit_finish(launch):

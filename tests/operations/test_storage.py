@@ -3,13 +3,19 @@
 import numpy as np
 import pytest
 
+from service.models.stored import FORMAT
+from service.storage.pieces import PIECE_BYTES
 from tests.operations.helpers import (
+    NPY,
     as_json,
+    as_npy,
     assert_fits,
     line,
     random_rows,
+    run_fitline,
     set_alias,
     slope_served,
+    sql,
     together,
     version_numbers,
 )
@@ -137,6 +143,46 @@ def test_keep_versions_spares_only_the_newest_and_the_aliased(each_store, name):
     assert version_numbers(each_store, name) == [1, 5, 6]
     refusal(each_store.http.post("/predict", json={"model": f"{name}@4", "X": [[1, 2, 3]]}), 404)
     assert_fits(each_store.http.get(f"/models/{name}").json(), rows)
+
+
+def test_large_statistics_are_stored_in_pieces_and_read_back_whole(each_store, name, tmp_path):
+    """Neither database can hold the largest in one value."""
+    rows = random_rows(1200, 1000)
+    expect(each_store.send("/fit", as_npy(rows[:1100]), NPY, name=name, keep_sample=True), 201)
+    export = each_store.http.get(f"/models/{name}/export").content
+
+    assert_fits(
+        expect(each_store.send(f"/models/{name}/append", as_npy(rows[1100:]), NPY), 201), rows
+    )
+
+    longest = "SELECT max(length({})) FROM {}"
+    for place in [("statistics", "contents"), ("data", "content_pieces")]:
+        assert sql(each_store, longest.format(*place)) <= PIECE_BYTES < len(export)
+    url = each_store.settings["database_url"]
+    assert run_fitline("export", tmp_path / "all", "--database-url", url).returncode == 0
+    assert export in (tmp_path / "all").read_bytes().splitlines()
+    assert each_store.http.delete(f"/models/{name}").status_code == 204
+
+
+def test_a_version_of_a_newer_format_is_refused(each_store, name):
+    for slope in (1, 2):
+        each_store.fit(name=name, **line(slope))
+    # A version that no worker has cached.
+    sql(each_store, "UPDATE names SET last_version = 3 WHERE name = :n", n=name)
+    sql(each_store, "UPDATE versions SET version = 3 WHERE name = :n AND version = 2", n=name)
+    change = f"version = 3, format = {FORMAT + 1}"
+    sql(each_store, f"UPDATE contents SET {change} WHERE name = :n AND version = 2", n=name)
+    http = each_store.http
+
+    for response in [
+        http.post("/predict", json={"model": f"{name}@3", "X": [[1]]}),
+        http.post(f"/models/{name}/append", json=line(1)),
+        *(http.get(f"/models/{name}/{part}") for part in ("summary", "export")),
+    ]:
+        refusal(response, 409, "newer_format", "Upgrade Fitline")
+
+    assert slope_served(each_store, f"{name}@1") == 1
+    assert http.delete(f"/models/{name}").status_code == 204
 
 
 def test_a_refusal_stores_nothing(each_store, name):

@@ -1,0 +1,145 @@
+"""A store in one SQLite file, on a disk that may fill up."""
+
+import os
+import shutil
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from filelock import FileLock
+
+from service.runtime.errors import UnavailableError
+from service.runtime.settings import MIB
+from service.storage.database import LOCK_WAIT_SECONDS, Database, StoreSetupError, store_full
+
+# The first with RETURNING.
+_OLDEST_VERSION = (3, 35)
+# Twice the pages that SQLite lets gather in its log before it copies them into the file.
+_RESERVE_BYTES = 8 * MIB
+# For the tables' and indexes' own pages, which any write touches.
+_OVERHEAD_BYTES = MIB // 4
+_SHRINK_PAGES = 256
+_REUSABLE = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+
+
+class SqliteDatabase(Database):
+    path: Path
+    _begin_snapshot = "BEGIN"
+
+    def __init__(self, url: sa.URL) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            raise StoreSetupError(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and Fitline needs 3.35 or "
+                "later. Use a newer Python, or set FITLINE_DATABASE_URL to a PostgreSQL database."
+            )
+        self.path, self._engine = Path(url.database or ""), _engine(url)
+        try:
+            self._open()
+        except (OSError, UnavailableError):
+            raise StoreSetupError(
+                "The SQLite file cannot be opened or is not a database. Check "
+                "FITLINE_DATABASE_URL, the folder's permissions and the disk's free space."
+            ) from None
+
+    def _open(self) -> None:
+        for folder in reversed(self.path.parents):
+            if not folder.exists():
+                folder.mkdir(0o700, exist_ok=True)
+        if not self.path.exists():
+            self.path.touch(0o600)
+        # SQLite gives its -wal and -shm the mode of the file, and so do we for ours.
+        self.mode = self.path.stat().st_mode & 0o666
+        # SQLite before 3.51.3 can corrupt a WAL file when two connections write or
+        # checkpoint at the same instant, so every write on the machine takes turns.
+        self._turn = threading.Lock()
+        self._file_lock = FileLock(
+            f"{self.path}-lock", LOCK_WAIT_SECONDS, mode=self.mode, poll_interval=0.001
+        )
+        # Even deleting needs free space. This file holds some back, to be given up for that.
+        self._reserve = Path(f"{self.path}-reserve")
+        self._reserve_bytes = min(_RESERVE_BYTES, shutil.disk_usage(self.path).total // 4)
+        if self._free() < _OVERHEAD_BYTES:
+            self._reserve.unlink(missing_ok=True)
+        with self._file_lock, self.reading() as connection:
+            if not connection.exec_driver_sql("PRAGMA page_count").scalar():
+                connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+
+    @contextmanager
+    def _write(self, freeing: bool) -> Iterator[sa.Connection]:
+        with self._turn, self._file_lock:
+            self._make_room(freeing)
+            with self._transaction("BEGIN IMMEDIATE") as connection:
+                yield connection
+
+    def _free(self) -> int:
+        return shutil.disk_usage(self.path).free
+
+    def _make_room(self, freeing: bool) -> None:
+        free, reserve = self._free(), self._reserve_bytes
+        if freeing and free < reserve:
+            self._reserve.unlink(missing_ok=True)
+        if free < 2 * reserve + _size(f"{self.path}-wal"):
+            self._empty_log()
+        if not freeing and (held := _size(self._reserve)) < reserve:
+            # Short of room, take only half: a file that cannot shrink still needs some for its log.
+            wanted = min(reserve - held, max(0, self._free() - held) // 2)
+            with open(self._reserve, "ab", opener=partial(os.open, mode=self.mode)) as file:
+                file.write(os.urandom(wanted))  # Zeros take no room on a compressing disk.
+
+    def _empty_log(self) -> None:
+        """As far as can be done without waiting for readers, or room."""
+        with self._connect() as connection:
+            connection.exec_driver_sql("PRAGMA busy_timeout=0")
+            with suppress(sa.exc.OperationalError):
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={1000 * LOCK_WAIT_SECONDS}")
+
+    def check_room(self, size: int, at_once: int) -> None:
+        """What is written goes first to the log, and then to the file or its free pages."""
+        with self._translated():
+            left = self._free() - at_once - _OVERHEAD_BYTES
+            lacking = size + self._reserve_bytes - _size(self._reserve) - left
+        if lacking > 0:
+            with self.reading() as connection:
+                if left < 0 or lacking > connection.exec_driver_sql(_REUSABLE).scalar_one():
+                    raise store_full()
+
+    def shrink(self) -> bool:
+        """A file that Fitline 0.2 made never shrinks. Later writes reuse its free pages."""
+        with self.writing(freeing=True) as connection:
+            if not connection.exec_driver_sql("PRAGMA auto_vacuum").scalar():
+                return False
+            pages: int = connection.exec_driver_sql("PRAGMA freelist_count").scalar_one()
+            for _ in range(min(pages, _SHRINK_PAGES)):  # Python runs only a pragma's first step.
+                connection.exec_driver_sql("PRAGMA incremental_vacuum(1)")
+        if 0 < pages <= _SHRINK_PAGES:
+            with self._translated(), self._turn, self._file_lock:
+                self._empty_log()  # Only now is the file cut.
+        return pages > _SHRINK_PAGES
+
+
+def _size(path: Path | str) -> int:
+    try:
+        return os.stat(path).st_size
+    except FileNotFoundError:
+        return 0
+
+
+def _engine(url: sa.URL) -> sa.Engine:
+    options = {"timeout": LOCK_WAIT_SECONDS, "isolation_level": None}
+    engine = sa.create_engine(url, connect_args=options, pool_size=8, max_overflow=-1)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: Any) -> None:
+        connection.execute("PRAGMA synchronous=FULL")
+        connection.execute(f"PRAGMA journal_size_limit={_RESERVE_BYTES}")
+        # Some builds overwrite whatever is deleted, which takes as much room again in the log.
+        connection.execute("PRAGMA secure_delete=FAST")
+
+    return engine

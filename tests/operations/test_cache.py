@@ -1,0 +1,80 @@
+"""How often the model cache factorises a model for its intervals, and what it keeps."""
+
+import time
+
+import pytest
+
+from service.actions.services import Services
+from service.models.model import Model
+from service.runtime.errors import ConflictError, TooLargeError
+from service.runtime.settings import Settings
+from tests.operations.helpers import NPY, as_npy, random_rows, together
+from tests.servers import expect
+
+
+@pytest.fixture
+def cache_of(server, monkeypatch, request):
+    """Makes a cache over the shared server's store, too small for what `model` needs."""
+    factorised, factorise = [], Model.inference
+
+    def counted(model):
+        factorised.append(model.description["model"])
+        time.sleep(0.05)  # So that requests overlap.
+        return factorise(model)
+
+    monkeypatch.setattr(Model, "inference", counted)
+
+    def make(model, budget):
+        url = server.settings["database_url"]
+        measuring = Services(Settings(database_url=url))
+        size = measuring.store.model(model).inference_bytes
+        measuring.close()
+        limits = {"cache_bytes": size // 2, "memory_bytes": int(budget * size)}
+        services = Services(Settings(database_url=url).model_copy(update=limits))
+        request.addfinalizer(services.close)
+        return services, factorised
+
+    return make
+
+
+def fit(server, **options):
+    return expect(server.send("/fit", as_npy(random_rows(400, 300)), NPY, **options), 201)["model"]
+
+
+def intervals(services, model):
+    return services.cache.inference(services.cache.get(model)[0])
+
+
+def test_a_wide_model_is_factorised_once_and_kept_within_half_the_budget(server, cache_of):
+    first, second = fit(server), fit(server)
+    services, factorised = cache_of(first, budget=3)
+
+    together(lambda _: intervals(services, first), range(4))
+    intervals(services, first)
+    assert factorised == [first]
+
+    for model in (second, second, first):
+        intervals(services, model)
+    assert factorised == [first, second, first]
+    assert services.resources.memory.used == 0
+
+
+def test_intervals_that_need_more_than_the_budget_are_refused_before_the_work(server, cache_of):
+    model = fit(server)
+    services, factorised = cache_of(model, budget=0.9)
+
+    with pytest.raises(TooLargeError, match="FITLINE_MEMORY_BYTES"):
+        intervals(services, model)
+
+    assert factorised == []
+
+
+def test_the_reason_for_having_no_intervals_is_kept_too(server, cache_of):
+    model = fit(server, ridge=1)
+    services, factorised = cache_of(model, budget=3)
+
+    for _ in range(2):
+        with pytest.raises(ConflictError, match="Ridge"):
+            intervals(services, model)
+
+    assert len(factorised) <= 1
