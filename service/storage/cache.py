@@ -193,6 +193,8 @@ class ModelCache:
             turn = self._factorising.setdefault(reference, threading.Lock())
         while not turn.acquire(timeout=0.2):
             checkpoint.get()()
+            if self._store.database.silent:  # Waiting in line would hold every thread of a pool.
+                raise UnavailableError("store_unavailable", "The model store does not answer.")
         try:
             yield
         finally:

@@ -89,7 +89,8 @@ class SqliteDatabase(Database):
         if not freeing and (held := _size(self._reserve)) < reserve:
             # Short of room, take only half: a file that cannot shrink still needs some for its log.
             wanted = min(reserve - held, max(0, self._free() - held) // 2)
-            with open(self._reserve, "ab", opener=partial(os.open, mode=self.mode)) as file:
+            opener = partial(os.open, mode=self.mode)
+            with suppress(OSError), open(self._reserve, "ab", opener=opener) as file:
                 file.write(os.urandom(wanted))  # Zeros take no room on a compressing disk.
 
     def _empty_log(self) -> None:

@@ -209,9 +209,11 @@ class Store:
         name, _, tag = reference.partition("@")
         with self.writing(name, freeing=True) as writer:
             version = resolve(writer.connection, reference)[1]
-            more = writer.delete(version if tag else None)
+            # A version that is stored while this goes on is not one that the caller meant.
+            low = version if tag else 1
+            more = writer.delete(low, version)
         if more:
-            self._in_turns(name, lambda later: later.delete(None))
+            self._in_turns(name, lambda later: later.delete(low, version))
         with suppress(UnavailableError):
             while self.database.shrink():
                 time.sleep(_PAUSE_SECONDS)

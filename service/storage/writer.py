@@ -97,18 +97,18 @@ class NameWriter:
             if oldest and self.delete_some(1, oldest - 1):
                 self.unpruned_below = oldest
 
-    def delete(self, version: int | None) -> bool:
-        """Delete one version, or the oldest few of all. True if there are more to go."""
-        holding = sa.select(aliases.c.alias).where(aliases.c.name == self.name)
-        if version is not None:
-            holding = holding.where(aliases.c.version == version)
+    def delete(self, low: int, high: int) -> bool:
+        """`delete_some`, but refused if an alias holds any of them."""
+        holding = sa.select(aliases.c.alias).where(
+            aliases.c.name == self.name, aliases.c.version.between(low, high)
+        )
         if holders := self.connection.scalars(holding).all():
             raise ConflictError(
                 "held_by_alias",
                 f"The alias {listing(holders)} holds a version that this would delete. "
                 "Move or delete the alias first.",
             )
-        more = self.delete_some(version or 1, version or self.last_version)
+        more = self.delete_some(low, high)
         if not self.connection.scalar(_OLDEST_KEPT, {"name": self.name, "skip": 0}):
             self.set_keep_versions(None)
         return more

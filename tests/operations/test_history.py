@@ -22,7 +22,7 @@ from tests.operations.helpers import (
     version_numbers,
 )
 from tests.operations.programs import ROOT
-from tests.servers import expect, refusal
+from tests.servers import expect, refusal, wait_until
 
 
 def append(server, name, rows=None, **options):
@@ -187,6 +187,17 @@ def test_other_writes_get_their_turn_while_many_versions_go(each_store, name, wa
         assert [slope_served(each_store, f"{name}@{n}") for n in (700, 5000, 5001)] == [2, 2, 3]
     else:
         assert stored_bytes(each_store, name) == 0
+
+
+def test_a_fit_that_comes_during_a_long_deletion_is_kept(each_store, name):
+    give_history(each_store, name, 5000)
+
+    with ThreadPoolExecutor(1) as pool:
+        deleting = pool.submit(each_store.http.delete, f"/models/{name}")
+        wait_until(lambda: count_of(each_store, name) < 5000)
+        each_store.fit(name=name, **line(3))
+
+    assert (deleting.result().status_code, version_numbers(each_store, name)) == (204, [5001])
 
 
 def test_a_deletion_cut_short_leaves_the_newest_versions_and_can_be_repeated(launch):
