@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 import orjson
 
 from fitline import media
+from fitline.cells import column_of
 from fitline.errors import InvalidRequestError
 from fitline.npy import npy_header
 
@@ -64,7 +66,19 @@ def labelled_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> B
     if y is None and (unnamed or ("columns" in options and "target" not in options)):
         # The service would take a large array's last column, and refuse a small one.
         raise _invalid("Give y, or name the array's columns and target.")
+    _check_same_order({"the frame": data, "y": y, "weights": weights})
     return rows_body(data, y, weights, options)
+
+
+def _check_same_order(parts: dict[str, Any]) -> None:
+    """Rows are paired by position, where a pandas user expects them to be paired by label."""
+    indexed = [(name, part.index) for name, part in parts.items() if hasattr(part, "iloc")]
+    for (first, ours), (name, theirs) in pairwise(indexed):
+        if not ours.equals(theirs) and len(ours) == len(theirs) and set(ours) == set(theirs):
+            raise _invalid(
+                f"The index of {name} is in another order than that of {first}. Pair them by "
+                f"label with {name}.reindex(...), or by position with {name}.to_numpy()."
+            )
 
 
 def rows_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> Body:
@@ -195,7 +209,7 @@ def _label_column(role: str, taken: Sequence[str], options: dict[str, Any]) -> s
 
 
 def _arrow_column(series: Any) -> Any:
-    """Mixed objects and intervals go as text, which the service reads as it would a CSV's."""
+    """Mixed objects keep their types. Intervals and the like go as text."""
     import pyarrow as pa
 
     with suppress(pa.ArrowException, OverflowError):
@@ -203,7 +217,8 @@ def _arrow_column(series: Any) -> Any:
         kind = getattr(column.type, "value_type", column.type)
         if not isinstance(kind, pa.BaseExtensionType):
             return column
-    return pa.array(series.map(str, na_action="ignore"))
+    cells = zip(series.tolist(), series.isna().tolist(), strict=True)
+    return column_of([None if gap else cell for cell, gap in cells])
 
 
 def _frame_body(frame: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body:

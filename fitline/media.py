@@ -19,6 +19,8 @@ TEXT = "text/plain"
 BY_EXTENSION = {
     ".csv": CSV,
     ".txt": CSV,
+    ".dat": CSV,
+    ".data": CSV,
     ".tsv": TSV,
     ".tab": TSV,
     ".json": JSON,

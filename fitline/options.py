@@ -43,17 +43,25 @@ class ReadOptions(Options):
     encoding: str | None = None
     """The text encoding of a CSV, TSV or NDJSON body, if it is not UTF-8."""
     separator: str | None = Field(None, pattern=r"^[\t -!#-~]$")
-    """The CSV field separator. Worked out when left out."""
+    """The CSV field separator, worked out when left out. A space means runs of spaces and tabs."""
+    header: bool | None = None
+    """Whether a CSV or xlsx table starts with a row of names. Worked out when left out."""
+    row_names: bool = False
+    """Each CSV row starts with a name that has no heading, as R's write.table writes."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of numbers written as text. Worked out when left out."""
     thousands: Literal[",", ".", " ", "'"] | None = None
-    """The thousands separator of numbers written as text."""
+    """The thousands separator of numbers written as text. Worked out where the cells show it."""
     date_format: str | None = Field(None, max_length=100)
     """How dates are written, in strptime notation such as `%d/%m/%Y`."""
     sheet: str | None = None
     """The name of the xlsx sheet to read."""
     missing_values: list[str] | None = Field(None, max_length=1000)
-    """More values that mean a gap. A number matches by value."""
+    """More values that mean a gap. A number or a date matches by value."""
+    not_missing: list[str] | None = Field(None, max_length=1000)
+    """Values such as `NA` that in a category are levels, not gaps."""
+    ignore_suffixes: list[str] | None = Field(None, max_length=100)
+    """Units or flags to drop from the end of numbers, such as `kg` in `12 kg`."""
 
 
 class LabelledOptions(ReadOptions):
@@ -63,8 +71,8 @@ class LabelledOptions(ReadOptions):
     """The column that holds each row's weight."""
     weights_last: bool = False
     """The table's last column is `weights`, for this request only. It then is not the target."""
-    missing: Literal["drop", "error"] = "drop"
-    """What to do with a row that has a gap in a used column."""
+    missing: Literal["drop", "error"] | None = None
+    """For a row with a gap. Left out, it is dropped, unless a new fit would lose over half."""
 
 
 class DesignOptions(LabelledOptions):

@@ -1,6 +1,6 @@
 """From a request's rows to the terms and row source that the solvers take."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from service.encoding.labelled import LabelledRows
 from service.encoding.parts import FilePart, UploadPart, open_file, split_file
 from service.encoding.planning import plan
 from service.encoding.sample import sample_size
-from service.encoding.schema import Encoding
+from service.encoding.schema import Encoding, Schema
 from service.encoding.survey import Survey, survey
 from service.encoding.terms import Terms
 from service.encoding.training_rows import TrainingRows
@@ -27,6 +27,8 @@ from service.runtime.scratch import Scratch
 from solvers.errors import OutOfRangeError
 from solvers.solution import Options
 
+# Refusals that a survey of every row may avoid, or may explain better.
+_UNFORESEEN = ("not_a_number", "free_text")
 _SOLVER_OPTIONS = {
     *("solver", "fit_intercept", "ridge", "tune_ridge", "learning_rate"),
     *("max_iterations", "tolerance", "history", "device"),
@@ -76,56 +78,116 @@ def prepare(request: RowRequest[Any], scratch: Scratch) -> Iterator[Prepared]:
     """Read the rows for a new model. They can be read again until the block ends."""
     options = request.options
     with ExitStack() as stack:
+        rows: _Upload | _Files
         if isinstance(options, FitOptions) and options.source is not None:
             if request.open is not None or request.lists or options.weights_last:
                 raise UnusableError("conflicting_rows", "Send rows or a source, not both.")
             files = find_files(options.source, scratch.settings.data_roots)
             address = scratch.settings.dask_scheduler
             runner = stack.enter_context(cluster.connect(address)) if address else None
-            found, prepared = _from_files(files, options, scratch, runner)
+            rows = _Files(files, options, scratch, runner)
         else:
-            found, prepared = _from_upload(request, scratch)
+            rows = _Upload(request, scratch)
+        found, prepared = _survey_and_read(rows, options)
         profile = prepared.dataset.profile
+        if options.missing is None:
+            found.check_gaps(profile)
         if not profile.rows:
             raise profile.dropped.nothing_left()
-        confirm_categories(found.schema, profile, found.guessed, options.features is not None)
         prepared.notices[:0] = found.notices
         yield prepared
 
 
-def _from_upload(request: RowRequest[Any], scratch: Scratch) -> tuple[Survey, Prepared]:
-    options = request.options
-    table = request.table(_expected_names(options))
-    found = survey(table, options, has_y="y" in request.lists)
-    rows = LabelledRows(table, found.schema, options, request.lists, scratch.settings)
-    keep_sample = isinstance(options, FitOptions) and options.keep_sample
-    return found, read_upload(rows, scratch, keep_sample)
+def _survey_and_read(rows: "_Upload | _Files", options: DesignOptions) -> tuple[Survey, Prepared]:
+    """The first rows nearly always tell how to read the rest. If not, survey them all."""
 
+    def read(found: Survey) -> Prepared:
+        if found.objections.causes:
+            raise found.objections.refusal()
+        prepared = rows.read(found.schema)
+        profile = prepared.dataset.profile
+        confirm_categories(found.schema, profile, found.guessed, options.features is not None)
+        return prepared
 
-def _from_files(
-    files: list[SourceFile], options: FitOptions, scratch: Scratch, runner: Runner | None
-) -> tuple[Survey, Prepared]:
-    current = files[0]
-
-    def tables() -> Iterator[Table]:
-        nonlocal current
-        for current in files:
-            yield open_file(current, options, _expected_names(options), scratch)
-
+    quick = rows.survey(())
     try:
-        opened = tables()
-        found = survey(next(opened), options, has_y=False, others=opened)
-        schema, shares = found.schema, []
+        prepared = read(quick)
+    except UnusableError as error:
+        if not (quick.objections.causes or error.code in _UNFORESEEN):
+            raise
+        found = rows.survey(None)
+        if found.schema == quick.schema and not (
+            quick.objections.causes or found.objections.causes
+        ):
+            raise
+        return found, read(found)
+    if doubts := quick.doubts(prepared.dataset.profile):
+        found = rows.survey(doubts)
+        if found.schema != quick.schema or found.objections.causes:
+            return found, read(found)
+    return quick, prepared
+
+
+class _Upload:
+    def __init__(self, request: RowRequest[Any], scratch: Scratch) -> None:
+        self._options, self._lists, self._scratch = request.options, request.lists, scratch
+        self._table = request.table(_expected_names(request.options))
+
+    def survey(self, whole: Collection[str] | None) -> Survey:
+        return survey(self._table, self._options, self._lists, whole=whole)
+
+    def read(self, schema: Schema) -> Prepared:
+        options, settings = self._options, self._scratch.settings
+        rows = LabelledRows(self._table, schema, options, self._lists, settings, training=True)
+        keep_sample = isinstance(options, FitOptions) and options.keep_sample
+        return read_upload(rows, self._scratch, keep_sample)
+
+
+@dataclass
+class _Files:
+    files: list[SourceFile]
+    options: FitOptions
+    scratch: Scratch
+    runner: Runner | None
+
+    def __post_init__(self) -> None:
+        self._current = self.files[0]
+
+    def _each(self) -> Iterator[SourceFile]:
+        for file in self.files:
+            self._current = file
+            yield file
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except ServiceError as error:
+            raise error.within(quote(self._current.name)) from None
+
+    def _tables(self) -> Iterator[Table]:
+        for file in self._each():
+            table = open_file(file, self.options, _expected_names(self.options), self.scratch)
+            table.origin = file.name
+            yield table
+
+    def survey(self, whole: Collection[str] | None) -> Survey:
+        with self._naming_the_file():
+            tables = self._tables()
+            return survey(next(tables), self.options, {}, tables, whole)
+
+    def read(self, schema: Schema) -> Prepared:
         # Parts may travel, and the keys and the database's address must not go with them.
-        settings = scratch.settings.without_secrets()
-        for current in files:
-            for groups in split_file(current, scratch):
-                shares.append(Share(FilePart(current, groups, schema, options, settings)))
-    except ServiceError as error:
-        raise error.within(quote(current.name)) from None
-    sample_rows = sample_size(len(schema.features)) if options.keep_sample else 0
-    dataset = Dataset(shares, schema, sample_rows, scratch, runner)
-    return found, Prepared(dataset, dataset.profile.dropped.notices())
+        settings = self.scratch.settings.without_secrets()
+        with self._naming_the_file():
+            shares = [
+                Share(FilePart(file, groups, schema, self.options, settings))
+                for file in self._each()
+                for groups in split_file(file, self.scratch)
+            ]
+        sample_rows = sample_size(len(schema.features)) if self.options.keep_sample else 0
+        dataset = Dataset(shares, schema, sample_rows, self.scratch, self.runner)
+        return Prepared(dataset, dataset.profile.dropped.notices())
 
 
 @contextmanager

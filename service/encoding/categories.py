@@ -21,7 +21,7 @@ def confirm_categories(
     """Columns are judged on their first rows. Refuse if all the rows tell another story."""
     for position, labels in profile.levels.items():
         name = schema.features[position]
-        if name not in guessed:
+        if name not in guessed or schema.kind(name) == "code":
             continue
         words = [label for label in labels if not NUMBER.fullmatch(label)]
         if 2 * len(words) < len(labels):

@@ -3,23 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from fitline.options import LabelledOptions
 from service.encoding.cells import all_finite, cells_where, infinite
 from service.encoding.chunks import Chunk
-from service.encoding.features import FeatureReader
+from service.encoding.features import FeatureReader, style_for
 from service.encoding.matching import bind
 from service.encoding.schema import Schema
 from service.encoding.totals import TotalsCheck
 from service.reading.limits import check_size
-from service.reading.style import Style
 from service.reading.table import Table
 from service.runtime.errors import RowError, UnusableError, listing
 from service.runtime.notices import Notice, counted, notice
 from service.runtime.settings import Settings
-from solvers.arrays import Floats, Indices, Mask
+from solvers.arrays import Indices, Mask
 
 
 @dataclass
@@ -49,9 +49,12 @@ class LabelledRows:
         table: Table,
         schema: Schema,
         options: LabelledOptions,
-        lists: dict[str, Floats],
+        lists: dict[str, list[Any]],
         settings: Settings,
+        *,
+        training: bool = False,
     ) -> None:
+        """`training` is for a new fit, whose schema was made from these rows."""
         given = ("weights" in lists) + (table.trailing_weights is not None)
         if given + (options.weight_column is not None) > 1:
             raise UnusableError(
@@ -61,12 +64,16 @@ class LabelledRows:
         if target and table.names is None and not (table.target_is_last or table.spreadsheet):
             raise UnusableError("no_target", "Send y, one number for each row.")
         weight = None if given else options.weight_column or schema.weight_column
-        self._style = Style.of(options, table.decimal, schema.missing_values)
+        style = style_for(schema, options, table, training=training)
         binding = bind(schema, table, target, weight)
         if table.trailing_weights is not None:
             binding = replace(binding, weight=table.trailing_weights)
-        self._reader = FeatureReader(schema, binding, self._style, options.date_format)
-        self.table, self.schema, self._lists = table, schema, lists
+        self._reader = FeatureReader(schema, table, binding, style)
+        self.table, self.schema = table, schema
+        self._lists = {
+            name: self._reader.read_list(schema.target if name == "y" else name, pieces)
+            for name, pieces in lists.items()
+        }
         self._strict, self._settings = options.missing == "error", settings
         table.check_totals()
 
@@ -77,13 +84,13 @@ class LabelledRows:
     def numbered_chunks(self, dropped: Dropped) -> Iterator[tuple[int, Mask | None, Chunk]]:
         """(rows before, which of the batch's rows are kept, those rows)."""
         reader, rows, totals = self._reader, 0, TotalsCheck()
-        for before, chunk in self.table.scan(reader.read, reader.numbers, reader.others):
+        for before, chunk in self.table.scan(reader.start(), reader.numbers, reader.others):
             rows = before + len(chunk)
             check_size(rows, 1 if self.table.sparse else self.table.width, self._settings)
             if any(len(values) < rows for values in self._lists.values()):
                 continue
             if "y" in self._lists:
-                chunk.target = self._style.without_missing(self._lists["y"][before:rows])
+                chunk.target = self._lists["y"][before:rows]
             if "weights" in self._lists:
                 chunk.weights = self._lists["weights"][before:rows]
             if self.table.spreadsheet:

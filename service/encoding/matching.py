@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from service.encoding.schema import Schema
+from service.reading.header import NUMBER
 from service.reading.names import clean_name, folded
 from service.reading.table import Table
 from service.runtime.errors import UnusableError, listing, quote, suggestion
@@ -37,9 +38,16 @@ class Names:
             raise UnusableError(
                 "unknown_column",
                 f"There is no column {quote(name)} ({role}).{suggestion(name, self.names)} "
-                f"The columns are {listing(self.names)}.",
+                f"The columns are {listing(self.names)}.{self._header_hint(name)}",
             )
         return index
+
+    def _header_hint(self, name: str) -> str:
+        if name == "x0":
+            return " To match them by position, give header=true, or send rows without names."
+        if 2 * sum(bool(NUMBER.fullmatch(each)) for each in self.names) > len(self.names):
+            return " If that is a row of data, name every column with columns."
+        return ""
 
 
 def _positions(names: Sequence[str]) -> dict[str, list[int]]:

@@ -94,7 +94,9 @@ class FilePart(Part):
             expected = [*self.schema.features, self.schema.target]
             with self.file.staying_unchanged():
                 table = open_file(self.file, self.options, expected, scratch, self.groups)
-                rows = LabelledRows(table, self.schema, self.options, {}, self.settings)
+                rows = LabelledRows(
+                    table, self.schema, self.options, {}, self.settings, training=True
+                )
                 yield from _sizeable(rows, dropped)
         except ServiceError as error:
             start = (

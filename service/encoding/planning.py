@@ -8,6 +8,8 @@ from service.encoding.categories import check_letter_case
 from service.encoding.matching import Names
 from service.encoding.profile import Profile
 from service.encoding.schema import Encoding, Schema
+from service.reading.level_names import LevelIndex
+from service.reading.style import NUMBER_GAPS, TEXT_GAPS
 from service.runtime.errors import UnusableError, quote
 
 
@@ -52,15 +54,18 @@ def _pair(text: str, schema: Schema) -> tuple[str, str]:
 
 def with_levels(encoding: Encoding, profile: Profile) -> Encoding:
     """Add the profile's levels. A baseline, once chosen, stays."""
-    schema, levels = encoding.reading, {}
+    schema, levels, not_missing = encoding.reading, {}, dict(encoding.reading.not_missing)
     for position, seen in profile.levels.items():
         name = schema.features[position]
-        old = encoding.levels.get(name, [])
-        order = _numeric_order if schema.kind(name) == "code" else str
-        levels[name] = old[:1] + sorted({*seen, *old} - {*old[:1]}, key=order)
+        old, coded = encoding.levels.get(name, []), schema.kind(name) == "code"
+        new = LevelIndex(old, coded=coded).added(seen, keep_zeros=name not in schema.declared)
+        levels[name] = old[:1] + sorted([*new, *old[1:]], key=_numeric_order if coded else str)
         if name not in schema.declared:
             check_letter_case(name, levels[name])
-    return encoding.model_copy(update={"levels": levels})
+        if words := new.intersection(NUMBER_GAPS if coded else TEXT_GAPS):
+            not_missing[name] = sorted({*not_missing.get(name, ()), *words})
+    reading = schema.model_copy(update={"not_missing": not_missing})
+    return encoding.model_copy(update={"levels": levels, "reading": reading})
 
 
 def _numeric_order(label: str) -> tuple[int, Decimal, str]:

@@ -27,6 +27,14 @@ class Schema(Stored):
     declared: list[str] = []
     weight_column: str | None = None
     missing_values: list[str] = []
+    # For each category, the usual gap words that are levels in it.
+    not_missing: dict[str, list[str]] = {}
+    ignore_suffixes: list[str] = []
+    # The marks of the training text. They bind later text only if it had thousands marks.
+    decimal: Literal[".", ","] | None = None
+    thousands: Literal[",", ".", " ", "'"] | None = None
+    # The currency or percent sign that a number column had, or "duration".
+    signs: dict[str, str] = {}
     log_target: bool = False
 
     @cached_property

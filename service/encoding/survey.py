@@ -1,41 +1,92 @@
 """Deciding, for a new model, which columns it uses and how each is read."""
 
 import re
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from operator import attrgetter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fitline.options import DesignOptions
 from service.encoding.matching import Names
+from service.encoding.objections import (
+    FEWEST_GUARDED_ROWS,
+    Objections,
+    advise_on_gaps,
+    ask_about_na,
+    object_to_marks,
+    object_to_strays,
+)
+from service.encoding.profile import Profile
 from service.encoding.schema import Schema
 from service.reading.names import clean_name
-from service.reading.style import Style
+from service.reading.spelling import PERCENT, likelier_decimal
+from service.reading.style import Style, given_decimal
 from service.reading.table import Batch, Table
 from service.runtime.errors import UnusableError, listing, quote
 from service.runtime.notices import Notice, notice
 
 if TYPE_CHECKING:
-    from service.encoding.kinds import Judge
+    from service.encoding.census import Census, Role
 
 # What pandas calls an index that it wrote, or read back.
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+_ID = re.compile(r"((?<![^\W\d_])(?i:id)|Id|(?<=[a-z])ID)$")
 _LEFT_OUT = {
     "unnamed": "they have no name",
+    "index": "they are a pandas index. List one in features to use it",
+    "id": "they are named as ids. List one in features or in categorical to use it",
     "empty": "they are empty",
-    "date": "they are dates or durations. List a date in features to use it as days since 1970",
+    "date": "they are dates. List one in features to use it as days since 1970",
     "free text": "nearly all their values differ. List one in categorical to use it",
 }
 
 
-class Survey(NamedTuple):
+@dataclass
+class Survey:
     schema: Schema
     notices: list[Notice]
-    # The columns whose kind rests on their first rows alone.
-    guessed: list[str]
+    objections: Objections
+    # Of the features that are not known to be plain numbers.
+    columns: dict[str, "Census"]
+
+    @property
+    def guessed(self) -> list[str]:
+        """The columns whose kind rests on their first rows alone."""
+        return [name for name, each in self.columns.items() if each.role in ("default", "chosen")]
+
+    def doubts(self, profile: Profile) -> list[str]:
+        """The columns whose later rows may hold a leading zero, or NA among codes."""
+        rows, doubtful = profile.rows + profile.dropped.rows, []
+        for position, name in enumerate(self.schema.features if self.columns else ()):
+            column = self.columns.get(name)
+            if column is None or column.rows >= rows:
+                continue
+            smallest = column.smallest_unpadded
+            if (column.is_capitals and profile.dropped.by_column[name]) or (
+                smallest and profile.rows and 0 <= profile.low[position] < smallest
+            ):
+                doubtful.append(name)
+        return doubtful
+
+    def check_gaps(self, profile: Profile) -> None:
+        """Refuse a fit that would lose most of its rows."""
+        dropped, objections = profile.dropped, Objections()
+        rows = profile.rows + dropped.rows
+        if rows >= FEWEST_GUARDED_ROWS and dropped.rows > profile.rows:
+            counts = (
+                f"{n:,} in {quote(name, 30)}" for name, n in dropped.by_column.most_common(12)
+            )
+            cause = f"{dropped.rows:,} of the {rows:,} rows have a gap: {', '.join(counts)}."
+            objections.add("too_many_gaps", cause)
+            advise_on_gaps(objections, dropped.by_column, rows, self.schema.features, self.columns)
+            if profile.rows and not objections.advice:
+                objections.advise("missing", ["drop"])
+                raise objections.refusal(" to use the other rows")
+            raise objections.refusal("; or give missing=drop to lose them" * bool(profile.rows))
 
 
 def name_columns(table: Table, options: DesignOptions, has_y: bool) -> str:
@@ -44,8 +95,8 @@ def name_columns(table: Table, options: DesignOptions, has_y: bool) -> str:
         if table.spreadsheet:
             raise UnusableError(
                 "no_header",
-                "The first row is all numbers, so the table has no header. Add one, or name the "
-                "columns with the columns option.",
+                f"The table seems to have no header. Give its {table.width:,} names in columns; "
+                "or if the first row does hold names, such as years, give header=true.",
             )
         target = options.target or "y"
         if not has_y and not table.target_is_last:
@@ -66,9 +117,17 @@ def name_columns(table: Table, options: DesignOptions, has_y: bool) -> str:
 
 
 def survey(
-    first: Table, options: DesignOptions, *, has_y: bool, others: Iterable[Table] = ()
+    first: Table,
+    options: DesignOptions,
+    lists: dict[str, list[Any]],
+    others: Iterable[Table] = (),
+    whole: Collection[str] | None = (),
 ) -> Survey:
-    """`others` are any further files, which are opened only while some column is in doubt."""
+    """Columns are judged on their first rows, but for those in `whole`, where None means all.
+
+    `others` are any further files, which are opened only while some column is in doubt.
+    """
+    has_y = "y" in lists
     target = name_columns(first, options, has_y)
     names = Names(first.names or ())
     if not has_y:
@@ -92,103 +151,198 @@ def survey(
     left_out: dict[str, list[str]] = {}
     candidates = list(chosen)
     if options.features is None:
-        candidates = [n for n in names.names if n not in roles and not _UNNAMED.fullmatch(n)]
-        left_out["unnamed"] = [
-            name or f"column {index + 1}"
-            for index, name in enumerate(names.names)
-            if _UNNAMED.fullmatch(name) and name not in excluded and name not in roles
-        ]
-    candidates = [name for name in candidates if name not in excluded]
-    indices = {name: names.require(name, "a feature") for name in candidates}
-    judges = _judge_columns(first, others, indices, options, declared)
-    for name, judge in judges.items():
-        if judge.kind in _LEFT_OUT and options.features is None:
-            left_out.setdefault(judge.kind, []).append(name)
-            del indices[name]
+        for index, name in enumerate(names.names):
+            if _UNNAMED.fullmatch(name) or (name in first.index_columns and name not in declared):
+                reason = "unnamed" if _UNNAMED.fullmatch(name) else "index"
+                if name not in excluded and name not in roles:
+                    left_out.setdefault(reason, []).append(name or f"column {index + 1}")
+            elif name not in roles:
+                candidates.append(name)
+    indices = {n: names.require(n, "a feature") for n in candidates if n not in excluded}
+    uses: dict[str, Role] = dict.fromkeys(() if first.numeric else sorted(roles), "label")
+    for name in _doubtful_numbers(first, indices, declared) if first.numeric else indices:
+        usual: Role = "default" if options.features is None else "chosen"
+        marked: Role = "dictionary" if first.is_dictionary(indices[name]) else usual
+        uses[name] = "categorical" if name in declared else marked
+    style = Style.of(options, first)
+    columns = _take_census(chain([first], others), uses, style, whole)
+    labels = [columns.pop(name) for name in list(columns) if name in roles]
+    labels += _census_of_lists(lists, target, style)
+
+    dates = {name: each for name, each in columns.items() if each.kind == "date"}
+    for name, column in list(columns.items()):
+        is_id = column.role == "default" and _ID.search(name) and not column.has_fractions
+        reason = "id" if is_id and column.kind in ("number", "code") else column.kind
+        if reason in _LEFT_OUT and options.features is None:
+            left_out.setdefault(reason, []).append(name)
+            del indices[name], columns[name]
     notices = [
-        notice("columns_left_out", f"Left out {listing(columns)}, because {_LEFT_OUT[reason]}.")
-        for reason, columns in left_out.items()
-        if columns
+        notice("columns_left_out", f"Left out {listing(each)}, because {_LEFT_OUT[reason]}.")
+        for reason, each in left_out.items()
     ]
+    objections = Objections()
+    numbers = [each for each in columns.values() if each.kind in ("number", "boolean")] + labels
+    style = _settled_marks(style, options, numbers)
+    object_to_strays(objections, numbers)
+    object_to_marks(objections, numbers, style)
+    kept_na = [
+        name
+        for name, each in columns.items()
+        if each.is_capitals and each.gap_words["NA"] and "NA" not in style.not_missing
+    ]
+    # A format with a null of its own would have used that for a gap.
+    ask_about_na(objections, [columns[name] for name in kept_na if first.spreadsheet])
     if not indices:
-        reasons = " ".join(each["message"] for each in notices)
-        raise UnusableError(
-            "no_features", f"There is no column to predict from, or no row. {reasons}".strip()
-        )
-    used = {name: judge for name, judge in judges.items() if name in indices}
-    forms = {n: options.date_format or j.date_format() for n, j in used.items() if j.kind == "date"}
+        reasons = "".join(f" {each['message']}" for each in notices)
+        objections.add("no_features", f"There is no column to predict from, or no row.{reasons}")
+        spare = [*dates, *left_out.get("index", ()), *left_out.get("id", ())][:1]
+        objections.advise("features", spare)
+        columns = {name: dates[name] for name in spare if name in dates}
+    dates = {name: each for name, each in dates.items() if name in columns}
+    for name, each in dates.items():
+        if each.formats.ambiguous:
+            objections.add(
+                "ambiguous_dates",
+                f"The dates in {quote(name)}, such as {quote(each.formats.example)}, could be read "
+                f"in several ways. Give date_format: {' or '.join(each.formats.candidates[:3])}.",
+            )
+    if objections.causes and options.missing is None:
+        _foresee_gaps(objections, columns)
+
+    kinds: dict[str, Any] = {name: each.kind for name, each in columns.items()}
+    forms = {n: [options.date_format, *each.formats.candidates] for n, each in dates.items()}
     schema = Schema(
         features=list(indices),
         target=clean_name(target),
-        kinds={n: j.kind for n, j in used.items() if j.kind not in ("number", "empty")},
-        date_formats={name: form for name, form in forms.items() if form},
+        kinds={name: kind for name, kind in kinds.items() if kind not in ("number", "empty")},
+        date_formats={name: next(filter(None, each)) for name, each in forms.items() if any(each)},
         declared=[name for name in declared if name in indices],
         weight_column=weight or None,
-        missing_values=[clean_name(value) for value in options.missing_values or ()],
+        missing_values=list(style.missing),
+        not_missing={
+            name: words
+            for name, kind in kinds.items()
+            if kind in ("category", "code")
+            and (words := [*style.not_missing, *["NA"] * (name in kept_na)])
+        },
+        ignore_suffixes=list(style.suffixes),
+        decimal=style.decimal,
+        thousands=style.thousands,
+        signs={each.name: next(iter(each.signs)) for each in numbers if each.signs},
         log_target=options.log_target,
     )
-    guessed = [n for n in used if n not in declared and not first.is_dictionary(indices[n])]
-    return Survey(schema, notices, guessed)
+    return Survey(schema, notices + _reading_notices(schema, columns), objections, columns)
+
+
+def _settled_marks(style: Style, options: DesignOptions, numbers: list["Census"]) -> Style:
+    """The decimal and thousands marks, as far as the options, the file or the cells show them."""
+    markings = [item for each in numbers for item in each.markings.items()]
+    votes = Counter[str]()
+    for (marks, *rivals), (count, _) in markings:
+        votes[marks.decimal or ""] += 0 if rivals else count
+    decimal, usual = style.decimal or likelier_decimal(votes), style.usual_decimal
+    doubtful = decimal != "," and any(each.has_grouping_dots for each in numbers)
+    if doubtful and not given_decimal(options):
+        decimal = usual = None
+    groups = Counter[str]()
+    for readings, (count, _) in markings:
+        for marks in readings:
+            if marks.thousands and marks.decimal in (None, decimal):
+                groups[marks.thousands] += count
+    thousands = style.thousands or (groups.most_common(1)[0][0] if groups else None)
+    thousands = thousands if any(each.has_text for each in numbers) else None
+    return replace(style, decimal=decimal, usual_decimal=usual, thousands=thousands, training=True)
+
+
+def _foresee_gaps(objections: Objections, columns: dict[str, "Census"]) -> None:
+    """Spare the caller a second refusal, for a column that alone would lose most rows."""
+    rows = max((each.rows for each in columns.values()), default=0)
+    gaps = Counter({name: each.rows - each.present for name, each in columns.items()})
+    if sparse := [n for n in gaps if 2 * gaps[n] > rows >= FEWEST_GUARDED_ROWS]:
+        objections.add("too_many_gaps", f"Most rows have a gap in {listing(sparse, 8)}.")
+        advise_on_gaps(objections, gaps, rows, columns, columns)
+
+
+def _reading_notices(schema: Schema, columns: dict[str, "Census"]) -> list[Notice]:
+    codes = [name for name, each in columns.items() if each.is_padded_code]
+    readings = {
+        "are categories, since their numbers have leading zeros": codes,
+        "are fractions: 5% is 0.05": [n for n, sign in schema.signs.items() if sign == PERCENT],
+        "are numbers of days": [n for n, sign in schema.signs.items() if sign == "duration"],
+    }
+    return [
+        notice("columns_converted", f"The values of {listing(names)} {how}.")
+        for how, names in readings.items()
+        if names
+    ]
 
 
 def _listed(names: Names, listed: Sequence[str] | None, option: str) -> dict[str, None]:
     return dict.fromkeys(names.names[names.require(name, f"in {option}")] for name in listed or ())
 
 
-def _judge_columns(
-    first: Table,
-    others: Iterable[Table],
-    indices: dict[str, int],
-    options: DesignOptions,
-    declared: dict[str, None],
-) -> dict[str, "Judge"]:
-    if first.numeric:
-        indices = _doubtful_numbers(first, indices, declared)
-    if not indices:
+def _take_census(
+    tables: Iterable[Table], uses: dict[str, "Role"], style: Style, whole: Collection[str] | None
+) -> dict[str, "Census"]:
+    if not uses:
         return {}
-    from service.encoding.kinds import Judge
+    from service.encoding.census import Census
 
-    style = Style.of(options, first.decimal)
-    judges = {
-        name: Judge(
-            name,
-            style,
-            chosen=options.features is not None,
-            categorical=name in declared,
-            dictionary=first.is_dictionary(index),
-        )
-        for name, index in indices.items()
+    columns = {
+        name: Census(name, style, role, whole=whole is None or name in whole)
+        for name, role in uses.items()
     }
-
-    for table in chain([first], others):
+    for table in tables:
         names = Names(table.names or ())
         # Columns leave as they settle, so later batches decode only the doubtful ones.
-        doubtful = {names.require(n, "a feature"): j for n, j in judges.items() if not j.settled}
-        show = partial(_show, doubtful, options.date_format)
-        for _, more in table.scan(show, (), doubtful, lookahead=False):
+        doubtful = {names.require(n, "a feature"): c for n, c in columns.items() if not c.settled}
+        for _, more in table.scan(_Showing(doubtful, table.origin), (), doubtful, lookahead=False):
             if not more:
                 break
-        if all(judge.settled for judge in judges.values()):
+        if not doubtful:
             break
-    return judges
+    return columns
 
 
-def _show(judges: dict[int, "Judge"], date_format: str | None, batch: Batch) -> bool:
-    for index, judge in list(judges.items()):
-        judge.see(batch.column(index), date_format)
-        if judge.settled:
-            del judges[index]
-    return bool(judges)
+@dataclass
+class _Showing:
+    """Shows each batch to the censuses that are not yet settled, and says whether any remain."""
+
+    doubtful: dict[int, "Census"]
+    origin: str
+    rows: int = 0
+
+    def __call__(self, batch: Batch) -> bool:
+        for index, column in list(self.doubtful.items()):
+            column.see(batch.column(index), self.origin, self.rows)
+            if column.settled:
+                del self.doubtful[index]
+        self.rows += batch.rows
+        return bool(self.doubtful)
+
+
+def _census_of_lists(lists: dict[str, list[Any]], target: str, style: Style) -> list["Census"]:
+    columns = []
+    for name, pieces in lists.items():
+        if not all(isinstance(piece, np.ndarray) for piece in pieces):
+            import pyarrow as pa
+
+            from service.encoding.census import Census
+
+            columns.append(Census(target if name == "y" else name, style, "label", whole=True))
+            for piece in pieces:
+                columns[-1].see(pa.array(piece), "", columns[-1].rows)
+    return columns
 
 
 def _doubtful_numbers(
     table: Table, indices: dict[str, int], declared: dict[str, None]
-) -> dict[str, int]:
-    """Of columns known to hold numbers, those that may be empty or are to be categories."""
+) -> list[str]:
+    """Of columns known to hold numbers, those that may be empty or ids, or are to be categories."""
     if table.sparse:
         if declared:
             raise UnusableError("not_numbers", "X_sparse cannot hold categories. Send records.")
-        return {}
+        return []
     _, first_rows = next(table.scan(attrgetter("matrix"), (), (), lookahead=False))
     gaps = np.isnan(first_rows[0])
-    return {name: index for name, index in indices.items() if gaps[index] or name in declared}
+    return [n for n, i in indices.items() if gaps[i] or n in declared or n[-2:].lower() == "id"]

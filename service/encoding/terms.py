@@ -3,15 +3,15 @@
 import itertools
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from service.encoding.chunks import Chunk
 from service.encoding.schema import Encoding
+from service.reading.level_names import LevelIndex
 from service.runtime.errors import TooLargeError, UnusableError
 from service.runtime.settings import Settings
 from solvers.arrays import Floats, Indices, Matrix, densify, is_sparse
@@ -131,26 +131,21 @@ class Terms:
         return PowerBasis(groups, encoding.degree, encoding.fit_intercept) if groups else None
 
     @cached_property
-    def known(self) -> dict[int, tuple[list[str], dict[Any, int]]]:
-        """Each category's levels, and their codes by label and, where coded, by number."""
-        known = {}
-        for j, labels in self.levels.items():
-            codes: dict[Any, int] = {label: code for code, label in enumerate(labels)}
-            if self.encoding.reading.kind(self.encoding.reading.features[j]) == "code":
-                for code, label in enumerate(labels):
-                    with suppress(ValueError):
-                        codes[float(label) if "." in label else int(label)] = code
-            known[j] = labels, codes
-        return known
+    def known(self) -> dict[int, LevelIndex]:
+        schema = self.encoding.reading
+        return {
+            j: LevelIndex(labels, coded=schema.kind(schema.features[j]) == "code")
+            for j, labels in self.levels.items()
+        }
 
     def codes(self, chunk: Chunk) -> Codes:
         """For a chunk without gaps."""
         codes = {}
-        for j, (labels, by_label) in self.known.items():
+        for j, index in self.known.items():
             codes[j] = chunk.values[:, j].astype(np.intp)
-            if chunk.levels[j] is not labels:
-                lookup = map(by_label.get, chunk.levels[j], itertools.repeat(len(labels)))
-                codes[j] = np.array([*lookup, len(labels)], np.intp)[codes[j]]
+            if chunk.levels[j] is not index.labels:
+                lookup = [*index.codes(chunk.levels[j]), len(index.labels)]
+                codes[j] = np.array(lookup, np.intp)[codes[j]]
         return codes
 
     @cached_property

@@ -1,6 +1,7 @@
 """Predictions for a table, batch by batch, with whatever else the options ask for."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,7 +63,9 @@ class Prediction:
         """Each batch is read and computed only when it is asked for."""
         table, reader, rows = self._table, self._reader, 0
         others = {*reader.others, *self._kept.values()} if self._kept else reader.others
-        for before, (chunk, kept, blank) in table.scan(self._read, reader.numbers, others):
+        for before, (chunk, kept, blank) in table.scan(
+            partial(self._read, reader.start()), reader.numbers, others
+        ):
             rows, self._blank = before + len(chunk), self._blank + blank
             check_size(rows, 1 if table.sparse and self._as_given else table.width, settings)
             for first, piece in self._pieces(chunk):
@@ -79,9 +82,14 @@ class Prediction:
         if not rows:
             raise UnusableError("no_rows", "The table has no rows. Send at least one.")
 
-    def _read(self, batch: Batch) -> tuple[Chunk, dict[str, Any], int]:
-        kept = {name: _kept_column(batch, index, name) for name, index in self._kept.items()}
-        return self._reader.read(batch), kept, batch.blank_rows
+    def _read(
+        self, read: Callable[[Batch], Chunk], batch: Batch
+    ) -> tuple[Chunk, dict[str, Any], int]:
+        kept = {
+            name: _kept_column(self._table, batch, index, name)
+            for name, index in self._kept.items()
+        }
+        return read(batch), kept, batch.blank_rows
 
     def _pieces(self, chunk: Chunk) -> list[tuple[int, Chunk]]:
         """Cut a chunk whose terms would be too large to build at once."""
@@ -201,12 +209,14 @@ class Prediction:
         return notices + self._notices
 
 
-def _kept_column(batch: Batch, index: int, name: str) -> Column:
+def _kept_column(table: Table, batch: Batch, index: int, name: str) -> Column:
     from service.reading.columns import check_exact, decoded
 
     column = decoded(batch.column(index))
     if batch.matrix is not None:
         check_exact(column, name)
+    elif table.rounds_long_integers:
+        check_exact(column, name, 63)
     return column
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fitline.options import ReadOptions
 from service.encoding.chunks import Chunk
-from service.encoding.features import FeatureReader
+from service.encoding.features import FeatureReader, style_for
 from service.encoding.line import Line
 from service.encoding.matching import bind
 from service.encoding.terms import Codes, Terms
@@ -18,6 +18,7 @@ from service.runtime.errors import RowError, listing, quote, suggestion
 from service.runtime.notices import Notice, counted, notice
 from solvers.arrays import Floats, Mask, Matrix
 
+_STYLE_OPTIONS = ReadOptions.model_fields.keys() - {"columns"}
 _CACHED_READERS = 4
 _CACHED_READER_COLUMNS = 256
 
@@ -34,15 +35,14 @@ class Predictor:
     def reader(self, table: Table, options: ReadOptions) -> FeatureReader:
         """Matching names costs more than predicting a row, so recent matches are kept."""
         names = table.width if table.names is None else tuple(table.names)
-        key = (names, table.decimal, options.decimal, options.thousands, options.date_format)
-        reusable = options.missing_values is None and table.width <= _CACHED_READER_COLUMNS
+        key = (names, table.decimal, table.usual_decimal, table.spreadsheet, table.numeric)
+        plain = options.model_fields_set.isdisjoint(_STYLE_OPTIONS)
+        reusable = plain and table.width <= _CACHED_READER_COLUMNS
         reader = self._readers.get(key) if reusable else None
         if reader is None:
-            style = Style.of(options, table.decimal, self.schema.missing_values)
+            style = style_for(self.schema, options, table, training=False)
             binding = bind(self.schema, table)
-            reader = FeatureReader(
-                self.schema, binding, style, options.date_format, self.terms.known
-            )
+            reader = FeatureReader(self.schema, table, binding, style, self.terms.known)
             if reusable and len(str(key)) < 100 * _CACHED_READER_COLUMNS:
                 recent = self._readers if len(self._readers) < _CACHED_READERS else {}
                 self._readers = recent | {key: reader}

@@ -19,6 +19,8 @@ from service.runtime.settings import MIB
 _MAX_INFLATED_BYTES, _MAX_INFLATION = 256 * MIB, 50
 # With fewer rows, the work for each batch outweighs that for its values.
 _LONG_BATCH_ROWS = 10_000
+# In nanoseconds, which is the default, the years after 2262 wrap round.
+_INT96_UNIT = "us"
 
 
 @contextmanager
@@ -49,13 +51,14 @@ class ParquetTable(Table):
     def __init__(self, source: Source, scratch: Scratch, groups: range | None = None) -> None:
         self._source = source
         with _reading("Parquet"):
-            file = pq.ParquetFile(source.arrow_file())
+            file = pq.ParquetFile(source.arrow_file(), coerce_int96_timestamp_unit=_INT96_UNIT)
             self._metadata, self._schema = file.metadata, file.schema_arrow
             self.names, self.width = self._schema.names, len(self._schema)
             self._groups = range(file.num_row_groups) if groups is None else groups
             parts = [file.metadata.row_group(index) for index in self._groups]
             self.group_rows = [part.num_rows for part in parts]
             inflated = max((part.total_byte_size for part in parts), default=0)
+        self.index_columns = _pandas_index(self._schema)
         check_size(sum(self.group_rows), self.width, scratch.settings)
         if inflated > max(_MAX_INFLATED_BYTES, _MAX_INFLATION * source.size):
             raise TooLargeError(
@@ -74,6 +77,7 @@ class ParquetTable(Table):
                 self._source.arrow_file(),
                 metadata=self._metadata,
                 read_dictionary=texts,
+                coerce_int96_timestamp_unit=_INT96_UNIT,
                 pre_buffer=False,
                 buffer_size=MIB // 4,
             )
@@ -99,6 +103,12 @@ class ParquetTable(Table):
         return set()
 
 
+def _pandas_index(schema: Any) -> set[str]:
+    with suppress(ValueError, TypeError, KeyError):
+        return {name for name in schema.pandas_metadata["index_columns"] if type(name) is str}
+    return set()
+
+
 def _is_text(kind: Any) -> bool:
     return kind in (
         pa.string(),
@@ -121,6 +131,7 @@ class IpcTable(Table):
             self._schema = self._open().schema
             self.names, self.width = self._schema.names, len(self._schema)
             dictionaries, batch = decompressed_sizes(source, self._is_file)
+        self.index_columns = _pandas_index(self._schema)
         self._compressed = bool(dictionaries or batch)
         source.drop_pages()
         scratch.reserve(dictionaries + 2 * batch, "Decompressing the largest record batch")

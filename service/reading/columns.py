@@ -1,6 +1,8 @@
 """Small operations on Arrow columns, shared by the readers of numbers, levels and dates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,12 @@ import pyarrow.compute as pc
 
 from service.reading.table import Column
 from service.runtime.errors import RowError
-from solvers.arrays import Floats
+from solvers.arrays import Floats, Indices
 
 # Arrow cannot take from views.
 _UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
+_FEW_CELLS = 16
 
 
 def is_text(column: Column) -> bool:
@@ -45,13 +49,94 @@ def unusable_type(column: Column, name: str, wanted: str) -> RowError:
     )
 
 
-def check_exact(column: Column, name: str) -> None:
+def check_exact(column: Column, name: str, bits: int = 53) -> None:
     """Refuse a code or an id that may have lost digits on its way into a float."""
-    if column.type != pa.float64():
-        return
-    if (large := pc.greater_equal(pc.abs(column), 2.0**53)).true_count:
-        detail = "it is too large for a float to hold exactly. Send it as text, or in records."
-        raise RowError("inexact_value", first_true(large), detail, name)
+    for part in one_type_parts(column):
+        if part.type != pa.float64():
+            continue
+        if (large := pc.greater_equal(pc.abs(part), 2.0**bits)).true_count:
+            detail = "it is too large for a float to hold exactly. Send it as text."
+            raise RowError("inexact_value", first_true(large), detail, name)
+
+
+def one_type_parts(column: Column) -> list[Column]:
+    """For each type that its cells have, the column with null in place of the other cells."""
+    parts = [column]
+    if isinstance(column.type, pa.SparseUnionType):
+        codes = np.frombuffer(column.buffers()[1], np.int8)[column.offset :][: len(column)]
+        rows = np.arange(len(column))
+        parts = [
+            column.field(index).take(pa.array(rows, mask=codes != code))
+            for index, code in enumerate(column.type.type_codes)
+        ]
+    return [part for part in parts if part.null_count < len(part)]
+
+
+def as_one_type(column: Column) -> Column:
+    """Cells of several types as text, for a format whose columns have one."""
+    if not isinstance(column.type, pa.SparseUnionType):
+        return column
+    texts = [part.cast(pa.string()) for part in one_type_parts(column)]
+    return pc.coalesce(pa.nulls(len(column), pa.string()), *texts)
+
+
+def by_type(column: Column, convert: Callable[[Column], Floats]) -> Floats:
+    """Convert each type of cell apart, so that no cell's reading depends on its neighbours' types.
+
+    `convert` gets neither a dictionary nor bytes that are text, and must give NaN for null.
+    """
+    if pa.types.is_dictionary(column.type) and not is_nested(column):
+        return by_distinct(column, lambda values: by_type(values, convert))
+    results, errors = [], []
+    for part in one_type_parts(column):
+        try:
+            results.append(convert(as_text(part)))
+        except RowError as error:
+            errors.append(error)
+    if errors:
+        raise min(errors, key=lambda error: error.index)
+    return reduce(np.fmin, results) if results else np.full(len(column), np.nan)
+
+
+def as_text(column: Column) -> Column:
+    """Bytes as text, if they are UTF-8; any other column as it is."""
+    if column.type in _BINARY:
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.string())
+    return column
+
+
+def read_pieces(pieces: list[Any], read: Callable[[Column], Floats]) -> Floats:
+    done: list[Floats] = []
+    try:
+        for piece in pieces:
+            done.append(read(pa.array(piece)))
+    except RowError as error:
+        raise error.at(sum(map(len, done))) from None
+    return np.concatenate(done)
+
+
+def alike(text: Column) -> Iterator[tuple[str, Indices]]:
+    """Groups of cells that differ only in their digits, each as its first cell and its rows.
+
+    What holds of one spelling holds of its group, so Python need look at only a few. A leading
+    zero sets a cell apart, since 0,500 has no thousands mark.
+    """
+    shapes = text
+    if len(text) > _FEW_CELLS:
+        validity, starts, data = text.buffers()
+        codes = np.frombuffer(data or b"", np.uint8)
+        digit = codes - np.uint8(ord("0")) < 10
+        follows_digit = np.append(False, digit)
+        follows_digit[np.frombuffer(starts, np.int32, text.offset + len(text))] = False
+        masked = np.where(digit & (follows_digit[:-1] | (codes != ord("0"))), ord("9"), codes)
+        buffers = [validity, starts, pa.py_buffer(masked)]
+        shapes = pa.Array.from_buffers(pa.string(), len(text), buffers, offset=text.offset)
+    groups = pc.dictionary_encode(shapes).indices.fill_null(-1).to_numpy()
+    order, ends = groups.argsort(kind="stable"), np.bincount(groups + 1).cumsum()
+    firsts = text.take(order[ends[:-1]]).to_pylist()
+    for cell, start, end in zip(firsts, ends.tolist(), ends[1:].tolist(), strict=False):
+        yield cell, order[start:end]
 
 
 def distinct(column: Column) -> tuple[Column, Column]:

@@ -5,25 +5,28 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
-import pyarrow as pa
-
 from fitline.options import ReadOptions
-from service.reading.header import HEAD_ROWS, Header, find_header, used_width
-from service.reading.numbers import infer_decimal
-from service.reading.style import Style
+from service.reading.header import HEAD_ROWS, NUMBER, Header, find_header, used_width
+from service.reading.spelling import (
+    Marks,
+    decimal_votes,
+    has_grouping_dots,
+    likelier_decimal,
+    spelled,
+)
+from service.reading.style import given_decimal
 from service.reading.table import Source
 from service.reading.text import text_start, undecodable
-from service.runtime.errors import MalformedError, UnusableError
+from service.runtime.errors import MalformedError, TooLargeError, UnusableError
 from service.runtime.settings import MIB
 
 MAX_LINE_BYTES = 8 * MIB
 _HEAD_BYTES = 64 * 1024
 _DECLARED_SEPARATOR = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
-_DOTTED, _GROUPED = re.compile(r"[-+]?\d*\.\d+"), re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
-
+_VOTING_CELLS = 2000
 csv.field_size_limit(MAX_LINE_BYTES)
 
 
@@ -39,13 +42,23 @@ class Dialect:
     # Before any blank or separator-only rows at the end.
     data_end: int
     decimal: str | None
-    # Whether quotes follow a space, as in `a, "b"`, which Arrow would keep as text.
-    padded_quotes: bool
+    usual_decimal: str | None
+    # Whether Arrow would misread it: quotes follow a space, as in `a, "b"`, or tabs mean spaces.
+    irregular: bool
     first_rows: list[list[str]]
+
+
+def row_too_long() -> TooLargeError:
+    return TooLargeError(
+        "value_too_long",
+        f"A row is over {MAX_LINE_BYTES // MIB} MiB long. Look for a quote that is never closed.",
+    )
 
 
 def split_rows(lines: Sequence[bytes], separator: str) -> Iterator[tuple[list[str], int]]:
     """Each row, with the number of lines read so far."""
+    if separator == " ":  # Runs of them are skipped below.
+        lines = [line.replace(b"\t", b" ").strip() + b"\n" for line in lines]
     reader = csv.reader(map(bytes.decode, lines), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
@@ -53,6 +66,8 @@ def split_rows(lines: Sequence[bytes], separator: str) -> Iterator[tuple[list[st
     except UnicodeDecodeError:
         raise undecodable() from None
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise row_too_long() from None
         raise MalformedError("malformed_csv", f"The text is not CSV: {error}.") from None
 
 
@@ -73,34 +88,58 @@ def sniff(source: Source, options: ReadOptions, expected: Sequence[str], usual: 
         absent = separator.encode() not in head
         if not (absent and plain_tried):
             rows = list(islice(split_rows(lines, separator), HEAD_ROWS))
-            if header := find_header([row for row, _ in rows], expected, options.columns):
+            if header := find_header([row for row, _ in rows], expected, options):
                 readings.append((header, separator, rows))
         plain_tried |= absent
     if not readings:
         raise UnusableError("no_rows", "The file is empty. Send a header and at least one row.")
     header, separator, rows = max(readings, key=lambda reading: _rank(reading[0]))
-    first = header.row + (header.names is not None)
+    if not (given or header.merit[0] or len(options.columns or ()) == header.width):
+        _refuse_spaces(lines, header.width, options)
+    if options.row_names and header.names is not None:
+        names = ["", *header.names]
+        header = replace(header, names=names, width=len(names))
+    first = header.data_row
     data = [row for row, _ in rows[first:] if used_width(row)]
     lengths = Counter(len(row) for row in data if used_width(row) <= header.width <= len(row))
     fields = max(lengths, key=lambda length: (lengths[length], -length), default=header.width)
+    decimal, usual_decimal = _decimal_marks(data, separator)
     return Dialect(
         separator=separator,
         names=header.names,
         width=header.width,
         fields=fields,
-        most_fields=max(fields, len(rows[header.row][0])),
-        data_end=_data_end(source, separator),
+        most_fields=max(fields, len(rows[header.row][0] if header.row is not None else data[0])),
+        data_end=data_end(source, separator),
         data_start=start + sum(map(len, lines[: rows[first - 1][1] if first else 0])),
-        decimal=Style.of(options, _decimal_mark(data, separator)).decimal,
-        padded_quotes=separator.encode() + b' "' in head,
+        decimal=given_decimal(options) or decimal,
+        usual_decimal=usual_decimal,
+        irregular=separator.encode() + b' "' in head or (separator == " " and b"\t" in head),
         first_rows=data,
     )
 
 
-def _data_end(source: Source, separator: str) -> int:
+def _refuse_spaces(lines: list[bytes], width: int, options: ReadOptions) -> None:
+    """Spaces are never guessed to separate, since they also group digits and part words."""
+    rows = [row for row, _ in islice(split_rows(lines, " "), HEAD_ROWS) if row]
+    last = rows[len(rows) // 2 :]
+    fields = len(last[0]) if last else 0
+    numbers = [sum(map(bool, map(NUMBER.fullmatch, row))) for row in last]
+    if fields > width and {*map(len, last)} == {fields} and 2 * max(numbers) >= fields:
+        headless = not options.columns and any(map(NUMBER.fullmatch, rows[0]))
+        raise UnusableError(
+            "wrong_separator",
+            'The values seem to be separated by spaces. Give separator=" "'
+            + f" and, if there is no header, {fields} names in columns" * headless
+            + ".",
+        )
+
+
+def data_end(source: Source, separator: str) -> int:
+    """Where the last line ends that holds more than white space and `separator`."""
     start = max(0, source.size - _HEAD_BYTES)
     tail = source.read(start, _HEAD_BYTES)
-    used = len(tail.rstrip(f"{separator} \t\r\n".encode()))
+    used = len(tail.rstrip(f"{separator} \r\n".encode() + b"\t" * bool(separator)))
     return start + used + len(tail[used:].splitlines()[0] if used < len(tail) else b"")
 
 
@@ -124,22 +163,22 @@ def _head_lines(source: Source, start: int) -> list[bytes]:
         size *= 4
 
 
-def _decimal_mark(rows: list[list[str]], separator: str) -> str | None:
-    cells = [cell.strip() for cell in chain.from_iterable(rows)]
-    dotted = separator == "," and any(map(_DOTTED.fullmatch, cells))
-    mark = "." if dotted else infer_decimal(pa.array(cells, pa.string()))
-    if mark != "," and any(map(_has_grouping_dots, zip(*rows, strict=False))):
-        return None
+def _decimal_marks(rows: list[list[str]], separator: str) -> tuple[str | None, str | None]:
+    """The mark that the cells show, and the one to assume otherwise."""
+    marked = [cell.strip() for cell in chain.from_iterable(rows) if "." in cell or "," in cell]
+    commas = any("," in cell for cell in marked)
+    # Without a comma, the first cell that can only hold a decimal dot nearly always comes at once.
+    for count in (_VOTING_CELLS,) if commas else (5, _VOTING_CELLS):
+        spellings = [*filter(None, map(spelled, marked[:count]))]
+        if mark := likelier_decimal(votes := decimal_votes((each, 1) for each in spellings)):
+            break
+    if separator == "," and mark != ".":
+        # Among plain dots, a quoted "1,2" is more likely a list than a number.
+        dots = any(each.readings[0] == Marks(".", None) for each in spellings)
+        if dots and not any(each.readings == [Marks(",", ".")] for each in spellings):
+            mark = "." if votes["."] else None
+    columns = ([*map(str.strip, column)] for column in zip(*rows, strict=False))
+    if mark != "," and marked and any(map(has_grouping_dots, columns)):
+        return None, None
     # Semicolons come from locales where 1.234 is a thousand, so there nothing is assumed.
-    return mark or (None if separator == ";" else ".")
-
-
-def _has_grouping_dots(column: Sequence[str]) -> bool:
-    """As in 850 beside 1.020: no one format of decimals writes both."""
-    cells = [cell.strip() for cell in column]
-    dotted = [cell for cell in cells if "." in cell]
-    return (
-        all(map(_GROUPED.fullmatch, dotted))
-        and any(cell.endswith("0") for cell in dotted)
-        and any(cell.isdigit() and cell != "0" for cell in cells)
-    )
+    return mark, None if separator == ";" else "."

@@ -21,7 +21,7 @@ def last_record_end(data: bytes, separator: str, offset: int, at_end: bool) -> i
     quotes = np.empty(0, np.intp)
     if b'"' in data:
         edges = np.zeros(256, bool)
-        edges[list(f"{separator}\r\n".encode())] = True
+        edges[list(f"{separator}\r\n".replace(" ", " \t").encode())] = True
         quotes = _quotes_that_count(np.frombuffer(data, np.uint8), edges)
         # A stray quote pairs with the next one, and would swallow the rows in between.
         after = np.frombuffer(data, np.uint8).take(quotes[1::2] + 1, mode="clip")

@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from fitline.options import ReadOptions
-from service.reading.csv_dialect import MAX_LINE_BYTES, sniff, split_rows
+from service.reading.csv_dialect import MAX_LINE_BYTES, data_end, row_too_long, sniff, split_rows
 from service.reading.csv_records import last_record_end
 from service.reading.header import check_ends, mentions_total, used_width
 from service.reading.number_grids import delimited_grid
-from service.reading.numbers import NUMBER_GAPS
+from service.reading.style import NUMBER_GAPS
 from service.reading.table import ArrowBatch, Load, MatrixBatch, Source, Table
-from service.runtime.errors import RowError, TooLargeError
+from service.runtime.errors import RowError
 from service.runtime.settings import MIB
 from solvers.lanes import lane_count
 
@@ -35,13 +35,13 @@ class CsvTable(Table):
         self._source, self._options = source, options
         self._dialect = dialect = sniff(source, options, expected, usual_separator)
         self.names, self.width, self.decimal = dialect.names, dialect.width, dialect.decimal
+        self.usual_decimal = dialect.usual_decimal
         self._keys = [str(index) for index in range(dialect.fields)]
         # simdjson reads numbers twice as fast as Arrow, but holds the GIL, so only on one core.
         self._may_be_grid = (
             lane_count() == 1
-            and (dialect.decimal, dialect.fields) == (".", dialect.width)
+            and (self.decimal or self.usual_decimal, dialect.fields) == (".", dialect.width)
             and dialect.separator in ",;\t|"
-            and not options.thousands
         )
 
     def check_totals(self) -> None:
@@ -58,7 +58,8 @@ class CsvTable(Table):
         dialect, size = self._dialect, _FIRST_PIECE_BYTES
         # Arrow converts only the wanted columns, so it is the quicker when those are few.
         plain = self._may_be_grid and not others and 2 * len(numbers) > self.width
-        at, stop = dialect.data_start, dialect.data_end
+        at = dialect.data_start
+        stop = data_end(self._source, "") if self.keeps_blank_rows else dialect.data_end
         while at < stop:
             data = self._source.read(at, min(size, stop - at))
             if end := last_record_end(data, dialect.separator, at, at + len(data) == stop):
@@ -71,11 +72,7 @@ class CsvTable(Table):
                 at, size = at + end, max(size, usual, min(2048 * self.width, MAX_LINE_BYTES))
                 self.progress = at / stop
             elif size >= MAX_LINE_BYTES:
-                raise TooLargeError(
-                    "value_too_long",
-                    f"The row at byte {at:,} is over {MAX_LINE_BYTES // MIB} MiB long. "
-                    "Look for a quote that is never closed.",
-                )
+                raise row_too_long()
             else:
                 size *= 4
 
@@ -83,7 +80,7 @@ class CsvTable(Table):
         self, data: memoryview, numbers: Collection[int], others: Collection[int]
     ) -> ArrowBatch:
         """Three readings, each slower and more forgiving than the one before."""
-        if not self._dialect.padded_quotes:
+        if not self._dialect.irregular:
             with suppress(pa.ArrowInvalid):
                 if typed := self._parse_typed(data, numbers, others):
                     return typed
@@ -120,7 +117,7 @@ class CsvTable(Table):
         """Only the wanted columns, with numbers converted as they are read."""
         types = dict.fromkeys(numbers, pa.float64()) | dict.fromkeys(others, pa.string())
         typed = [index for index in numbers if index not in others]
-        if not typed or self._options.thousands:
+        if not typed:
             return None
         # Trailing fields must be empty, which is all that the null type accepts.
         types |= dict.fromkeys(range(self.width, self._dialect.fields), pa.null())
@@ -129,7 +126,7 @@ class CsvTable(Table):
             types,
             null_values=[*NUMBER_GAPS, *(self._options.missing_values or ())],
             # While the mark is in doubt, only whole numbers pass.
-            decimal_point=self.decimal or "\x01",
+            decimal_point=self.decimal or self.usual_decimal or "\x01",
         )
         gaps = all(columns[index].null_count for index in typed)
         if gaps and pc.any(reduce(pc.and_, (columns[i].is_null() for i in typed))).as_py():
@@ -152,6 +149,9 @@ class CsvTable(Table):
         kept = {index: column.filter(pc.invert(blank)) for index, column in columns.items()}
         return ArrowBatch(kept, blank.false_count, blank.true_count)
 
+    def _has_row_names(self) -> bool:
+        return all(len(row) == self.width + 1 for row in self._dialect.first_rows)
+
     def _parse_uneven(self, data: memoryview) -> ArrowBatch:
         rows: list[list[str]] = []
         blank = 0
@@ -171,6 +171,8 @@ class CsvTable(Table):
                     if len(row) > dialect.fields or used > self.width
                     else "a truncated file, a missing separator or a note below the table"
                 )
+                if len(row) == used == self.width + 1 and self._has_row_names():
+                    cause += ". If each row starts with its name, as in R, give row_names=true"
                 expected = self.width if len(row) == dialect.fields else dialect.fields
                 raise RowError(
                     "ragged_rows",

@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from service.reading.columns import by_distinct, floats_of, is_nested, is_text
-from service.reading.numbers import to_numbers, without_gaps
+from service.reading.columns import by_distinct, by_type, is_text
+from service.reading.numbers import SECONDS_A_DAY, NumberReader, days_of, without_gaps
 from service.reading.style import Style
 from service.reading.table import Column
 from service.runtime.errors import RowError, quote
 from solvers.arrays import Floats
 
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-LOOKS_LIKE_DATE = (
+LOOKS_LIKE_DATE = re.compile(
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/](\d\d)?\d\d|\d\d?\.\d\d?\.\d{4}|\d{8}T\d{6}Z?"
     r"|[0-3]\d\.(0[1-9]|1[0-2])\.\d\d|(19|20)\d\d-(0[1-9]|1[0-2])"
     rf"|\d\d?[- ]{_MONTH}[- ,]+(\d\d)?\d\d|{_MONTH} \d\d?,? \d{{4}})([T ,].*)?$"
@@ -39,8 +39,7 @@ _TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
 FORMATS = [day + time for day in _DAYS for time in _TIMES]
 _SHAPES = {"%Y": r"[1-9]\d{3}", "%y": r"\d\d", "%S": r"[0-5]\d", "%b": "[A-Za-z]{3}"}
 _SHAPES |= dict.fromkeys(["%B", "%p"], "[A-Za-z]+")
-_SECONDS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_DAY = 86400
+_SAME_MOMENT_DAYS = 1e-9
 # Larger numbers are epoch seconds or the like.
 _FARTHEST_DAY = 200_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -59,38 +58,75 @@ def parse_date(text: str, form: str | None) -> float | None:
             moment = datetime.fromisoformat(text)
         except ValueError:
             return None
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH).total_seconds() / _DAY
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH).total_seconds() / SECONDS_A_DAY
+
+
+class DateFormats:
+    """The formats that read every date seen so far. 13/02 settles what 01/02 cannot."""
+
+    def __init__(self) -> None:
+        self.candidates: list[str] = []
+        self.example = ""
+
+    @property
+    def settled(self) -> bool:
+        return len(self.candidates) <= 1
+
+    @property
+    def ambiguous(self) -> bool:
+        forms = (form.lower().replace("%b", "%m") for form in self.candidates)
+        return len({tuple(re.findall("%([dmy])", form)) for form in forms}) > 1
+
+    def narrow(self, texts: Column) -> None:
+        for value in texts.drop_null().to_pylist():
+            if len(self.candidates) == 1 or parse_date(value, None) is not None:
+                break
+            days = {form: parse_date(value, form) for form in self.candidates or FORMATS}
+            readable = [form for form, day in days.items() if day is not None]
+            if readable and (not self.example or len({days[form] for form in readable}) > 1):
+                self.example = value
+            if not (readable or self.candidates) and LOOKS_LIKE_DATE.match(value):
+                break  # Reading the rows will name the cell.
+            self.candidates = readable or self.candidates
 
 
 def to_days(column: Column, name: str, style: Style, form: str | None) -> Floats:
     """NaN marks a gap. Numbers are taken to be days already, unless `form` is all digits."""
-    if pa.types.is_dictionary(column.type) and not is_nested(column):
-        return by_distinct(column, partial(to_days, name=name, style=style, form=form))
+    days = by_type(column, partial(_days_of_one_type, name, style, form))
+    for text in style.missing:
+        if (gap := parse_date(text, form)) is not None:
+            days = np.where(np.abs(days - gap) < _SAME_MOMENT_DAYS, np.nan, days)
+    return days
+
+
+def _days_of_one_type(name: str, style: Style, form: str | None, column: Column) -> Floats:
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("ms"), safe=False)
     if is_date(column):
-        if pa.types.is_date(column.type):
-            column = column.cast(pa.timestamp("ms"), safe=False)
-        ticks = floats_of(column.cast(pa.int64()).cast(pa.float64(), safe=False))
-        return ticks / _SECONDS[column.type.unit] / _DAY
-    digits = form is not None and form.replace("%", "").isalpha()
-    if digits and column.type == pa.float64():
-        with suppress(pa.ArrowInvalid):  # An array of floats holds 20240131 as well.
-            column = column.cast(pa.int64())
-    if not is_text(column) and not (digits and column.type in (pa.int64(), pa.int32())):
-        days = to_numbers(column, name, style)
-        if (far := np.abs(days) > _FARTHEST_DAY).any():
-            raise RowError(
-                "not_a_date",
-                int(far.argmax()),
-                f"{days[far][0]:g} cannot be days since 1970. Send dates as text, like 2024-01-31.",
-                name,
-            )
-        return days
+        return days_of(column)
+    if not is_text(column):
+        numbers = NumberReader(name, style, booleans=False).read(column)
+        if form is None or not form.replace("%", "").isalpha():
+            return _counted_days(numbers, name, style)
+        column = pa.array([None if n != n else f"{n:.17g}" for n in numbers.tolist()], pa.string())
     text = without_gaps(column, style)
     if form is None:
         # Arrow reads plain ISO dates far faster, but its strptime lets 31 February through.
         with suppress(pa.ArrowInvalid):
-            return to_days(pc.cast(text, pa.timestamp("us")), name, style, None)
+            return days_of(pc.cast(text, pa.timestamp("us")))
     return by_distinct(text, partial(_parse_all, name, form))
+
+
+def _counted_days(days: Floats, name: str, style: Style) -> Floats:
+    wrong, cause = np.abs(days) > _FARTHEST_DAY, "cannot be days since 1970"
+    remedy = "Send dates as text, like 2024-01-31."
+    if style.spreadsheet:  # Its day numbers start from 1900 or 1904.
+        wrong, cause = days == days, "is a plain number, as when a date has lost its format"
+        remedy = "Format the cells as dates."
+    if wrong.any():
+        detail = f"{days[wrong][0]:g} {cause}. {remedy}"
+        raise RowError("not_a_date", int(wrong.argmax()), detail, name)
+    return days
 
 
 def _parse_all(name: str, form: str | None, texts: Column) -> Floats:
@@ -98,7 +134,7 @@ def _parse_all(name: str, form: str | None, texts: Column) -> Floats:
     if form in FORMATS and "%d" in form and "%f" not in form:
         # Arrow is twenty times as fast, but turns 31 February into 3 March and takes any digits.
         moments = pc.strptime(texts, form, "s", error_is_null=True)
-        days = np.array(to_days(moments, name, Style(), None))
+        days = np.array(days_of(moments))
         day, month = (part(moments).to_numpy(False) for part in (pc.day, pc.month))
         shape = re.sub(
             "%.", lambda field: _SHAPES.get(field[0], r"\d\d?"), form.replace(".", "[.]")

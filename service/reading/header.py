@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fitline.options import ReadOptions
 from service.reading.names import folded
 from service.runtime.errors import UnusableError, quote
 
@@ -21,9 +22,9 @@ _AVERAGE_WORDS = ("mean", "average", "avg")
 
 @dataclass(frozen=True)
 class Header:
-    """`row` is the header's index, or the first data row's if `names` is None."""
-
-    row: int
+    # The header's index, if there is one, and that of the row where the data starts.
+    row: int | None
+    data_row: int
     names: list[str] | None
     width: int
     # For choosing among separators: expected names found, rows that agree, and width.
@@ -43,20 +44,21 @@ def _all_folded(cells: Sequence[str]) -> Iterator[str]:
 
 
 def find_header(
-    rows: Sequence[Sequence[str]], expected: Sequence[str], columns: Sequence[str] | None = None
+    rows: Sequence[Sequence[str]], expected: Sequence[str], options: ReadOptions
 ) -> Header | None:
     """The row that holds the most `expected` names; failing that, the first that is nearly full.
 
     Titles and export notes sit above it. Returns None if every row is blank. If the caller has
-    named the `columns`, there is no header unless a row repeats them.
+    named the columns, there is no header unless a row repeats them or the caller says so.
     """
+    columns = options.columns
     filled = {i: [*filter(str.strip, row)] for i, row in enumerate(rows) if used_width(row)}
     if not filled:
         return None
     wanted = {folded(name) for name in columns or expected}
     found = {i: len(wanted.intersection(_all_folded(cells))) for i, cells in filled.items()}
     most = max(found.values())
-    if headless := bool(columns) and most < len(wanted):
+    if headless := options.header is False or (bool(columns) and most < len(wanted)):
         found, most = dict.fromkeys(filled, 0), 0
 
     def words(row: int) -> int:
@@ -68,18 +70,22 @@ def find_header(
         between = (cells for i, cells in filled.items() if best < i < rival)
         if words(rival) >= words(best) and all(len(c) < len(filled[rival]) for c in between):
             best = rival
-    if not found[best]:
+    if not found[best] and options.header is not False:
         usual = max(Counter(map(len, filled.values())).items(), key=lambda item: item[::-1])[0]
         best = next(i for i, cells in filled.items() if 2 * len(cells) > usual)
     width = used_width(rows[best])
     below = [rows[i] for i in filled if i > best]
     agreeing = sum(used_width(row) <= len(rows[best]) and width <= len(row) for row in below)
     merit = found[best], round(agreeing / len(below), 1) if below else 1.0, width
-    if not found[best] and not words(best) and best == min(filled):
-        return Header(best, None, max(map(used_width, [rows[best], *below])), merit)
+    widest = max(map(used_width, [rows[best], *below]))
+    if not (options.header or found[best] or words(best)) and best == min(filled):
+        return Header(None, 0, None, widest, merit)
+    # Under a header that the caller has pointed out, a model of unnamed columns goes by position.
+    if options.header and not found[best] and (columns or list(expected[:1]) == ["x0"]):
+        return Header(best, best + 1, None, widest, merit)
     # An unnamed last column counts only if the header has a field for it and some row uses it.
     width = max([width, *(min(used_width(row), len(rows[best])) for row in below)])
-    return Header(best, list(rows[best][:width]), width, merit)
+    return Header(best, best + 1, list(rows[best][:width]), width, merit)
 
 
 def mentions_total(text: str) -> bool:

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from fitline.cells import column_of
 from service.reading.json_scan import Layout, Piece, Pieces
 from service.reading.limits import check_size
 from service.reading.names import check_named_once, given_names
-from service.reading.python_rows import PythonBatch, batch_of_rows, column_of, ragged, record_keys
+from service.reading.python_rows import PythonBatch, batch_of_rows, ragged, record_keys
 from service.reading.sparse import SparseTable, checked_csr
 from service.reading.table import Batch, MatrixBatch, MemoryTable, Table
 from service.runtime.errors import RowError, UnusableError

@@ -7,7 +7,7 @@ guess, which the parser checks: a piece cut inside a string or an element cannot
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -17,7 +17,14 @@ import orjson
 from service.reading.number_grids import json_grid
 from service.reading.table import Source
 from service.reading.text import BOM, text_start
-from service.runtime.errors import MalformedError, RowError, ServiceError, TooLargeError
+from service.runtime.errors import (
+    MalformedError,
+    RowError,
+    ServiceError,
+    TooLargeError,
+    UnusableError,
+    quote,
+)
 from service.runtime.settings import MIB
 from solvers.arrays import Floats
 from solvers.lanes import checkpoint
@@ -55,9 +62,32 @@ def parse(source: Source, layout: Layout) -> dict[str, Any]:
 
 def loads(data: bytes, offset: int = 0) -> Any:
     try:
-        return orjson.loads(data)
+        value = orjson.loads(data)
     except orjson.JSONDecodeError as error:
         raise _malformed(error.msg, offset + error.pos, data[error.pos : error.pos + 9]) from None
+    return checked_for_repeats(data, value)
+
+
+def checked_for_repeats(data: bytes, value: Any) -> Any:
+    """orjson keeps the last value of a repeated key. Then a colon has gone missing."""
+    colons = data.count(b":")
+    if colons != (len(value) if type(value) is dict else 0):
+        with suppress(orjson.JSONEncodeError):  # Nested too deeply to be of any use.
+            if colons != orjson.dumps(value).count(b":"):
+                json.loads(data, object_pairs_hook=_without_repeats)
+    return value
+
+
+def _without_repeats(members: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in members:
+        if key in found and (isinstance(value, Pieces) or repr(found[key]) != repr(value)):
+            raise UnusableError(
+                "conflicting_option",
+                f"{quote(key)} is given twice in one object, with different values. Give it once.",
+            )
+        found[key] = value
+    return found
 
 
 def apply_layout(document: dict[str, Any], layout: Layout) -> dict[str, Any]:
@@ -148,14 +178,14 @@ class _Scanner:
             more = self._take(b"," + brackets[1:]) == b","
 
     def _object(self, layout: Layout) -> dict[str, Any]:
-        members = {}
+        members = []
         for _ in self._items(b"{}"):
             if self._peek() != b'"':
                 raise _malformed("expected a quoted name", self._at)
             key = self._value(None)
             self._take(b":")
-            members[key] = self._value(layout.get(key))
-        return members
+            members.append((key, self._value(layout.get(key))))
+        return _without_repeats(members)
 
     def _value(self, rule: Any) -> Any:
         first = self._peek()
@@ -218,7 +248,8 @@ class _Scanner:
         end = window.rfind(closer + b",") + len(closer)
         if end > 0:
             with suppress(orjson.JSONDecodeError):
-                return orjson.loads(b"[" + window[:end] + b"]"), end
+                data = b"[" + window[:end] + b"]"
+                return checked_for_repeats(data, orjson.loads(data)), end
         end = _find_end_of_elements(window.decode("latin-1"))
         return loads(b"[" + window[:end] + b"]", self._at - 1), end
 

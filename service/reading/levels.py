@@ -1,8 +1,7 @@
 """Reading a column as categories."""
 
 import math
-import re
-from decimal import Context, Decimal
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -16,20 +15,20 @@ from service.reading.columns import (
     is_nested,
     is_number,
     is_text,
+    one_type_parts,
     spread,
     unusable_type,
 )
+from service.reading.dates import is_date, to_days
+from service.reading.level_names import plain_number
 from service.reading.names import clean_name
-from service.reading.numbers import NUMBER_GAPS
-from service.reading.style import TEXT_GAPS, Style
+from service.reading.style import NUMBER_GAPS, TEXT_GAPS, Style
 from service.reading.table import Column
 from service.runtime.errors import RowError
 from solvers.arrays import Floats
 
 MAX_LEVEL_LENGTH = 1000
 _SHORT_DICTIONARY = 256
-_NUMBER = re.compile(r"[-+]?(\d{1,60}\.?\d{0,60}|\.\d{1,60})([eE][-+]?\d{1,2})?", re.ASCII)
-_EXACT = Context(prec=130)
 
 
 class _Dictionary(NamedTuple):
@@ -41,24 +40,34 @@ class _Dictionary(NamedTuple):
 
 
 class LevelReader:
-    """Reads one column's batches. In a `coded` one, 1, 1.0 and 01 are the same level."""
+    """Reads one column of one request. A `coded` one is written as numbers."""
 
-    def __init__(self, name: str, style: Style, *, coded: bool) -> None:
+    def __init__(
+        self, name: str, style: Style, not_missing: Collection[str], *, coded: bool
+    ) -> None:
         self._name, self._style, self._coded = name, style, coded
+        usual = {*(NUMBER_GAPS if coded else TEXT_GAPS)} - {*not_missing, *style.not_missing}
+        self._gaps = {"", *usual, *style.missing}
         # Batches often share one dictionary, which may be too long to go through each time.
         self._latest: _Dictionary | None = None
 
     def read(self, column: Column) -> tuple[Floats, list[str]]:
         """Each row's index into the returned labels; NaN marks a gap."""
-        if column.null_count == len(column):
-            return np.full(len(column), np.nan), []
+        codes, labels = np.full(len(column), np.nan), list[str]()
+        for part in one_type_parts(column):
+            found, more = self._read_one_type(part)
+            codes = np.fmin(codes, found + len(labels)) if labels else found
+            labels = labels + more if labels else more
+        return codes, labels
+
+    def _read_one_type(self, column: Column) -> tuple[Floats, list[str]]:
         if is_nested(column):
             raise unusable_type(column, self._name, "a category")
         try:
             values, positions = _values_and_positions(column)
             if (latest := self._latest) is None or not values.equals(latest.values):
                 latest = self._latest = self._convert(values)
-        except pa.ArrowException:
+        except (pa.ArrowException, OverflowError, ValueError):
             raise unusable_type(column, self._name, "a category") from None
         if latest.too_long.true_count and (rows := latest.too_long.take(positions)).true_count:
             detail = f"a level may have {MAX_LEVEL_LENGTH:,} characters. Exclude the column."
@@ -67,28 +76,33 @@ class LevelReader:
         return spread(latest.codes, positions), latest.labels
 
     def _convert(self, values: Column) -> _Dictionary:
-        texts = values.cast(pa.string())
+        if pa.types.is_duration(values.type):
+            spans = values.cast(pa.duration("us"), safe=False).to_pylist()
+            texts = pa.array([None if span is None else str(span) for span in spans], pa.string())
+        else:
+            texts = values.cast(pa.string())
+        if is_date(values):
+            texts = pc.replace_substring_regex(texts, r"( 00:00:00)?(\.0+)?$", "")
+            gaps = np.isnan(to_days(values, self._name, self._style, None))
+            texts = pc.if_else(pa.array(gaps), None, texts)
         too_long = pc.greater(pc.utf8_length(texts), MAX_LEVEL_LENGTH)
         return _Dictionary(values, too_long, *self._labels(pc.if_else(too_long, "", texts), values))
 
     def _labels(self, texts: Column, values: Column) -> tuple[Floats, list[str]]:
-        if pc.all(pc.is_in(pc.utf8_lower(texts), pa.array(["true", "false", ""]))).as_py():
-            texts = pc.utf8_lower(texts)
-        style, coded = self._style, self._coded or is_number(values)
-        decimal = style.decimal if is_text(values) else "."
-        gaps = {*(NUMBER_GAPS if coded else TEXT_GAPS), *style.missing}
-        if not coded and _already_clean(texts, gaps):
+        style, typed = self._style, is_number(values)
+        if not (self._coded or typed) and _already_clean(texts, self._gaps):
             return np.arange(float(len(texts))), texts.to_pylist()
+        commas = is_text(values) and (style.decimal or style.usual_decimal) != "."
         labels: dict[str, int] = {}
         codes = []
         for text in texts.to_pylist():
             label = clean_name(text or "")
-            number = _number(label, decimal) if coded else None
-            if label in gaps or (number is not None and float(number) in style.missing_numbers):
-                codes.append(math.nan)
-                continue
-            label = label if number is None else format(number.normalize(_EXACT) or Decimal(0), "f")
-            codes.append(labels.setdefault(label, len(labels)))
+            gap = label in self._gaps or (typed and label == "nan")
+            dotted = label.replace(",", ".") if commas else label
+            if (self._coded or typed) and (number := plain_number(dotted)) is not None:
+                gap = gap or float(number) in style.missing_numbers
+                label = number if typed else dotted
+            codes.append(math.nan if gap else labels.setdefault(label, len(labels)))
         return np.array(codes, np.float64), list(labels)
 
 
@@ -104,8 +118,3 @@ def _already_clean(texts: Column, gaps: set[str]) -> bool:
     """Cleaning tens of thousands of labels one by one would take longer than the fit."""
     plain = pc.match_substring_regex(texts, r"^[!-~]([ -~]*[!-~])?$").true_count == len(texts)
     return bool(plain and not pc.is_in(texts, pa.array(list(gaps))).true_count)
-
-
-def _number(label: str, decimal: str | None) -> Decimal | None:
-    plain = label if decimal == "." else label.replace(",", ".")
-    return Decimal(plain) if _NUMBER.fullmatch(plain) else None

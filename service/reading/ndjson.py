@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import json
 
-from service.reading.json_scan import MAX_VALUE_BYTES
+from service.reading.json_scan import MAX_VALUE_BYTES, checked_for_repeats
 from service.reading.limits import check_size
-from service.reading.python_rows import MAX_BATCH_CELLS, PythonBatch, column_of, record_keys
+from service.reading.python_rows import MAX_BATCH_CELLS, PythonBatch, record_keys
 from service.reading.table import ArrowBatch, Load, Source, Table
 from service.reading.text import text_start, undecodable
 from service.runtime.errors import MalformedError, RowError, TooLargeError
@@ -25,7 +26,7 @@ _TYPING_BYTES = 8192
 
 
 class NdjsonTable(Table):
-    parallel = True
+    parallel = rounds_long_integers = True
 
     def __init__(self, source: Source, scratch: Scratch) -> None:
         self._source, self._indices = source, dict[str, int]()
@@ -81,6 +82,7 @@ def _parse(data: bytes) -> Any:
     objects = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("{"))
     if (
         first.num_rows < objects <= MAX_BATCH_CELLS // max(1, first.num_columns)
+        and not any(pa.types.is_decimal(kind) for kind in first.schema.types)
         and b"[" not in data
     ):
         with suppress(pa.ArrowException):
@@ -90,16 +92,23 @@ def _parse(data: bytes) -> Any:
                 json.ParseOptions(first.schema, unexpected_field_behavior="error"),
             )
             table.validate(full=True)
-            if table.num_rows == objects:
+            if table.num_rows == objects and not any(map(_may_be_rounded, table.columns)):
                 return table.combine_chunks().to_batches()[0]
     return first if len(data) <= _TYPING_BYTES else _parse_each(data)
+
+
+def _may_be_rounded(column: Any) -> bool:
+    """Arrow reads a long integer among floats as a float, and takes NaN, which is not JSON."""
+    if column.type != pa.float64():
+        return False
+    return not pc.all(pc.less(pc.abs(column), 2.0**53), min_count=0).as_py()
 
 
 def _parse_each(data: bytes) -> Any:
     records: list[Any] = []
     for line in filter(bytes.strip, data.splitlines()):
         try:
-            records.append(orjson.loads(line))
+            records.append(checked_for_repeats(line, orjson.loads(line)))
         except orjson.JSONDecodeError as error:
             if "UTF-8" in error.msg:
                 raise undecodable() from None
@@ -107,5 +116,5 @@ def _parse_each(data: bytes) -> Any:
             raise RowError("malformed_json", len(records), detail) from None
     names = record_keys(records)
     columns = PythonBatch(records, names).compact(range(len(names))).columns
-    rows = pa.record_batch([column_of([None] * len(records))], names=[""]).select([])
+    rows = pa.record_batch([pa.nulls(len(records))], names=[""]).select([])
     return pa.record_batch(list(columns.values()), names=names) if names else rows

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from fitline.cells import column_of
 from service.reading.table import ArrowBatch, Batch, Column, MatrixBatch
 from service.runtime.errors import RowError, TooLargeError
 
 _NUMBERS = {int, float}
-_NONE = type(None)
 MAX_BATCH_CELLS = 4_000_000
 
 
@@ -79,19 +79,3 @@ def record_keys(records: list[Any]) -> list[str]:
     # Usually the first has them all, and a set finds that out faster than a dict keeps order.
     alike = records and len(set().union(*records)) == len(records[0])
     return list(records[0] if alike else dict.fromkeys(chain.from_iterable(records)))
-
-
-def column_of(values: Sequence[Any]) -> Column:
-    """Numbers or booleans if they all are; otherwise text, which is parsed as CSV's would be."""
-    import pyarrow as pa
-
-    types = set(map(type, values)) - {_NONE}
-    if types & {list, dict}:
-        nested: list[Any] = [[] if isinstance(value, list | dict) else None for value in values]
-        return pa.array(nested, pa.list_(pa.null()))
-    if types == {float}:
-        return pa.array(values, pa.float64())  # Inferring the type takes as long as converting.
-    if types <= _NUMBERS or types in ({bool}, {str}):
-        with suppress(OverflowError, pa.ArrowException):  # Integers that float64 would round.
-            return pa.array(values)
-    return pa.array([None if value is None else str(value) for value in values], pa.string())

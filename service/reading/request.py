@@ -4,22 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
 from fitline import media
 from fitline.options import LabelledOptions, ReadOptions
 from service.reading import json_scan
 from service.reading.formats import open_table
 from service.reading.json_rows import ROW_KEYS, JsonRows
-from service.reading.json_scan import Pieces, joined_numbers
+from service.reading.json_scan import Pieces
 from service.reading.limits import check_body_size
 from service.reading.options import read_options
 from service.reading.payload import Payload, check_media_type, parse_content_type
-from service.reading.style import Style
 from service.reading.table import Table, WeightsLast
-from service.runtime.errors import RowError, UnusableError
+from service.runtime.errors import UnusableError
 from service.runtime.scratch import Scratch
-from solvers.arrays import Floats
 
 Chosen = TypeVar("Chosen", bound=ReadOptions)
 
@@ -32,8 +28,8 @@ class RowRequest(Generic[Chosen]):
     options: Chosen
     # Takes the names that a header should hold, which is how it is told from a title.
     open: Callable[[Sequence[str]], Table] | None
-    # `y` and `weights`, when they came as lists.
-    lists: dict[str, Floats] = field(default_factory=dict)
+    # `y` and `weights`, when they came as lists: pieces that are floats or Arrow columns.
+    lists: dict[str, list[Any]] = field(default_factory=dict)
 
     def table(self, expected: Sequence[str]) -> Table:
         self.require_rows()
@@ -84,23 +80,7 @@ def from_document(
             pairs = [pair for pair in pairs if pair[0] != "weights"]
     options = read_options(kind, document, pairs)
     table = rows.table(data, options.columns)
-    if lists:
-        style = Style.of(options, ".")
-        lists = {name: _list_numbers(name, value, style) for name, value in lists.items()}
+    for name, pieces in lists.items():
+        if not isinstance(pieces, Pieces):
+            raise UnusableError("not_flat", f"{name} must be a list with one number for each row.")
     return RowRequest(options, None if table is None else lambda _: table, lists)
-
-
-def _list_numbers(name: str, pieces: object, style: Style) -> Floats:
-    if not isinstance(pieces, Pieces):
-        raise UnusableError("not_flat", f"{name} must be a list with one number for each row.")
-    if (numbers := joined_numbers(pieces)) is not None:
-        return numbers
-    from service.reading.numbers import to_numbers
-
-    done: list[Floats] = []
-    try:
-        for piece in pieces:
-            done.append(piece if isinstance(piece, np.ndarray) else to_numbers(piece, name, style))
-    except RowError as error:
-        raise error.at(sum(map(len, done))) from None
-    return np.concatenate(done)

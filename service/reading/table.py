@@ -86,8 +86,15 @@ class Table(ABC):
     parallel = False
     # Whether reading again is as quick as writing a copy to disk and reading that.
     cheap_to_reread = False
-    # The decimal mark of numbers written as text; None while that is in doubt.
-    decimal: str | None = "."
+    # The decimal mark of numbers written as text, if the file shows it, and the one assumed if not.
+    decimal: str | None = None
+    usual_decimal: str | None = "."
+    # Whether it came as JSON, whose parser turns an integer of over 64 bits into a float.
+    rounds_long_integers = False
+    # The columns that hold a pandas index.
+    index_columns: Collection[str] = ()
+    # The name of its file, for a table among several.
+    origin = ""
     # How much the latest pass has read, from 0 to 1.
     progress = 0.0
 
@@ -133,6 +140,8 @@ class Table(ABC):
 
 
 class MemoryTable(Table):
+    rounds_long_integers = True
+
     def __init__(self, batches: list[Batch], names: Sequence[str] | None, width: int) -> None:
         self._batches, self.names, self.width = batches, names, width
         self.numeric = all(batch.matrix is not None for batch in batches)
@@ -157,6 +166,8 @@ class WeightsLast(Table):
             "parallel",
             "cheap_to_reread",
             "decimal",
+            "usual_decimal",
+            "index_columns",
             "is_dictionary",
             "check_totals",
         ):

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fitline.cells import column_of
 from service.reading import json_scan
 from service.reading.json_scan import Layout, Piece, Pieces
 from service.reading.limits import check_size
 from service.reading.names import folded
 from service.reading.npy import RawTable
-from service.reading.python_rows import column_of
 from service.reading.table import ArrowBatch, Column, MatrixBatch, MemoryTable, Source, Table
 from service.runtime.errors import MalformedError, UnusableError, quote
 from service.runtime.scratch import Scratch
@@ -30,16 +30,16 @@ _JSON_INFLATION, _TEXT_INFLATION = 10, 20
 
 
 def _flatten(piece: Piece) -> Any:
-    """Row-major values: floats, or an Arrow column if there is text among them."""
+    """Row-major values: floats, or a list if they are not all numbers."""
     if not isinstance(piece, list):
         return piece.ravel()
     if type(piece[0]) is list:
         if any(type(row) is not list or len(row) != len(piece[0]) for row in piece):
             raise _bad_tensor("", "its rows differ in length")
         piece = [value for row in piece for value in row]
-    if set(map(type, piece)) <= {int, float, bool, type(None)}:
+    if set(map(type, piece)) <= {int, float, type(None)}:
         return np.array(piece, np.float64)
-    return column_of(piece)
+    return piece
 
 
 _LAYOUT: Layout = {"inputs": [{"data": _flatten}]}
@@ -107,10 +107,8 @@ class InferRequest:
             values = self._values(first)
             if isinstance(values, np.ndarray):
                 return MemoryTable([MatrixBatch(values.reshape(rows, width))], None, width)
-            columns = {j: values[j::width] for j in range(width)}
+            columns = {j: column_of(values[j::width]) for j in range(width)}
             return MemoryTable([ArrowBatch(columns, rows)], None, width)
-        import pyarrow as pa
-
         rows = first.shape[0]
         check_size(rows, len(self._tensors), settings)
         for tensor in self._tensors:
@@ -120,12 +118,20 @@ class InferRequest:
                     f"Input {quote(tensor.name)} has shape {tensor.shape}. With one input for each "
                     f"feature, all must be [{rows}] or [{rows}, 1].",
                 )
-        columns = {j: pa.array(self._values(tensor)) for j, tensor in enumerate(self._tensors)}
+        columns = {j: self._column(tensor) for j, tensor in enumerate(self._tensors)}
         return MemoryTable(
             [ArrowBatch(columns, rows)], [t.name for t in self._tensors], len(columns)
         )
 
+    def _column(self, tensor: _Tensor) -> Column:
+        import pyarrow as pa
+
+        if isinstance(values := self._values(tensor), list):
+            return column_of(values)
+        return pa.array(values != 0 if tensor.datatype == "BOOL" and tensor.size else values)
+
     def _values(self, tensor: _Tensor) -> Any:
+        """An array of numbers, or a list."""
         if tensor.data is None:
             text = tensor.datatype == "BYTES"
             self._scratch.reserve((_TEXT_INFLATION if text else 9) * tensor.size, "These inputs")
@@ -133,13 +139,7 @@ class InferRequest:
             return _texts(tensor, data) if text else np.frombuffer(data, _DTYPES[tensor.datatype])
         if all(isinstance(piece, np.ndarray) for piece in tensor.data):
             return tensor.data[0] if len(tensor.data) == 1 else np.concatenate(tensor.data)
-        import pyarrow as pa
-
-        try:
-            pieces = [pa.array(piece, from_pandas=True).cast(pa.string()) for piece in tensor.data]
-        except pa.ArrowException:
-            raise _bad_tensor(tensor.name, "data must be numbers or strings") from None
-        return pa.concat_arrays(pieces)
+        return [v for p in tensor.data for v in (p if isinstance(p, list) else p.tolist())]
 
 
 def _tensor(entry: Any, start: int) -> _Tensor:
@@ -164,7 +164,7 @@ def _tensor(entry: Any, start: int) -> _Tensor:
     return _Tensor(name, shape, datatype, None, start, size)
 
 
-def _texts(tensor: _Tensor, data: bytes) -> Column:
+def _texts(tensor: _Tensor, data: bytes) -> list[str]:
     texts, at = [], 0
     try:
         for _ in range(math.prod(tensor.shape)):
@@ -175,4 +175,4 @@ def _texts(tensor: _Tensor, data: bytes) -> Column:
         raise _bad_tensor(tensor.name, "its strings must be UTF-8") from None
     if at != len(data):
         raise _bad_tensor(tensor.name, "its strings' lengths do not add up to binary_data_size")
-    return column_of(texts)
+    return texts

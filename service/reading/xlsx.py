@@ -1,36 +1,28 @@
 """Excel workbooks."""
 
 import io
-import re
-import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
-from string import ascii_letters, digits
 from typing import Any
 
-from python_calamine import CalamineWorkbook
+from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from fitline.options import ReadOptions
 from service.reading.header import HEAD_ROWS, check_ends, find_header, used_width
 from service.reading.python_rows import PythonBatch
 from service.reading.table import Batch, Load, Source, Table
+from service.reading.xlsx_extent import MAX_UNZIPPED_BYTES, check_extent, too_large
 from service.runtime.errors import (
     MalformedError,
     ServiceError,
-    TooLargeError,
     UnusableError,
     listing,
     quote,
 )
 from service.runtime.scratch import Scratch
-from service.runtime.settings import MIB
 
-MAX_UNZIPPED_BYTES = 512 * MIB
-MAX_SHEET_CELLS = 20_000_000
-_BYTES_PER_CELL = 80
 _BATCH_CELLS = 50_000
-_CELL_REFERENCE = re.compile(rb"""r(?<=\sr)\s*=\s*["']([A-Za-z]{0,9}\d{1,12})""")
 
 
 class XlsxTable(Table):
@@ -41,9 +33,7 @@ class XlsxTable(Table):
     ) -> None:
         sheets = _load_sheets(source, options.sheet, scratch)
         heads = {name: _texts(islice(s.iter_rows(), HEAD_ROWS)) for name, s in sheets.items()}
-        headers = {
-            n: h for n, rows in heads.items() if (h := find_header(rows, expected, options.columns))
-        }
+        headers = {n: h for n, rows in heads.items() if (h := find_header(rows, expected, options))}
         if not headers:
             raise UnusableError("no_rows", "The sheet is empty. Send a header and some rows.")
         most = max(header.merit[0] for header in headers.values())
@@ -54,7 +44,7 @@ class XlsxTable(Table):
             )
         header, self._sheet = headers[likely[0]], sheets[likely[0]]
         self.names, self.width = header.names, header.width
-        self._skip = header.row + (header.names is not None)
+        self._skip = header.data_row
 
     def check_totals(self) -> None:
         rows = islice(self._sheet.iter_rows(), self._skip, None)
@@ -98,18 +88,21 @@ def _texts(rows: Iterator[list[Any]]) -> list[list[str]]:
 
 def _load_sheets(source: Source, sheet: str | None, scratch: Scratch) -> dict[str, Any]:
     if source.size > MAX_UNZIPPED_BYTES:
-        raise _too_large()
+        raise too_large()
     scratch.reserve(2 * source.size, "The workbook")
     data = source.read(0, source.size)
     try:
-        _check_extent(data, scratch)
+        check_extent(data, scratch)
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
         if sheet is not None and sheet not in workbook.sheet_names:
             raise UnusableError(
                 "unknown_sheet",
                 f"There is no sheet {quote(sheet)}, only {listing(workbook.sheet_names)}.",
             )
-        names = workbook.sheet_names if sheet is None else [sheet]
+        visible = (
+            s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible
+        )
+        names = visible if sheet is None else [sheet]
         sheets = {name: workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names}
         return {name: loaded for name, loaded in sheets.items() if loaded.height}
     except ServiceError:
@@ -119,42 +112,3 @@ def _load_sheets(source: Source, sheet: str | None, scratch: Scratch) -> dict[st
         raise MalformedError(
             "malformed_xlsx", "The body is not an xlsx workbook, or is truncated or encrypted."
         ) from None
-
-
-def _check_extent(data: bytes, scratch: Scratch) -> None:
-    """The reader allocates a sheet's whole rectangle, so one far cell could end the process."""
-    size = cells = 0
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        archive.getinfo("xl/workbook.xml")
-        for member in archive.infolist():
-            rows = columns = 0
-            with archive.open(member) as file:
-                carried = b""
-                while piece := file.read(MIB // 4):
-                    scratch.check()
-                    size += len(piece)
-                    if found := b" ".join(_CELL_REFERENCE.findall(carried + piece)):
-                        rows = max(rows, *map(int, _words(found, without=ascii_letters)))
-                        letters = _words(found, without=digits)
-                        columns = max(columns, 1, *map(_column_number, letters))
-                    if size > MAX_UNZIPPED_BYTES or cells + rows * columns > MAX_SHEET_CELLS:
-                        raise _too_large()
-                    carried = piece[-64:]
-            cells += rows * columns
-    scratch.reserve(size + _BYTES_PER_CELL * cells, "The workbook")
-
-
-def _words(text: bytes, without: str) -> set[bytes]:
-    return set(text.translate(None, without.encode()).split())
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((c - 64) * 26**place for place, c in enumerate(letters.upper()[::-1]))
-
-
-def _too_large() -> TooLargeError:
-    return TooLargeError(
-        "too_many_cells",
-        f"A workbook may unzip to {MAX_UNZIPPED_BYTES // MIB} MiB and span {MAX_SHEET_CELLS:,} "
-        "cells. Delete stray far cells, or save it as CSV or Parquet.",
-    )

@@ -80,6 +80,12 @@ def quote(value: object, limit: int = 60) -> str:
     return repr(text if len(text) <= limit else text[: limit - 1] + "…")
 
 
+def setting(option: str, value: object) -> str:
+    """Advice that can be pasted, such as `not_missing=NA` or `separator=' '`."""
+    text = str(value)
+    return f"{option}={text if text.isidentifier() and len(text) < 60 else quote(text)}"
+
+
 def listing(values: Sequence[object], limit: int = 25) -> str:
     shown = ", ".join(quote(value, 50) for value in values[:limit])
     return shown + (f" and {len(values) - limit:,} more" if len(values) > limit else "")

@@ -9,8 +9,10 @@ import orjson
 from fitline import media
 from fitline.npy import npy_header
 from service.actions.plain_prediction import predict_array, predict_document
+from service.reading import json_scan
 from service.reading.npy import small_matrix
 from service.reading.payload import parse_content_type
+from service.runtime.errors import ServiceError
 from service.runtime.timing import Stopwatch
 from service.web.call import Call
 from service.web.negotiation import negotiate
@@ -35,8 +37,8 @@ async def answer_plainly(call: Call) -> Reply | None:
     if sent == media.JSON and not query:
         data, watch = await call.peek_body(), Stopwatch()
         try:
-            reply = predict_document(orjson.loads(data), services.cache, watch)
-        except orjson.JSONDecodeError:
+            reply = predict_document(json_scan.loads(data), services.cache, watch)
+        except ServiceError:
             return None
     elif sent == media.NPY and (match := _MODEL_QUERY.fullmatch(query)):
         data, watch = await call.peek_body(), Stopwatch()

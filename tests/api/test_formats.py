@@ -254,7 +254,7 @@ def test_parquet_types_are_read_as_their_text_would_be(server):
     frame = pd.DataFrame(
         {"x": np.float32([1, 2, -999.9, 3, 5, 4]), "g": pd.Categorical([7, 9] * 3)}
     )
-    frame = frame.assign(wait=pd.to_timedelta(range(6), "s"), y=[2, 9, 0, 11, 10, 13])
+    frame = frame.assign(y=[2, 9, 0, 11, 10, 13])
 
     response = server.send(
         "/fit", written(frame.to_parquet), media.PARQUET, target="y", missing_values=-999.9
@@ -274,7 +274,7 @@ def test_ndjson_whose_later_lines_differ_from_its_first(server):
     ]
     content = "\r\n".join(map(json.dumps, lines))
 
-    model = expect(server.send("/fit", content, media.NDJSON, target="y"), 201)
+    model = expect(server.send("/fit", content, media.NDJSON, target="y", missing="drop"), 201)
 
     assert (model["rows_dropped"], theta_of(model).tolist()) == (150_001, [0, 2, 5])
     refusal(

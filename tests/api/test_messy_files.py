@@ -120,15 +120,14 @@ def grouped(cell):
 
 TOTALS = ["524.5", "20", "Ayr", "14801.5"]
 REFUSED = {
-    "thousands in the target": (text(rows=changed(3, lambda c: f'"{grouped(c)}"')), "thousands"),
-    "thousands in a feature": (text(rows=changed(1, '"{},000"'.format)), "thousands"),
+    "commas that nothing settles": ('x,price\n"1,200",1\n"2,350",2\n900,4\n', "thousands"),
     "thousands without quotes": (text(rows=changed(3, grouped)), "5 fields"),
     "dots that may be thousands": ("x;price\n1.200;1\n2.350;2\n900;4\n", "decimal"),
     "commas that may be thousands": ("x;price\n1,200;1\n2,350;2\n900;4\n", "decimal"),
     "units in every cell": (text(rows=changed(0, "{} m²".format)), "unit"),
     "units in one cell": (text(rows=changed(0, "{}m2".format, [4])), "Row 5, column 'área'"),
-    "currency": (text(rows=changed(1, "${}".format)), "symbol"),
-    "percent": (text(rows=changed(1, "{}%".format)), "symbol"),
+    "two currencies": ("x,price\n$1,1\n£2,2\n$3,4\n", "mixes the signs '$', '£'"),
+    "some percentages": (text(rows=changed(1, "{}%".format, [0, 1])), "Row 3, column 'rooms'"),
     "units row": (text(rows=[["m²", "count", "", "EUR"], *ROWS]), "Row 1"),
     "stray word": (text(rows=changed(1, lambda _: "two", [2])), "Row 3, column 'rooms': 'two'"),
     "labelled totals": (text(rows=[*ROWS, ["74.9", "20", "Total", "14801.5"]]), "totals"),
@@ -153,7 +152,7 @@ REFUSED = {
     "words first, then numbers": ("x,price\n" + "none,1\n" * 20_000 + "1,2\n2,3\n3,5\n", "'none'"),
     "one level first, then ids": (
         "x,price\n" + "guest,1\n" * 9000 + "".join(f"u{i},2\n" for i in range(30_000)),
-        "exclude",
+        "nearly all their values differ",
     ),
     "a quote that swallows rows": (
         'n,x,price\n"big,2,4\nb,3,6\n5"pipe,5,9\nc,1,2\n',
@@ -190,7 +189,7 @@ def test_is_refused_with_its_cause(server, variant):
 @pytest.mark.parametrize(
     ("content", "options"),
     [
-        (REFUSED["thousands in the target"][0], {"thousands": ","}),
+        (text(rows=changed(3, lambda c: f'"{grouped(c)}"')), {"thousands": ","}),
         (
             text(
                 rows=changed(3, lambda c: grouped(c).replace(",", "_")),
@@ -227,7 +226,8 @@ def test_a_column_that_changes_after_a_million_rows(server):
         server.send("/fit", start + "ten,7\n", target="price"), 422, "not_a_number", "Row 1000001,"
     )
     late = "x,late,price\n" + "1,,2\n" * 500_000 + "1,a,2\n2,b,3\n3,a,9\n"
-    assert expect(server.send("/fit", late, target="price"), 201)["terms"] == ["x", "late[b]"]
+    model = expect(server.send("/fit", late, target="price", missing="drop"), 201)
+    assert model["terms"] == ["x", "late[b]"]
 
 
 def test_quoted_newlines_survive_being_cut_into_pieces(server, name):
@@ -263,7 +263,7 @@ def test_day_first_or_month_first(server, name):
 
 @pytest.mark.parametrize(
     "content",
-    ["x\n1\n\n3\n\n", 'x\r\n1\r\n""\r\n3', "x,z\n1,a\n,\n3,b\n,\n", 'x, "z"\n1,a\n,\n3,b\n'],
+    ["x\n1\n\n3\n\n", 'x\r\n1\r\n""\r\n3', "x,z\n1,a\n,\n3,b\n\n", 'x, "z"\n1,a\n,\n3,b\n'],
 )
 def test_an_empty_row_never_vanishes_silently_from_predictions(server, name, content):
     server.fit(X=[[0], [1]], y=[0, 2], columns=["x"], name=name)

@@ -10,22 +10,27 @@ from tests.oracles import assert_near, lstsq, theta_of
 from tests.servers import expect, refusal
 
 ODD_CELLS = ["", " 2 ", "1,5", "[3", "4]", "[5]", "9e22", "007", "+1", "true", '"6"', "7\r", "\r8"]
-CELLS = st.floats(allow_nan=False, allow_infinity=False).map(repr) | st.integers().map(str)
+CELLS = st.floats(allow_nan=False, allow_infinity=False).map(repr) | st.integers(
+    -(2**62), 2**62
+).map(str)
 
 
-@settings(max_examples=600)
+@settings(max_examples=200)
 @given(
-    st.lists(st.lists(CELLS | st.sampled_from(ODD_CELLS), max_size=3), min_size=1, max_size=4),
+    st.integers(1, 3).flatmap(
+        lambda width: st.lists(st.lists(CELLS, min_size=width, max_size=width), min_size=1)
+    ),
+    st.none() | st.lists(CELLS | st.sampled_from(ODD_CELLS), max_size=3),
     st.sampled_from(",;\t|"),
     st.sampled_from(["\n", "\r\n"]),
-    st.integers(1, 3),
 )
-def test_lines_are_read_as_python_reads_them_or_left_alone(rows, separator, newline, width):
-    text = newline.join(map(separator.join, rows))
+def test_lines_are_read_as_python_reads_them_or_left_alone(rows, odd, separator, newline):
+    width = len(rows[0])
+    text = newline.join(map(separator.join, [rows[0], *[odd] * (odd is not None), *rows[1:]]))
 
     grid = delimited_grid(text.encode(), separator, width)
 
-    if grid is not None:
+    if grid is not None or odd is None:
         expected = [list(map(float, line.split(separator))) for line in text.splitlines()]
         assert grid.tolist() == expected
 

@@ -100,6 +100,9 @@ def _arrow_column(column: Any, for_spreadsheet: bool) -> Any:
 
     if isinstance(column, np.ndarray):
         return pa.array(column, mask=np.isnan(column) if column.dtype != bool else None)
+    from service.reading.columns import as_one_type
+
+    column = as_one_type(column)
     if for_spreadsheet:
         return _as_text(column.cast(pa.string()))
     return column.cast(pa.string()) if pa.types.is_null(column.type) else column
