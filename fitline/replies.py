@@ -164,7 +164,8 @@ class Evaluation(Reply):
 
 class Estimate(Reply):
     term: str
-    estimate: float
+    estimate: float | None
+    """None if the training rows do not determine it."""
     std_error: float | None
     t: float | None
     p_value: float | None

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from solvers.lanes import spans
+
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -15,6 +17,8 @@ EPSILON = float(np.finfo(np.float64).eps)
 # NumPy's `@` holds the GIL unless its result has more cells than this, however long it takes.
 _SHORT_RESULT_CELLS = 500
 _FEWEST_STACKED_ROWS = 32
+# Multiplications between checkpoints: about a fifth of a second.
+_PRODUCT_WORK = 4_000_000_000
 
 
 def is_sparse(matrix: Matrix) -> bool:
@@ -52,12 +56,34 @@ def crossed(left: Matrix, right: Matrix) -> Floats:
     count = _SHORT_RESULT_CELLS // (left.shape[1] * right.shape[1]) + 1
     height = left.shape[0] // count
     on_host = isinstance(left, np.ndarray) and isinstance(right, np.ndarray)
+    if on_host and left is right and left.size * left.shape[1] > 4 * _PRODUCT_WORK:
+        return _long_gram(left)
     if count == 1 or height < _FEWEST_STACKED_ROWS or not on_host:
         return densify(left.T @ right)
     end = count * height
     stacks = left[:end].reshape(count, height, -1).mT @ right[:end].reshape(count, height, -1)
     product: Floats = stacks.sum(axis=0) + left[end:].T @ right[end:]
     return product
+
+
+def _long_gram(X: Floats) -> Floats:
+    gram = np.empty((X.shape[1], X.shape[1]))
+    for span in spans(len(gram), max(256, 2 * _PRODUCT_WORK // X.size)):
+        strip, rest = X[:, span], slice(span.stop, None)
+        gram[span, span] = strip.T @ strip
+        np.matmul(strip.T, X[:, rest], out=gram[span, rest])
+        gram[rest, span] = gram[span, rest].T
+    return gram
+
+
+def product(left: Matrix, right: Floats) -> Floats:
+    """left @ right, with checkpoints if it is long."""
+    if is_sparse(left) or len(left) * right.size <= _PRODUCT_WORK:
+        return np.asarray(left @ right)
+    result = np.empty((len(left), *right.shape[1:]))
+    for span in spans(len(left), max(128, _PRODUCT_WORK // right.size)):
+        np.matmul(left[span], right, out=result[span])
+    return result
 
 
 def column_norms(matrix: Floats) -> Floats:

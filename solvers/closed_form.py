@@ -8,7 +8,7 @@ import numpy as np
 from solvers.arrays import EPSILON, Floats, column_norms, densify
 from solvers.compensated import Pair, SlicedMatrix
 from solvers.rows import SLICE_CELLS, Block, Rows
-from solvers.summarize import CHOLESKY_CONDITION
+from solvers.summarize import CHOLESKY_CONDITION, keeps_gram
 from solvers.system import System
 
 # Below this size refinement takes about a millisecond, so every fit gets it.
@@ -17,6 +17,8 @@ _MAX_STEPS = 8
 
 
 def worth_refining(system: System, rows: Rows) -> bool:
+    if keeps_gram(rows, system.condition):
+        return False
     return _is_small(rows) or system.summary.stiff or system.condition > CHOLESKY_CONDITION
 
 
@@ -37,7 +39,7 @@ def solve_closed_form(system: System, rows: Rows | None = None) -> tuple[Pair, f
     if rows is None:
         return theta, error
     factor = summary.model_factor(system.fit_intercept)
-    scale, mean = column_norms(factor)[:-1], summary.centre.mean
+    scale, mean = system.norms, summary.centre.mean
     previous, enough = np.inf, EPSILON * (1e-6 if _is_small(rows) else 10)
     for _ in range(_MAX_STEPS):
         totals = rows.reduce(partial(_exact_totals, theta), operator.add)
@@ -59,7 +61,10 @@ def solve_closed_form(system: System, rows: Rows | None = None) -> tuple[Pair, f
             break
     if not system.ridge and system.dependence is None:
         # What is left of a parameter that is exactly zero is this arithmetic's own rounding.
-        sizes = np.abs(theta.high) * column_norms(summary.factor_with_ones())[:-1]
+        offsets = summary.centre.weight**0.5 * np.append(1.0, mean.high[:-1])
+        sizes = np.abs(theta.high) * np.hypot(
+            offsets, np.append(0.0, column_norms(summary.factor)[:-1])
+        )
         real = sizes > 1e-28 * sizes.max()
         theta = Pair(theta.high * real, theta.low * real)
     exact = error <= (1e-3 * EPSILON) ** 2 * (factor[:, -1] @ factor[:, -1])
@@ -69,7 +74,7 @@ def solve_closed_form(system: System, rows: Rows | None = None) -> tuple[Pair, f
 def _ridge_pull(system: System, coefficients: Floats) -> Floats:
     if system.metric is None:
         return system.ridge * coefficients
-    return system.ridge * (system.metric @ coefficients) @ system.metric
+    return np.asarray(system.ridge * (system.metric @ coefficients) @ system.metric)
 
 
 def _exact_totals(theta: Pair, block: Block) -> Pair:

@@ -1,5 +1,6 @@
 """A fit from start to end: choose the solver, run it, and describe the result."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,8 @@ from solvers.errors import InvalidDataError, NotConvergedError
 from solvers.gpu import place
 from solvers.lanes import blas_threads
 from solvers.moments import Centre
-from solvers.row_descent import RowProblem, descend_preconditioned, descend_scaled
+from solvers.relations import Relations
+from solvers.row_descent import RowProblem, descend_scaled
 from solvers.rows import Rows
 from solvers.solution import History, Options, Outcome, Solution, SolverName
 from solvers.summarize import Method, summarize, summary_fits
@@ -21,15 +23,24 @@ from solvers.tuning import tune_ridge
 
 
 def fit_rows(
-    rows: Rows, options: Options, summarized: tuple[Summary, Method] | None = None
+    rows: Rows,
+    options: Options,
+    summarized: tuple[Summary, Method] | None = None,
+    reserve: Callable[[int], None] = lambda size: None,
 ) -> Solution:
-    """Fit rows from any source. `summarized` spares a pass when their summary is at hand."""
+    """Fit rows from any source. `summarized` spares a pass when their summary is at hand.
+
+    `reserve` is told of memory beyond `working_bytes` before it is taken, and may raise.
+    """
     rows = place(rows, options.device)
-    return replace(_fit_placed(rows, options, summarized), device=rows.device)
+    return replace(_fit_placed(rows, options, summarized, reserve), device=rows.device)
 
 
 def _fit_placed(
-    rows: Rows, options: Options, summarized: tuple[Summary, Method] | None
+    rows: Rows,
+    options: Options,
+    summarized: tuple[Summary, Method] | None,
+    reserve: Callable[[int], None],
 ) -> Solution:
     solver, reason = selection.choose_solver(rows.count, rows.terms, options)
     if solver == "gradient_descent_loop":
@@ -37,15 +48,16 @@ def _fit_placed(
     with blas_threads(1):
         wide = summarized is None and not selection.descends_on_summary(rows, options)
         if solver == "gradient_descent" and wide:
-            found = _descend_over_rows(rows, options)
-            if found is not None:
-                outcome, problem = found
-                if outcome.converged or options.textbook:
-                    null_error = float(problem.squares[-1])
-                    return _describe(outcome, problem.centre, null_error, options, solver, reason)
-                if options.solver != "auto" or not summary_fits(rows.count, rows.terms):
-                    raise _not_converged(outcome)
-                solver, reason = "closed_form", _taken_over(reason)
+            problem = RowProblem(rows, options)
+            outcome = _descend_over_rows(rows, problem)
+            if outcome.converged or options.textbook:
+                ties = None if options.ridge or options.textbook else problem.relations()
+                null_error = float(problem.squares[-1])
+                return _describe(outcome, problem.centre, null_error, options, solver, reason, ties)
+            if options.solver != "auto" or not summary_fits(rows.count, rows.terms):
+                raise _not_converged(outcome)
+            solver, reason = "closed_form", _taken_over(reason)
+            reserve(selection.working_bytes(rows, replace(options, solver=solver)))
         summary, method = summarized or summarize(rows)
         return _fit_summary(summary, method, rows, options, solver, reason)
 
@@ -56,15 +68,13 @@ def fit_summary(summary: Summary, options: Options, reason: str) -> Solution:
         return _fit_summary(summary, "qr", None, options, "closed_form", reason)
 
 
-def _descend_over_rows(rows: Rows, options: Options) -> tuple[Outcome, RowProblem] | None:
-    if options.textbook:
-        problem = RowProblem.by_column(rows, options)
-        gradient, weight = textbook.rows_gradient(rows), problem.centre.weight
-        textbook.check_stable(gradient, rows.terms, weight, options)
-        return textbook.descend_textbook(gradient, rows.terms, weight, options, "textbook"), problem
-    if selection.needs_no_gram(rows):
-        return descend_scaled(rows, options)
-    return descend_preconditioned(rows, options) if rows.count > rows.terms else None
+def _descend_over_rows(rows: Rows, problem: RowProblem) -> Outcome:
+    options = problem.options
+    if not options.textbook:
+        return descend_scaled(problem)
+    gradient, weight = textbook.rows_gradient(rows), problem.centre.weight
+    textbook.check_stable(gradient, rows.terms, weight, options)
+    return textbook.descend_textbook(gradient, rows.terms, weight, options, "textbook")
 
 
 def _fit_summary(
@@ -77,26 +87,25 @@ def _fit_summary(
 ) -> Solution:
     system = System.of(summary, options.fit_intercept, options.basis, options.fading is not None)
     if options.tune_ridge:
-        count, fading = summary.centre.rows, options.fading
-        ridge = tune_ridge(system, count if fading is None else fading.effective_rows(count))
-        options = replace(options, tune_ridge=False, ridge=ridge)
+        assert rows is not None
+        options = replace(options, tune_ridge=False, ridge=tune_ridge(system, rows))
     shrunk = system.with_ridge(options.ridge)
     null_error = system.null_error
+    outcome = None
     if rows is not None and solver != "closed_form" and options.textbook:
         outcome = _run_textbook(shrunk, null_error, rows, options)
-    else:
+    elif solver == "gradient_descent":
+        outcome = descend_on_summary(shrunk, options)
+        if not outcome.converged:
+            if options.solver != "auto":
+                raise _not_converged(outcome)
+            outcome, solver, reason = None, "closed_form", _taken_over(reason)
+    if outcome is None:
         refined = rows is not None and worth_refining(shrunk, rows)
         theta, error = solve_closed_form(shrunk, rows if refined else None)
         outcome = Outcome(theta=theta, squared_error=error, method=method)
-        if solver == "gradient_descent":
-            descent = descend_on_summary(shrunk, theta.high, options)
-            if descent.converged:
-                outcome = descent
-            elif options.solver == "auto":
-                solver, reason = "closed_form", _taken_over(reason)
-            else:
-                raise _not_converged(descent)
-    return _describe(outcome, summary.centre, null_error, options, solver, reason, system)
+    ties = None if options.ridge else system.relations()
+    return _describe(outcome, summary.centre, null_error, options, solver, reason, ties, system)
 
 
 def _run_textbook(shrunk: System, null_error: float, rows: Rows, options: Options) -> Outcome:
@@ -105,6 +114,7 @@ def _run_textbook(shrunk: System, null_error: float, rows: Rows, options: Option
     textbook.check_stable(gradient, rows.terms, weight, options)
     if options.solver == "gradient_descent_loop":
         gradient, method = loop.loop_gradient(rows), "textbook_loop"
+    gradient = textbook.holding(gradient, shrunk.spanned)
     outcome = textbook.descend_textbook(gradient, rows.terms, weight, options, method)
     # On raw terms far from zero the gradient can vanish long before the answer is near.
     slopes = outcome.theta.high[1:]
@@ -132,6 +142,7 @@ def _describe(
     options: Options,
     solver: SolverName,
     reason: str,
+    relations: Relations | None,
     system: System | None = None,
 ) -> Solution:
     theta, basis, history = outcome.theta.high, options.basis, outcome.history
@@ -162,6 +173,7 @@ def _describe(
         working=outcome.theta.high,
         system=system,
         history=history,
+        relations=relations,
     )
     if options.history and history is None:
         history = History(len(theta) - 1)

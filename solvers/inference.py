@@ -1,142 +1,127 @@
-"""Standard errors, tests and interval widths for ordinary and weighted least squares."""
+"""How uncertain a fitted value is, under ordinary and weighted least squares."""
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
 
 import numpy as np
 
 from solvers import triangular
-from solvers.arrays import Floats, Mask, Matrix, column_norms, densify
-from solvers.basis import PowerBasis
-from solvers.centring import shifted_slices
-from solvers.compensated import Pair
+from solvers.arrays import Floats, Indices, Matrix
+from solvers.centring import Origin
 from solvers.fading import Fading
-from solvers.lanes import blas_threads, ordered_map
-from solvers.rows import SLICE_CELLS, Block, Rows
-from solvers.summarize import summarize
+from solvers.lanes import blas_threads, ordered_map, spans
+from solvers.rows import SLICE_CELLS
 from solvers.summary import Summary
 from solvers.system import System
-
-_ESTIMABLE = 1e-8
-_FULL_LEVERAGE = 1 - 1e-10
+from solvers.triangular import Panels
 
 
 @dataclass(frozen=True)
-class Inference:
-    """A point is a row [1, x - mean]; a coefficient is a row too, such as [0, 0, 1].
+class Root:
+    """An upper triangle [[corner, lead], [0, rest]], for rows [1, x - origin].
 
-    Its variance is the squared length of row @ root, times the noise variance. Under fading,
-    `squared` summarises the rows with the squares of the fading weights: those weights say how
-    much a row counts, not how noisy it is, so the variance is a sandwich of the two.
+    A row's variance is the squared length of its product with that, times the noise variance.
+    Rows that the data determines need only their `independent` terms.
     """
 
-    system: System
-    squared_error: float
-    basis: PowerBasis | None = None
-    fading: Fading | None = None
-    squared: Summary | None = None
+    origin: Origin
+    independent: Indices | None
+    corner: float
+    lead: Floats
+    rest: Panels
+
+    @staticmethod
+    def of(system: System, filling: Summary | None = None) -> "Root":
+        """Given `filling`, the root of a sandwich around those rows' Gram matrix."""
+        ties = system.dependence
+        where = system.origin, None if ties is None else ties.independent
+        corner = system.fit_intercept / system.summary.centre.weight**0.5
+        if filling is None:
+            return Root(*where, corner, np.zeros(system.rank), system.inverse)
+        root = spread(system, filling).T
+        root[0], root[1:] = corner * root[0], system.inverse.times(root[1:])
+        reversed_root = triangular.triangle_of(root[::-1].T)
+        root = np.zeros((system.rank + 1, system.rank + 1))
+        root[::-1, ::-1].T[: len(reversed_root)] = reversed_root
+        return Root(*where, root[0, 0], root[0, 1:].copy(), Panels.of(root[1:, 1:]))
+
+    def _chosen(self, X: Matrix) -> Matrix:
+        return X if self.independent is None else X[..., self.independent]
+
+    def variances(self, X: Matrix) -> Floats:
+        """At the rows of X."""
+        variances = np.empty(X.shape[0])
+        rows = max(256, SLICE_CELLS // X.shape[1])
+        offset = self.lead - self.rest.premultiplied(self._chosen(self.origin.left_over(X)))
+        # Tiled, since NumPy is slow to broadcast over short rows.
+        offsets = np.tile(offset, (min(rows, len(variances)), 1))
+        for span, shifted in self.origin.slices(X, rows):
+            parts = self.rest.premultiplied(self._chosen(shifted))
+            parts += offsets[: len(parts)]
+            variances[span] = np.vecdot(parts, parts)
+        return variances + self.corner**2
+
+    def parameter_variances(self, mix: Matrix) -> Floats:
+        """Of mix @ θ, for a sparse `mix`."""
+        variances, centre = np.empty(mix.shape[0]), self._chosen(self.origin.point.high)
+        for span in spans(len(variances), 256):
+            ones, rows = mix[span, :1].toarray(), self._chosen(mix[span, 1:])
+            parts = self.rest.premultiplied(rows - ones * centre if ones.any() else rows)
+            parts += ones * self.lead
+            variances[span] = np.vecdot(parts, parts) + (ones[:, 0] * self.corner) ** 2
+        return variances
+
+
+def spread(system: System, rows: Summary) -> Floats:
+    """A factor of other rows' Gram matrix, in terms that make the system's own the identity."""
+    ties, weight = system.dependence, rows.centre.weight
+    chosen = slice(-1) if ties is None else ties.independent
+    offset = rows.centre.mean[:-1].minus(system.origin.point)
+    factor = np.zeros((len(rows.factor) + 1, system.rank + 1))
+    factor[0, 0] = system.fit_intercept * (weight / system.summary.centre.weight) ** 0.5
+    factor[0, 1:] = system.inverse.premultiplied(weight**0.5 * np.append(offset, 0.0)[chosen])
+    factor[1:, 1:] = system.inverse.premultiplied(rows.factor[:, chosen])
+    return factor
+
+
+class Inference:
+    """All that intervals need: about 4 bytes times the rank squared, and not the system.
+
+    Under fading, `squared` summarises the rows with the squares of the fading weights: those
+    weights say how much a row counts, not how noisy it is, so the variance is a sandwich of the
+    two. `robust` comes from `hc3_summary`, and is the sandwich's filling if given.
+    `falls_back` records that it was wanted but is missing.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        squared_error: float,
+        fading: Fading | None = None,
+        squared: Summary | None = None,
+        robust: Summary | None = None,
+        *,
+        falls_back: bool = False,
+    ) -> None:
+        self.falls_back = falls_back
+        count = system.summary.centre.rows
+        self.parameters = system.rank + system.fit_intercept
+        self.rows = count if fading is None else fading.effective_rows(count)
+        # The expected SSE in units of the noise variance, and what it would be with no terms.
+        spare, total = float(max(count - self.parameters, 0)), float(count)
+        if fading is not None and squared is not None:
+            total = fading.total(count)
+            spare = total - float(np.linalg.norm(spread(system, squared))) ** 2
+            spare = spare if spare > 1e-9 and count > self.parameters else 0.0
+        # Under fading, a term that only old rows hold uses up next to nothing.
+        self.df_residual = spare * (self.rows / total)
+        self.sigma = math.sqrt(squared_error / spare) if spare else math.nan
+        self.root, self._relations = Root.of(system, robust or squared), system.relations()
 
     @property
-    def rows(self) -> float:
-        count = self.system.summary.centre.rows
-        return count if self.fading is None else self.fading.effective_rows(count)
-
-    @property
-    def parameters(self) -> int:
-        return self.system.rank + self.system.fit_intercept
-
-    @cached_property
-    def _spare_weight(self) -> tuple[float, float]:
-        """The expected SSE in units of the noise variance, and what it would be with no terms."""
-        count = self.system.summary.centre.rows
-        if self.fading is None or self.squared is None:
-            return max(count - self.parameters, 0), count
-        total = self.fading.total(count)
-        spare = total - float((self._spread(self.squared) ** 2).sum())
-        return spare if spare > 1e-9 and count > self.parameters else 0.0, total
-
-    @property
-    def df_residual(self) -> float:
-        """Under fading, a term that only old rows hold uses up next to nothing."""
-        spare, total = self._spare_weight
-        return spare * (self.rows / total)
-
-    @cached_property
-    def sigma(self) -> float:
-        """NaN when no degrees of freedom are left."""
-        spare, _ = self._spare_weight
-        return math.sqrt(self.squared_error / spare) if spare else math.nan
-
-    @cached_property
-    def _origin(self) -> Pair:
-        mean = self.system.summary.centre.mean
-        return mean if self.system.fit_intercept else Pair.of(np.zeros_like(mean.high))
-
-    @cached_property
-    def _plain_root(self) -> Floats:
-        system = self.system
-        root = np.zeros((system.summary.terms + 1, system.rank + 1))
-        root[0, 0] = system.fit_intercept / system.summary.centre.weight**0.5
-        root[1:, 1:] = system.expand(triangular.solve(system.triangle, np.eye(system.rank)))
-        return root
-
-    def _spread(self, rows: Summary) -> Floats:
-        return rows.factor_with_ones(self._origin)[:, :-1] @ self._plain_root
-
-    def _sandwich(self, filling: Summary | None) -> Floats:
-        return self._plain_root if filling is None else self._plain_root @ self._spread(filling).T
-
-    @cached_property
-    def _root(self) -> Floats:
-        return self._sandwich(self.squared)
-
-    def _estimable(self, rows: Floats) -> Mask:
-        """Whether each row obeys the relations that tie the training columns together."""
-        ties = self.system.dependence
-        if ties is None:
-            return np.ones(len(rows), bool)
-        free, tied = rows[:, 1 + ties.independent], rows[:, 1 + ties.dependent]
-        rounding = self.system.noise / self.system.summary.centre.weight**0.5
-        mixture = np.abs(ties.mixture)
-        slack = _ESTIMABLE * (np.abs(tied) + np.abs(free) @ mixture) + 10 * np.abs(rows[:, :1]) * (
-            rounding[ties.dependent] + rounding[ties.independent] @ mixture
-        )
-        obeys: Mask = (np.abs(tied - free @ ties.mixture) <= slack).all(axis=1)
-        return obeys
-
-    def _points(self, X: Matrix) -> Floats:
-        points = np.empty((X.shape[0], X.shape[1] + 1))
-        points[:, 0] = 1.0
-        np.subtract(densify(X), self._origin.high[:-1], out=points[:, 1:])
-        points[:, 1:] -= self._origin.low[:-1]
-        return points
-
-    @cached_property
-    def _parameter_rows(self) -> Floats:
-        terms = self.system.summary.terms
-        rows = np.eye(terms + 1)
-        rows[0, 1:] = -self._origin.high[:-1]
-        return rows if self.basis is None else self.basis.matrix(terms) @ rows
-
-    @cached_property
-    def identifiable(self) -> Mask:
-        """For the intercept and then each coefficient."""
-        return self._estimable(self._parameter_rows)
-
-    def std_errors(self, robust: Summary | None = None) -> Floats:
-        """Of θ; NaN where there is none. `robust` comes from `hc3_summary`."""
-        root = self._root if robust is None else self._sandwich(robust)
-        errors = self.sigma * column_norms((self._parameter_rows @ root).T)
-        return np.where(self.identifiable, errors, np.nan)
-
-    def variance_inflation(self) -> Floats:
-        """For each coefficient; NaN where it is not identifiable."""
-        columns = self.system.summary.model_factor(self.system.fit_intercept)[:, :-1]
-        if self.system.metric is not None:
-            columns = triangular.solve(self.system.metric, columns.T, transposed=True).T
-        spread = column_norms((self._parameter_rows[1:] @ self._plain_root).T)
-        return np.where(self.identifiable[1:], (spread * column_norms(columns)) ** 2, np.nan)
+    def nbytes(self) -> int:
+        vectors = 8 * 8 * len(self.root.origin.point.high)
+        return vectors + sum(strip.nbytes for strip in self.root.rest.strips)
 
     def critical_value(self, level: float) -> float:
         from scipy import special
@@ -150,72 +135,16 @@ class Inference:
 
     def half_widths(self, X: Matrix, level: float, new_observation: bool) -> Floats:
         """Of the intervals at the rows of X; NaN where the training rows cannot say."""
-        step, root = max(256, 8 * SLICE_CELLS // X.shape[1]), self._root
+        step = max(256, 8 * SLICE_CELLS // X.shape[1])
         pieces = (X[first : first + step] for first in range(0, X.shape[0], step))
         with blas_threads(1):
-            parts = list(ordered_map(partial(self._variances, root), pieces))
-        variances = np.concatenate(parts) + new_observation
-        widths: Floats = self.critical_value(level) * self.sigma * np.sqrt(variances)
+            variances = np.concatenate(list(ordered_map(self._variances, pieces)))
+        scale = self.critical_value(level) * self.sigma
+        widths: Floats = scale * np.sqrt(variances + new_observation)
         return widths
 
-    def _variances(self, root: Floats, X: Matrix) -> Floats:
-        origin, variances = self._origin[:-1], np.empty(X.shape[0])
-        rows = max(256, SLICE_CELLS // X.shape[1])
-        # Tiled, since NumPy is slow to broadcast over short rows.
-        offsets = np.tile(root[0] - origin.low @ root[1:], (min(rows, len(variances)), 1))
-        for span, centred in shifted_slices(densify(X), origin.high, rows):
-            spread = centred @ root[1:]
-            spread += offsets[: len(spread)]
-            variances[span] = np.vecdot(spread, spread)
-        if self.system.dependence is not None:
-            variances[~self._estimable(self._points(X))] = np.nan
+    def _variances(self, X: Matrix) -> Floats:
+        variances = self.root.variances(X)
+        if self._relations is not None:
+            variances[self._relations.broken(X)] = np.nan
         return variances
-
-    def f_test(self) -> tuple[float, float]:
-        """The statistic and p value for "every coefficient is zero"; NaN if undefined."""
-        from scipy import special
-
-        system = self.system
-        if not (system.rank and self.sigma > 0):
-            return math.nan, math.nan
-        effects = system.target
-        if self.squared is not None:
-            covariance = triangular.triangle_of(self._spread(self.squared)[:, 1:])
-            effects = triangular.solve(covariance, effects, transposed=True)
-        statistic = float(effects @ effects) / system.rank / self.sigma**2
-        return statistic, float(special.fdtrc(system.rank, self.df_residual, statistic))
-
-    def log_likelihood(self) -> float:
-        centre = self.system.summary.centre
-        if self.fading is not None or not self.sigma > 0:
-            return math.nan
-        spread = math.log(2 * math.pi * self.squared_error / centre.rows)
-        return (centre.log_weights - centre.rows * (spread + 1)) / 2
-
-    def condition_number(self) -> float:
-        """Of the terms as the model sees them, scaled to unit length; NaN if rank is short."""
-        triangle = self.system.triangle
-        if self.system.dependence is not None:
-            return math.nan
-        return float(np.linalg.cond(triangle / column_norms(triangle)))
-
-    def hc3_summary(self, rows: Rows, theta: Floats) -> Summary | None:
-        """The rows weighted by their squared leave-one-out residuals, in units of sigma.
-
-        None if those are undefined, as when one row alone decides a coefficient.
-        """
-        with blas_threads(1):
-            if not self.sigma > 0:
-                return None
-            if rows.reduce(lambda block: self._leverage(block).max(), max) > _FULL_LEVERAGE:
-                return None
-            return summarize(rows.reweighted(partial(self._hc3_factors, theta)))[0]
-
-    def _leverage(self, block: Block) -> Floats:
-        leverage = column_norms((self._points(block.X) @ self._plain_root).T) ** 2
-        return leverage if block.weights is None else leverage * block.weights
-
-    def _hc3_factors(self, theta: Floats, block: Block) -> Floats:
-        residuals = block.y - self._origin.high[-1] - self._points(block.X)[:, 1:] @ theta[1:]
-        factors: Floats = (residuals / self.sigma / (1 - self._leverage(block))) ** 2
-        return factors if block.weights is None else factors * block.weights

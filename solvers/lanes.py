@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -32,6 +32,14 @@ def lane_count() -> int:
 def set_lane_count(count: int) -> None:
     global _lanes
     _lanes = count
+
+
+def spans(count: int, step: int) -> Iterator[slice]:
+    """Consecutive slices that cover `count`, with a checkpoint before each."""
+    check, step = checkpoint.get(), max(step, 1)
+    for first in range(0, count, step):
+        check()
+        yield slice(first, min(first + step, count))
 
 
 @cache
@@ -61,7 +69,7 @@ def ordered_map(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
     try:
         for item in everything:
             check()
-            running.append(pool.submit(task, item))
+            running.append(pool.submit(copy_context().run, task, item))
             if len(running) > _lanes + 1:
                 yield running.popleft().result()
         while running:

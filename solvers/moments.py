@@ -67,18 +67,17 @@ def _add_outer(scatter: Floats, left: Floats, right: Floats) -> None:
     if scatter.ndim == 1:
         scatter += left * right
         return
-    left, right = left.astype(scatter.dtype), right.astype(scatter.dtype)
     step = max(1, SLICE_CELLS // len(left)) if isinstance(left, np.ndarray) else len(left)
     for first in range(0, len(left), step):
         scatter[first : first + step] += left[first : first + step, None] * right
 
 
-def block_moments(block: Block, *, diagonal: bool = False, dtype: Any = np.float64) -> Moments:
+def block_moments(block: Block, *, diagonal: bool = False) -> Moments:
     """Reduce one block. Overflow is left in the result as infinity or NaN."""
     with np.errstate(all="ignore"):
         weight, shift = block.weight or 1.0, guess_shift(block)
         for last_try in (False, True):
-            sums, scatter = _shifted_products(block, shift, diagonal, dtype)
+            sums, scatter = _shifted_products(block, shift, diagonal)
             offset = sums / weight
             # A poor guess, as under very uneven weights, would cancel digits below.
             poor = sums * offset > 0.95 * (scatter if diagonal else scatter.diagonal())
@@ -89,9 +88,7 @@ def block_moments(block: Block, *, diagonal: bool = False, dtype: Any = np.float
         return Moments(Centre.of(block, Pair.sum(shift, offset)), scatter)
 
 
-def _shifted_products(
-    block: Block, shift: Floats, diagonal: bool, dtype: Any
-) -> tuple[Floats, Floats]:
+def _shifted_products(block: Block, shift: Floats, diagonal: bool) -> tuple[Floats, Floats]:
     """The weighted column sums and Gram matrix of [X y] - shift."""
     terms = block.X.shape[1]
     rows = max(2 * SLICE_CELLS // terms, 1 if diagonal else 4 * terms)
@@ -101,11 +98,9 @@ def _shifted_products(
         target *= roots
     gram: Any = None
     # The sums and the products with the target come from one pass over each slice.
-    leads = np.stack([np.ones_like(target) if roots is None else roots, target]).astype(
-        dtype, copy=False
-    )
+    leads = np.stack([np.ones_like(target) if roots is None else roots, target])
     totals = np.zeros_like(shift, shape=(2, terms))
-    for span, X in shifted_slices(block.X, shift[:-1], rows, dtype):
+    for span, X in shifted_slices(block.X, shift[:-1], rows):
         if roots is not None:
             lead = leads[0, span, None]
             X = X.multiply(lead).tocsr() if is_sparse(X) else X * lead

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from solvers.arrays import Floats, dot
-from solvers.centring import harmless_offset, shifted_slices
+from solvers.centring import far_from_zero, harmless_offset, shifted_slices
 from solvers.compensated import Pair
 from solvers.rows import SLICE_CELLS, Block, Rows
 
@@ -18,8 +18,7 @@ class ResidualPass:
         self._rows = rows
         self._shift = origin.high.copy()
         if rows.sparse:
-            # A column this far from zero has no zeros to speak of, so shifting it fills nothing.
-            self._shift[:-1] *= origin.high[:-1] ** 2 > 1e4 * variance[:-1]
+            self._shift[:-1] = far_from_zero(origin.high[:-1], variance[:-1])
         elif harmless_offset(origin.high[:-1], variance[:-1]):
             self._shift[:-1] = 0.0
         # What the shift leaves of the origin is taken off the products instead.

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from solvers.arrays import Floats, Matrix, is_sparse, sparse_view
-from solvers.lanes import ordered_map
+from solvers.lanes import ordered_map, spans
 
 Result = TypeVar("Result")
 
@@ -47,8 +47,8 @@ class Block:
         if len(self) <= rows:
             yield self
             return
-        for first in range(0, len(self), rows):
-            yield self.take(slice(first, first + rows), self.start + first)
+        for span in spans(len(self), rows):
+            yield self.take(span, self.start + span.start)
 
     def scaled(self, factors: Floats) -> "Block":
         """The same rows with their weights multiplied by `factors`."""

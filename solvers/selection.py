@@ -1,7 +1,7 @@
 """Which solver runs, and why. Pure functions of the data's shape and the options."""
 
 from solvers.lanes import lane_count
-from solvers.rows import Rows
+from solvers.rows import MAX_SUMMARY_TERMS, Rows
 from solvers.solution import Options, SolverName
 from solvers.summarize import require_summary_fits, summary_fits
 
@@ -28,21 +28,20 @@ def descends_on_summary(rows: Rows, options: Options) -> bool:
     """The summary costs rows x terms², and a step over the rows costs rows x terms."""
     if options.need_summary or options.tune_ridge or options.basis is not None:
         return True
-    narrow = WIDE_TERMS if rows.costly_to_read else _CHEAP_SUMMARY_TERMS
+    # What `auto` gives must not depend on the number of rows.
+    if options.solver == "auto" and not options.textbook and rows.terms <= MAX_SUMMARY_TERMS:
+        return True
+    costly = rows.costly_to_read or not (rows.sparse or options.textbook)
+    narrow = WIDE_TERMS if costly else _CHEAP_SUMMARY_TERMS
     cheap = rows.terms <= narrow or rows.count * rows.terms**2 <= _CHEAP_SUMMARY_WORK
     return cheap and summary_fits(rows.count, rows.terms)
-
-
-def needs_no_gram(rows: Rows) -> bool:
-    """Whether descent over these rows does without even a float32 Gram matrix."""
-    return rows.sparse or rows.terms > WIDE_TERMS
 
 
 def working_bytes(rows: Rows, options: Options, folds: int = 0) -> int:
     """About how much memory a fit takes besides its rows."""
     solver, _ = choose_solver(rows.count, rows.terms, options)
     over_rows = solver == "gradient_descent" and not descends_on_summary(rows, options)
-    if over_rows and needs_no_gram(rows):
+    if over_rows:
         return 200 * rows.terms
     basis = 0 if options.basis is None else 5 * 8 * rows.terms**2
     return basis + summary_bytes(rows.count, rows.terms, folds)

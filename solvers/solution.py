@@ -9,6 +9,7 @@ from solvers.basis import PowerBasis
 from solvers.compensated import Pair
 from solvers.errors import InvalidOptionError
 from solvers.fading import Fading
+from solvers.relations import Relations
 from solvers.summary import Summary
 from solvers.system import System
 
@@ -110,6 +111,8 @@ class Solution:
     # Without ridge. None when descent ran over the rows and built no summary.
     system: System | None = field(repr=False)
     history: History | None = field(repr=False)
+    # What ties the training columns together. None under ridge, which settles every coefficient.
+    relations: Relations | None = field(repr=False)
 
     @property
     def summary(self) -> Summary | None:

@@ -7,10 +7,12 @@ from typing import Literal
 import numpy as np
 
 from solvers import triangular
-from solvers.arrays import Floats, Mask, densify
+from solvers.arrays import Floats, Mask, column_norms, densify, is_sparse, product
+from solvers.centring import Origin, far_from_zero
 from solvers.errors import OutOfRangeError, TooMuchWorkError
 from solvers.lanes import blas_threads, factoring_threads
 from solvers.moments import Centre, Moments, block_moments
+from solvers.rank import MANY_TERMS, mixed_noise, noise_levels
 from solvers.residuals import ResidualPass
 from solvers.rows import MAX_SUMMARY_TERMS, SLICE_CELLS, Block, Rows
 from solvers.summary import Summary
@@ -26,6 +28,11 @@ _POLISH_UNEXPLAINED = 1e-5
 _TWO_GRAMS_CONDITION = 1e7
 # With fewer cells, Householder QR is as quick.
 _TWO_GRAMS_CELLS = 200_000
+# Any other way makes sparse rows dense, which with this many cells takes minutes. Up to this
+# condition, polishing still mends the coefficients, and standard errors keep six digits.
+_SPARSE_CELLS, _SPARSE_CONDITION = 20_000_000, 1e5
+# A Gram matrix cannot tell a column with so small a share of its own from a dependent one.
+_SUSPECT_SHARE = 1e-8
 LARGEST_SQUARE, SMALLEST_SQUARE = 1e280, 1e-280
 
 
@@ -41,22 +48,37 @@ def require_summary_fits(rows: int, terms: int) -> None:
         )
 
 
+def keeps_gram(rows: Rows, condition: float) -> bool:
+    """Whether sparse rows are so many that a polished Gram matrix has to do."""
+    many = rows.sparse and rows.count * rows.terms > _SPARSE_CELLS
+    return many and condition <= _SPARSE_CONDITION
+
+
 def summarize(rows: Rows) -> tuple[Summary, Method]:
     require_summary_fits(rows.count, rows.terms)
-    if rows.count > rows.terms + 1:
-        moments = rows.reduce_products(block_moments, Moments.merge)
-        check_range(rows, moments.centre, moments.squares)
-        factor = GramFactor(moments)
-        if factor.condition <= CHOLESKY_CONDITION:
-            if factor.needs_polish:
-                factor.polish(rows)
-            return factor.summary(), "cholesky"
-        large = rows.count * rows.terms >= _TWO_GRAMS_CELLS
-        if large and factor.condition <= _TWO_GRAMS_CONDITION and factor.orthogonalize(rows):
-            return factor.summary(), "qr"
+    if rows.count > rows.terms + 1 and (found := _by_gram(rows)):
+        return found
     summary = rows.reduce(block_summary, Summary.merge)
     check_summary_range(rows, summary)
     return summary, "qr"
+
+
+def _by_gram(rows: Rows) -> tuple[Summary, Method] | None:
+    moments = rows.reduce_products(block_moments, Moments.merge)
+    check_range(rows, moments.centre, moments.squares)
+    factor = GramFactor(moments, _SUSPECT_SHARE if rows.terms > MANY_TERMS else 0.0)
+    if len(factor.mixed) and not factor.confirm_mixture(rows):
+        del factor
+        factor = GramFactor(moments)
+    del moments
+    if factor.condition <= CHOLESKY_CONDITION or keeps_gram(rows, factor.condition):
+        if factor.needs_polish:
+            factor.polish(rows)
+        return factor.summary(), "cholesky"
+    large = rows.count * rows.terms >= _TWO_GRAMS_CELLS
+    if large and factor.condition <= _TWO_GRAMS_CONDITION and factor.orthogonalize(rows):
+        return factor.summary(), "qr"
+    return None
 
 
 def block_summary(block: Block) -> Summary:
@@ -66,33 +88,65 @@ def block_summary(block: Block) -> Summary:
 
 
 class GramFactor:
-    """The Cholesky factor of the columns that vary. `condition` is infinite if there is none."""
+    """The Cholesky factor of the columns that vary. `condition` is infinite if there is none.
 
-    def __init__(self, moments: Moments) -> None:
-        self._moments = moments
-        self.varying = np.flatnonzero(moments.squares[:-1] > SMALLEST_SQUARE)
-        scatter = moments.scatter
+    Columns with under the `least` share of their own are set aside as `mixed` from the others.
+    """
+
+    def __init__(self, moments: Moments, least: float = 0.0) -> None:
+        self._centre, self._squares, scatter = (
+            moments.centre,
+            moments.squares.copy(),
+            moments.scatter,
+        )
+        self.varying = np.flatnonzero(self._squares[:-1] > SMALLEST_SQUARE)
+        self.mixed = self.varying[:0]
         whole = len(self.varying) == len(scatter) - 1
         gram = scatter[:-1, :-1].copy() if whole else scatter[np.ix_(self.varying, self.varying)]
         with blas_threads(factoring_threads(len(gram))):
-            triangle = triangular.cholesky(gram)
+            triangle = self._set_aside(gram, least) if least else triangular.cholesky(gram)
         self.condition = np.inf if triangle is None else triangular.condition(triangle)
         if triangle is not None:
             self.triangle = triangle
             self.target = triangular.solve(triangle, scatter[-1, self.varying], transposed=True)
             self.error = float(scatter[-1, -1] - self.target @ self.target)
 
+    def _set_aside(self, gram: Floats, least: float) -> Floats:
+        kept = triangular.semidefinite_cholesky(gram, least)
+        if kept.all():
+            return gram
+        self.varying, self.mixed = self.varying[kept], self.varying[~kept]
+        triangle = gram[np.ix_(kept, kept)]
+        self._mixture = triangular.solve(triangle, gram[np.ix_(kept, ~kept)])
+        return triangle
+
+    def confirm_mixture(self, rows: Rows) -> bool:
+        """Correct the mixture by a pass over the rows. False if it leaves more than rounding."""
+        if self.condition > _TWO_GRAMS_CONDITION:
+            return False
+        mean, weight = self._centre.mean[:-1], self._centre.weight
+        norms = np.sqrt(np.maximum(self._squares[:-1], 0.0))
+        null = np.zeros((rows.terms, len(self.mixed)))
+        null[self.varying], null[self.mixed, np.arange(len(self.mixed))] = -self._mixture, 1.0
+        origin = Origin(mean, far_from_zero(mean.high, norms**2 / weight))
+        totals = rows.reduce(partial(_mixture_misses, origin, null), operator.iadd)
+        missed = triangular.solve(self.triangle, totals[self.varying], transposed=True)
+        self._mixture += triangular.solve(self.triangle, missed)
+        noise = noise_levels(norms, np.hypot(norms, weight**0.5 * mean.high))
+        rounding = mixed_noise(noise[self.mixed], noise[self.varying], self._mixture)
+        return bool((totals[-1] - column_norms(missed) ** 2 <= rounding**2).all())
+
     @property
     def needs_polish(self) -> bool:
-        total = self._moments.scatter[-1, -1]
+        total = self._squares[-1]
         return bool(self.condition > _POLISH_CONDITION or self.error < _POLISH_UNEXPLAINED * total)
 
     def polish(self, rows: Rows) -> None:
         """Recompute the target's column from residuals, which gives it QR's accuracy."""
-        centre = self._moments.centre
+        centre = self._centre
         coefficients = np.zeros(rows.terms)
         coefficients[self.varying] = triangular.solve(self.triangle, self.target)
-        residuals = ResidualPass(rows, centre.mean, self._moments.squares / centre.weight)
+        residuals = ResidualPass(rows, centre.mean, self._squares / centre.weight)
         gradient, error, total = residuals(coefficients)
         missed = triangular.solve(self.triangle, gradient[self.varying], transposed=True)
         self.target = self.triangle @ coefficients[self.varying] + missed
@@ -105,23 +159,43 @@ class GramFactor:
         """
         size = len(self.varying)
         inverse = np.zeros((rows.terms, size))
-        inverse[self.varying] = triangular.solve(self.triangle, np.eye(size))
+        for span, strip in triangular.Panels.inverse_of(self.triangle):
+            inverse[self.varying[: span.stop], span] = strip
         line = inverse @ self.target
-        task = partial(_rotated_moments, self._moments.centre.mean.high, inverse, line)
+        task = partial(_rotated_moments, self._centre.mean.high, inverse, line)
         second = GramFactor(rows.reduce(task, Moments.merge))
         if len(second.varying) < size or second.condition > _POLISH_CONDITION:
             return False
-        self.triangle = second.triangle @ self.triangle
+        self.triangle = product(second.triangle, self.triangle)
         self.target = self.triangle @ line[self.varying] + second.target
         self.error = second.error
         return True
 
     def summary(self) -> Summary:
-        factor = np.zeros((len(self.varying) + 1, len(self._moments.scatter)))
+        factor = np.zeros((len(self.varying) + 1, len(self._squares)))
         whole = factor.shape[0] == factor.shape[1]
         factor[:-1, slice(-1) if whole else self.varying] = self.triangle
+        if len(self.mixed):
+            # What falls below the staircase is rounding: a column is mixed from earlier ones.
+            earlier = self.varying[:, None] < self.mixed
+            factor[:-1, self.mixed] = product(self.triangle, self._mixture) * earlier
         factor[:-1, -1], factor[-1, -1] = self.target, max(self.error, 0.0) ** 0.5
-        return Summary(self._moments.centre, factor)
+        return Summary(self._centre, factor)
+
+
+def _mixture_misses(origin: Origin, null: Floats, block: Block) -> Floats:
+    """For E = X @ null, with X centred: XᵀWE, above the diagonal of EᵀWE."""
+    totals, rest = np.zeros((len(null) + 1, null.shape[1])), origin.left_over(block.X)
+    offset, sums = rest @ null, np.zeros(null.shape[1])
+    rows = max(256, len(null) if is_sparse(block.X) else 4 * SLICE_CELLS // len(null))
+    for span, X in origin.slices(block.X, rows):
+        misses = product(X, null) - offset
+        weighted = misses if block.weights is None else misses * block.weights[span, None]
+        totals[:-1] += product(X.T, weighted)
+        totals[-1] += np.einsum("ij,ij->j", misses, weighted)
+        sums += weighted.sum(axis=0)
+    totals[:-1] -= np.outer(rest, sums)
+    return totals
 
 
 def _rotated_moments(mean: Floats, inverse: Floats, line: Floats, block: Block) -> Moments:
@@ -129,7 +203,9 @@ def _rotated_moments(mean: Floats, inverse: Floats, line: Floats, block: Block) 
 
     def moments(piece: Block) -> Moments:
         X = densify(piece.X) - mean[:-1]
-        return block_moments(Block(X @ inverse, piece.y - mean[-1] - X.dot(line), piece.weights))
+        return block_moments(
+            Block(product(X, inverse), piece.y - mean[-1] - X.dot(line), piece.weights)
+        )
 
     return reduce(
         Moments.merge, map(moments, block.slices(max(4 * SLICE_CELLS // len(line), 1024)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from solvers import triangular
-from solvers.arrays import Floats, Indices, densify
+from solvers.arrays import Floats, Indices, Matrix, densify
 from solvers.compensated import Pair
 from solvers.moments import Centre
 from solvers.rows import Block
@@ -56,7 +56,7 @@ class Summary:
         rows = np.vstack([small[small.any(axis=1)], gap])
         light, heavy = sorted(each.centre.weight for each in (self, other))
         if self.stiff or other.stiff or light < _STIFF * heavy:
-            return Summary(centre, triangular.pivoted_triangle_of(np.vstack([large, rows])), True)
+            return Summary(centre, triangular.pivoted_triangle_of(large, rows), True)
         return Summary(centre, triangular.stack(large, rows))
 
     def faded(self, share: float) -> "Summary":
@@ -73,14 +73,14 @@ class Summary:
         wide[:, np.append(positions, terms)] = np.vstack([mean.high, mean.low, self.factor])
         return Summary(replace(self.centre, mean=Pair(wide[0], wide[1])), wide[2:], self.stiff)
 
-    def transformed(self, matrix: Floats) -> "Summary":
-        """The summary of the terms [1 X] @ matrix, for a matrix that is upper triangular."""
+    def transformed(self, matrix: Matrix) -> "Summary":
+        """The summary of the terms [1 X] @ matrix, for a sparse, upper-triangular matrix."""
         mean, factor = self.centre.mean, self.factor.copy()
         high, low = mean.high.copy(), mean.low.copy()
         with np.errstate(all="ignore"):
             for part in (factor, high, low):
                 part[..., :-1] = part[..., :-1] @ matrix[1:, 1:]
-            moved = Pair.sum(high, low) + np.append(matrix[0, 1:], 0.0)
+            moved = Pair.sum(high, low) + np.append(matrix[:1, 1:].toarray(), 0.0)
         return Summary(replace(self.centre, mean=moved), factor, self.stiff)
 
     def model_factor(self, fit_intercept: bool) -> Floats:
@@ -89,14 +89,13 @@ class Summary:
             return self.factor
         mean = self.centre.weight**0.5 * self.centre.mean.high[None]
         if self.stiff:
-            return triangular.pivoted_triangle_of(np.vstack([self.factor, mean]))
+            return triangular.pivoted_triangle_of(self.factor, mean)
         return triangular.stack(self.factor, mean)
 
-    def factor_with_ones(self, origin: Pair | None = None) -> Floats:
-        """A factor of [1 X y], with X and y measured from `origin`."""
-        mean = self.centre.mean
+    def factor_with_ones(self) -> Floats:
+        """A factor of [1 X y]."""
         factor = np.zeros((len(self.factor) + 1, self.terms + 2))
-        factor[0] = np.append(1.0, mean.high if origin is None else mean.minus(origin))
+        factor[0] = np.append(1.0, self.centre.mean.high)
         factor[0] *= self.centre.weight**0.5
         factor[1:, 1:] = self.factor
         return factor

@@ -13,43 +13,49 @@ from solvers.conjugate import Iterate, conjugate_steps
 from solvers.solution import History, Options, Outcome
 from solvers.system import System
 
-AGREEMENT = 1e-8
+_ACCURACY = 1e-8
 _RESTARTS, _STEPS_IN_A_RUN = 2, 30
+# With more terms the triangle outgrows the cache, and thirty steps would show in a fit's time.
+_CACHED_TERMS, _STEPS_IN_A_WIDE_RUN = 1000, 3
 
 
-def descend_on_summary(system: System, exact: Floats, options: Options) -> Outcome:
+def descend_on_summary(system: System, options: Options) -> Outcome:
     """Conjugate descent on centred, scaled columns.
 
     A small gradient proves little: on NIST's Filip a 1e-10 gradient leaves coefficients 107%
-    wrong. So `converged` means that θ is within 1e-8 of `exact`, the closed form's.
+    wrong. But the system is square, so the error of the scaled coefficients is at most its
+    condition times its residual. `converged` means that this, with the rounding that is already
+    in the summary, is within 1e-8 of their length.
     """
-    summary = system.summary
-    start = system.null_error
-    scale = np.append(0.0, column_norms(summary.model_factor(system.fit_intercept))[:-1])
-    rounding = 100 * EPSILON * start**0.5
+    summary, start, condition = system.summary, system.null_error, system.condition
+    scale = column_norms(system.triangle)
 
-    def within(theta: Floats, share: float) -> bool:
-        gap = theta - exact
-        return bool(
-            np.linalg.norm(gap * scale) <= share * np.linalg.norm(exact * scale) + rounding
-            and (np.abs(gap) * (np.abs(gap * scale) > rounding)).max() <= share * abs(exact).max()
-        )
+    def measured(point: Floats) -> tuple[float, float]:
+        """The residual's length and the scaled coefficients'."""
+        residual = system.target - system.triangle @ point
+        return float(np.linalg.norm(residual)), float(np.linalg.norm(point * scale))
 
     history = History(summary.terms) if options.history else None
     for step, iterate in enumerate(islice(_restarted_steps(system), options.max_iterations + 1)):
         if history is not None:
             loss = max(start - iterate.fall, 0.0) / (2 * summary.centre.weight)
             history.record(step, loss, system.theta(iterate.point))
-        # Steps are cheap here, so a few more buy the closed form's own accuracy.
-        if iterate.gradient < options.tolerance and within(system.theta(iterate.point), 1e-13):
-            break
+        # Steps are cheap here, so they go on until only rounding is left.
+        if iterate.gradient < options.tolerance:
+            residual, length = measured(iterate.point)
+            if residual <= max(1e-13 / condition, 4 * EPSILON) * length:
+                break
+    residual, length = measured(iterate.point)
+    # Rounding the rows moves the answer twice: directly, and through the noise in the target.
+    noise = (system.floor * system.rank / summary.centre.rows) ** 0.5
+    bound = condition * (residual + EPSILON * (length + condition * noise))
     theta = system.theta(iterate.point)
     return Outcome(
         theta=Pair.of(theta),
         squared_error=summary.squared_error(theta[0], theta[1:]),
         method="conjugate_gradient",
         iterations=step,
-        converged=within(theta, AGREEMENT),
+        converged=bound <= _ACCURACY * length + 100 * EPSILON * start**0.5,
         history=history,
     )
 
@@ -66,11 +72,12 @@ def _restarted_steps(system: System) -> Iterator[Iterate]:
     yield reached
     runs: list[Callable[[Floats], Floats]] = [lambda gradient: gradient / squares]
     runs += [partial(triangular.solve_normal, triangle)] * _RESTARTS
+    most = _STEPS_IN_A_RUN if system.rank <= _CACHED_TERMS else _STEPS_IN_A_WIDE_RUN
     for precondition in runs:
         base = reached
         pull = (system.target - triangle @ base.point) @ triangle
         steps = conjugate_steps(lambda v: (triangle @ v) @ triangle, pull, precondition)
-        for point, gradient, fall in islice(steps, 1, _STEPS_IN_A_RUN + 1):
+        for point, gradient, fall in islice(steps, 1, most + 1):
             reached = Iterate(base.point + point, base.gradient * gradient, base.fall + fall)
             yield reached
             if gradient < EPSILON:

@@ -6,7 +6,7 @@ from decimal import ROUND_FLOOR, Context
 
 import numpy as np
 
-from solvers.arrays import Floats
+from solvers.arrays import Floats, Indices
 from solvers.compensated import Pair
 from solvers.errors import DivergedError
 from solvers.lanes import checkpoint
@@ -43,6 +43,19 @@ def rows_gradient(rows: Rows) -> Gradient:
         return np.append(total, pull), error
 
     return gradient
+
+
+def holding(gradient: Gradient, terms: Indices) -> Gradient:
+    """The gradient with these terms' coefficients held at zero."""
+
+    def held(theta: Floats) -> tuple[Floats, float]:
+        theta = theta.copy()
+        theta[1 + terms] = 0.0
+        pull, error = gradient(theta)
+        pull[1 + terms] = 0.0
+        return pull, error
+
+    return held if len(terms) else gradient
 
 
 def check_stable(gradient: Gradient, terms: int, weight: float, options: Options) -> None:

@@ -30,7 +30,7 @@ from solvers.summary import Summary
 
 # What describes the first fit only.
 _FIT_ONLY = {
-    *("test_size", "split", "seed", "cv", "robust_errors", "history"),
+    *("test_size", "split", "seed", "cv", "history"),
     *("learning_rate", "max_iterations", "tolerance"),
 }
 _NEEDS_OLD_ROWS = {"robust_errors": "HC3 errors", "test_size": "test metrics", "cv": "cv metrics"}
@@ -90,11 +90,9 @@ class _NewRows:
         self._scratch.reserve(size, f"A model of {terms.count:,} terms")
         with naming_terms(terms), blas_threads(1):
             terms, summary, squared = self._merge(parent, old, terms, rows)
-        tuned = bool(parent.options.get("tune_ridge"))
         options = Options(
             fit_intercept=terms.encoding.fit_intercept,
-            ridge=0.0 if tuned else parent.options["ridge"],
-            tune_ridge=tuned,
+            ridge=parent.options["ridge"],
             basis=terms.basis,
             fading=parent.fading,
         )

@@ -26,6 +26,7 @@ def compare(payload: Payload, scratch: Scratch) -> dict[str, Any]:
         terms, rows = prepared.plan(request.options, raw_powers=True)
         scratch.reserve(summary_bytes(rows.count, rows.terms), f"A fit of {rows.terms:,} terms")
         options, notices = solver_options(request.options, scratch), prepared.notices
+        options = replace(options, basis=terms.basis)
         for solver in get_args(SolverName):
             start = perf_counter()
             try:

@@ -8,7 +8,6 @@ from fitline.options import EvaluateOptions
 from service.actions.predict import store_notices
 from service.actions.services import Services
 from service.encoding.labelled import Dropped, LabelledRows
-from service.models.predictor import averaged_notices
 from service.models.scoring import Tally, undefined_notices
 from service.reading.payload import Payload
 from service.reading.request import decode
@@ -45,7 +44,7 @@ def evaluate(payload: Payload, services: Services, scratch: Scratch) -> dict[str
         raise dropped.nothing_left()
     metrics = tally.metrics()
     watch.lap("compute_ms")
-    notices = dropped.notices() + averaged_notices(tally.averaged) + undefined_notices(metrics)
+    notices = dropped.notices() + tally.notices() + undefined_notices(metrics)
     return {
         "model": predictor.reference,
         "rows": tally.rows,

@@ -1,6 +1,7 @@
 """Fitting a new version of a model."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fitline.options import FitOptions
@@ -12,6 +13,7 @@ from service.models.describing import build_model
 from service.models.model import Model
 from service.reading.payload import Payload
 from service.reading.request import decode
+from solvers.estimates import hc3_summary
 from solvers.fading import Fading
 from solvers.fitting import fit_rows
 from solvers.inference import Inference
@@ -58,12 +60,13 @@ def _train(prepared: Prepared, options: FitOptions) -> Model:
     need_summary = bool(options.cv or fading or options.robust_errors or terms.powered)
     solving = replace(solving, basis=terms.basis, fading=fading, need_summary=need_summary)
     rows = plain_rows if fading is None else fading.apply(plain_rows)
-    scratch.reserve(working_bytes(rows, solving, options.cv or 0), f"A fit of {rows.terms:,} terms")
+    reserve = partial(scratch.reserve, purpose=f"A fit of {rows.terms:,} terms")
+    reserve(working_bytes(rows, solving, options.cv or 0))
 
     metrics: dict[str, Any] = {}
     with naming_terms(terms), blas_threads(1):
         if options.cv is None:
-            solution = fit_rows(rows, solving)
+            solution = fit_rows(rows, solving, reserve=reserve)
         else:
             solution, metrics["cv"] = validation.fit_with_cv(
                 rows, options.cv, options, solving, terms, prepared.dataset
@@ -94,8 +97,8 @@ def _robust(
 ) -> Summary | None:
     if solution.system is None or solution.ridge or not solution.converged:
         return None
-    inference = Inference(solution.system, solution.squared_error, None, fading, squared)
-    return inference.hc3_summary(rows, solution.working)
+    sigma = Inference(solution.system, solution.squared_error, fading, squared).sigma
+    return hc3_summary(solution.system, sigma, rows, solution.working)
 
 
 def _echo(options: FitOptions, solution: Solution) -> dict[str, Any]:

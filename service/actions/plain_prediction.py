@@ -10,7 +10,7 @@ from typing import Any
 from service.encoding.cells import all_finite
 from service.encoding.chunks import Chunk
 from service.encoding.features import clean_values
-from service.models.predictor import Predictor
+from service.models.predictor import Predictor, inestimable_notices
 from service.reading.json_rows import FEW_ROWS
 from service.runtime.timing import Stopwatch
 from service.storage.cache import ModelCache
@@ -55,10 +55,11 @@ def _reply(predictor: Predictor, values: Floats, watch: Stopwatch) -> dict[str, 
     predictions = predictor.predict(values, codes).tolist()
     if not math.isfinite(sum(predictions)):
         return None
+    unsure = predictor.inestimable(values, codes)
     watch.lap("compute_ms")
     return {
         "model": predictor.reference,
         "predictions": predictions,
-        "warnings": [],
+        "warnings": [] if unsure is None else inestimable_notices(int(unsure.sum())),
         "timing": watch.report(),
     }

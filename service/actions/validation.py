@@ -13,7 +13,7 @@ from service.encoding.line import Line
 from service.encoding.terms import Terms
 from service.models.describing import fit_metrics
 from service.models.model import Model
-from service.models.predictor import Predictor, averaged_notices
+from service.models.predictor import Predictor
 from service.models.scoring import Tally, undefined_notices
 from service.runtime.errors import UnusableError
 from solvers.arrays import Mask
@@ -52,7 +52,7 @@ def add_test_metrics(model: Model, dataset: Dataset, held: list[Share]) -> None:
     task = partial(_score_share, Predictor("", 0, model.parameters))
     tally = reduce(Tally.add, dataset.run(task, held))
     metrics = model.description["metrics"]["test"] = tally.metrics()
-    model.description["warnings"] += averaged_notices(tally.averaged, "held-out row")
+    model.description["warnings"] += tally.notices("held-out row")
     if metrics["r2"] is None:
         model.description["warnings"] += undefined_notices(metrics)
 

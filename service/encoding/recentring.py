@@ -4,6 +4,7 @@ from functools import partial
 
 from service.encoding.schema import Encoding
 from service.encoding.terms import Terms
+from solvers.arrays import column_norms
 from solvers.basis import PowerBasis
 from solvers.moments import Moments, block_moments
 from solvers.rows import Rows
@@ -17,11 +18,11 @@ def recentred(terms: Terms, rows: Rows, earlier: Summary | None = None) -> Encod
         return encoding
     moments = rows.reduce(partial(block_moments, diagonal=True), Moments.merge)
     if earlier is not None:
-        moments = moments.merge(Moments(earlier.centre, (earlier.factor**2).sum(axis=0)))
+        moments = moments.merge(Moments(earlier.centre, column_norms(earlier.factor) ** 2))
     centres = dict(encoding.centres)
     for (feature, term), centre in zip(terms.powered, terms.centres.tolist(), strict=True):
-        # The first power is x - centre, or x itself without an intercept.
-        mean = float(moments.centre.mean.high[term]) + centre * encoding.fit_intercept
+        # The first power is x - centre, or x itself if nothing supplies a constant.
+        mean = float(moments.centre.mean.high[term]) + centre * bool(terms.constant)
         spread = abs(float(moments.squares[term]) / moments.centre.weight) ** 0.5
         if spread < abs(mean - centre) < 1e150:
             centres[encoding.reading.features[feature]] = mean
@@ -34,5 +35,5 @@ def moved(summary: Summary, old: Terms, new: Terms) -> Summary:
     groups = tuple((term, step) for (_, term), step in zip(new.powered, steps, strict=True) if step)
     if not groups:
         return summary
-    basis = PowerBasis(groups, new.encoding.degree, new.encoding.fit_intercept)
+    basis = PowerBasis(groups, new.encoding.degree, range(bool(new.constant)))
     return summary.transformed(basis.matrix(new.count))

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -33,6 +33,12 @@ class Indicators:
     multiplier: int | None
     # Whether the baseline has a term too.
     complete: bool = False
+
+
+class OriginEncoding(Encoding):
+    """A format-1 model with no intercept, whose powers make no use of its category's constant."""
+
+    through_origin: Literal[True]
 
 
 class Terms:
@@ -123,12 +129,18 @@ class Terms:
         return np.array([self.encoding.centres.get(features[j], 0.0) for j, _ in self.powered])
 
     @cached_property
+    def constant(self) -> range:
+        """The parameters whose terms add up to 1 in every row: the intercept, or a category's."""
+        if self.encoding.fit_intercept:
+            return range(1)
+        if not self.levels or isinstance(self.encoding, OriginEncoding):
+            return range(0)
+        return range(self.groups[0].span.start + 1, self.groups[0].span.stop + 1)
+
+    @cached_property
     def basis(self) -> PowerBasis | None:
-        groups = tuple(
-            (t, float(c)) for (_, t), c in zip(self.powered, self.centres, strict=True) if c
-        )
-        encoding = self.encoding
-        return PowerBasis(groups, encoding.degree, encoding.fit_intercept) if groups else None
+        groups = tuple((t, float(c)) for (_, t), c in zip(self.powered, self.centres, strict=True))
+        return PowerBasis(groups, self.encoding.degree, self.constant) if groups else None
 
     @cached_property
     def known(self) -> dict[int, LevelIndex]:
@@ -160,10 +172,8 @@ class Terms:
         parts = [values[:, [j for j, _ in self.linear]]]
         with np.errstate(all="ignore"):
             if self.powered:
-                raw, encoding = values[:, [j for j, _ in self.powered]], self.encoding
-                parts.append(
-                    working_powers(raw, self.centres, encoding.degree, encoding.fit_intercept)
-                )
+                raw, degree = values[:, [j for j, _ in self.powered]], self.encoding.degree
+                parts.append(working_powers(raw, self.centres, degree, bool(self.constant)))
             parts += [(values[:, a] * values[:, b])[:, None] for a, b, _ in self.products]
         return np.hstack(parts) if len(parts) > 1 else parts[0]
 

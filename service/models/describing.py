@@ -3,14 +3,17 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from service.encoding.chunks import Chunk
 from service.encoding.terms import Terms
 from service.models.model import Model
-from service.models.stored import Parameters, Sample, Statistics, StoredSummary
+from service.models.stored import Parameters, Sample, Statistics, StoredRelations, StoredSummary
 from service.runtime.errors import listing
 from service.runtime.notices import Notice, notice
 from solvers.arrays import Floats
 from solvers.fading import Fading
+from solvers.rows import MAX_SUMMARY_TERMS
 from solvers.solution import Solution
 from solvers.summary import Summary
 
@@ -23,24 +26,43 @@ def fit_metrics(mse: float, r2: float | None) -> dict[str, float | None]:
     return {"mse": defined(mse), "rmse": defined(math.sqrt(mse)), "r2": defined(r2)}
 
 
+def _short_rank(solution: Solution, terms: Terms) -> str | None:
+    system, names = solution.system, terms.names
+    if system is None:
+        if solution.relations is None:
+            return None
+        return (
+            f"{listing([names[j] for j in np.flatnonzero(solution.relations.null)])} are constant "
+            "or collinear, or the rows are too few. Other values for their coefficients fit as "
+            "well. Drop some of them, or add ridge."
+        )
+    if system.dependence is None:
+        return None
+    parts = [f"The rank is {system.rank:,} of {terms.count:,} terms."]
+    if tied := np.setdiff1d(np.flatnonzero(system.dependence.involved), system.spanned).tolist():
+        parts.append(
+            f"{listing([names[j] for j in tied])} are constant or collinear, or the rows are too "
+            "few or have faded."
+        )
+        if not solution.ridge:
+            parts.append("Their coefficients are the smallest that fit best.")
+    if len(system.spanned):
+        spanned = listing([names[j] for j in system.spanned])
+        parts.append(f"Lower powers already give {spanned}, so each has a coefficient of 0.")
+    return " ".join(parts)
+
+
 def solution_notices(solution: Solution, terms: Terms) -> list[Notice]:
-    notices = []
-    if solution.system is None:
+    notices, system = [], solution.system
+    if system is None:
         message = (
-            "Descent ran over the rows and built no summary. It vouches for the fitted values, "
-            "but not for the coefficients of collinear terms. For the rank, intervals, summary "
-            "and append, fit with solver=closed_form."
+            "Descent ran over the rows and kept no sufficient statistics, so this model has no "
+            f"rank, intervals, summary or append. With up to {MAX_SUMMARY_TERMS:,} terms, "
+            "solver=closed_form gives them."
         )
         notices.append(notice("fitted_values_only", message))
-    elif solution.system.dependence is not None:
-        tied = solution.system.dependence.involved
-        names = [name for name, involved in zip(terms.names, tied, strict=True) if involved]
-        answer = "" if solution.ridge else " Their coefficients are the smallest that fit best."
-        message = (
-            f"The rank is {solution.rank:,} of {terms.count:,} terms: {listing(names)} are "
-            f"constant or collinear, or the rows are too few or have faded.{answer}"
-        )
-        notices.append(notice("rank_deficient", message))
+    if shortfall := _short_rank(solution, terms):
+        notices.append(notice("rank_deficient", shortfall))
     if not solution.converged:
         message = (
             f"Descent stopped after {solution.iterations:,} steps short of the answer. "
@@ -96,7 +118,13 @@ def build_model(
             description["history"]["parameters"] = [point.tolist() for point in points]
     low, high = ranges
     parameters = Parameters(
-        encoding=terms.encoding, theta=solution.working, means=solution.means, low=low, high=high
+        encoding=terms.encoding,
+        theta=solution.working,
+        means=solution.means,
+        low=low,
+        high=high,
+        relations=StoredRelations.of(solution.relations),
+        spanned=[] if solution.system is None else solution.system.spanned.tolist(),
     )
     statistics = Statistics(
         squared_error=solution.squared_error,

@@ -13,10 +13,11 @@ from service.encoding.schema import Stored
 from service.encoding.terms import Terms
 from service.models.model import Model
 from service.models.stored import FORMAT, Parameters, Sample, Statistics, StoredSummary
-from service.models.upgrading import upgraded
+from service.models.upgrading import upgraded, with_current_terms
 from service.reading.options import read_options
 from service.runtime.errors import ServiceError, UnusableError, quote
 from service.runtime.settings import Settings
+from solvers.arrays import column_norms
 from solvers.compensated import Pair
 from solvers.summarize import LARGEST_SQUARE
 
@@ -63,9 +64,10 @@ def read_export(document: Any, settings: Settings) -> Model:
     except ValidationError as error:
         fault = error.errors(include_input=False)[0]
         raise _refusal(f"{quote('.'.join(map(str, fault['loc'])))}: {fault['msg']}") from None
-    with np.errstate(all="ignore"):
-        _check(export, settings)
     model = Model(document["description"], export.parameters, export.statistics)
+    model = with_current_terms(model, export.format)
+    with np.errstate(all="ignore"):
+        _check(export.model_copy(update={"parameters": model.parameters}), settings)
     return upgraded(model, export.format)
 
 
@@ -99,7 +101,14 @@ def _check(export: Export, settings: Settings) -> None:
         and len(parameters.low) == len(parameters.high) == len(features),
         "its terms, coefficients and features differ in number or name",
     )
-    theta = parameters.theta
+    powers = {first + k for _, first in terms.powered for k in range(1, encoding.degree)}
+    theta, relations, spanned = parameters.theta, parameters.relations, parameters.spanned
+    _require(
+        (relations is None or len(relations.null) == terms.count)
+        and spanned == sorted(powers.intersection(spanned))
+        and not theta[1:][spanned].any(),
+        "its relations do not match its terms",
+    )
     stated = theta if terms.basis is None else terms.basis.to_caller(Pair.of(theta))
     slack = (
         0.0 if terms.basis is None else 1e-14 * abs(terms.basis.matrix(terms.count)) @ abs(theta)
@@ -136,7 +145,7 @@ def _check(export: Export, settings: Settings) -> None:
 def _explains(statistics: Statistics, error: float, theta: Any) -> bool:
     assert statistics.summary is not None
     factor = statistics.summary.summary().factor_with_ones()
-    size = np.linalg.norm(factor, axis=0) @ np.append(abs(theta), 1.0)
+    size = column_norms(factor) @ np.append(abs(theta), 1.0)
     return bool(abs(error**0.5 - statistics.squared_error**0.5) <= 1e-6 * size)
 
 

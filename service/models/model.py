@@ -1,6 +1,7 @@
 """One version of a model, whole."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pydantic_core import to_json
@@ -10,6 +11,8 @@ from service.models.stored import Parameters, Statistics
 from service.runtime.errors import ConflictError
 from solvers.fading import Fading
 from solvers.inference import Inference
+from solvers.lanes import blas_threads, factoring_threads
+from solvers.rows import MAX_SUMMARY_TERMS
 from solvers.summary import Summary
 from solvers.system import System
 
@@ -43,21 +46,47 @@ class Model:
         if self.statistics.summary is None:
             raise ConflictError(
                 "no_summary",
-                "Descent fitted this model without the summary that intervals, summary and append "
-                "need. Fit it again with solver=closed_form.",
+                "Descent fitted this model without the sufficient statistics that intervals, "
+                f"summary and append need. They exist for up to {MAX_SUMMARY_TERMS:,} terms: fit "
+                "it again with solver=closed_form, and with fewer terms if it has more.",
             )
         return self.statistics.summary.summary()
 
+    @cached_property
+    def system(self) -> System:
+        encoding, faded = self.parameters.encoding, self.fading is not None
+        basis, spanned = Terms(encoding).basis, self.parameters.spanned
+        return System.of(self.summary(), encoding.fit_intercept, basis, faded, spanned)
+
+    @property
+    def lacks_robust_errors(self) -> bool:
+        return bool(self.options.get("robust_errors")) and self.statistics.robust is None
+
     def inference(self) -> Inference:
-        encoding, squared = self.parameters.encoding, self.statistics.squared
-        basis = Terms(encoding).basis
-        return Inference(
-            System.of(self.summary(), encoding.fit_intercept, basis, self.fading is not None),
-            self.statistics.squared_error,
-            basis,
-            self.fading,
-            None if squared is None else squared.summary(),
-        )
+        """What intervals need. It keeps no hold on the model, and takes its own `nbytes`."""
+        return self._ordinary if self.statistics.ordinary_intervals else self.table_inference
+
+    @cached_property
+    def table_inference(self) -> Inference:
+        """What the standard errors come from."""
+        robust = self.statistics.robust
+        return self._ordinary if robust is None else self._inference(robust.summary())
+
+    @cached_property
+    def _ordinary(self) -> Inference:
+        return self._inference(None)
+
+    def _inference(self, robust: Summary | None) -> Inference:
+        error, squared = self.statistics.squared_error, self.statistics.squared
+        with blas_threads(factoring_threads(self.system.rank)):
+            return Inference(
+                self.system,
+                error,
+                self.fading,
+                None if squared is None else squared.summary(),
+                robust,
+                falls_back=robust is None and bool(self.options.get("robust_errors")),
+            )
 
     def why_no_inference(self, inference: Inference) -> tuple[str, str] | None:
         """A code and the reason why standard errors and intervals do not exist, if they do not."""

@@ -84,7 +84,7 @@ def _parts(graph: _Graph, predictor: Predictor, columns: list[str]) -> list[str]
     parts = [graph("Mul", columns[j], coefficients[term]) for j, term in terms.linear]
     for (j, first), centre in zip(terms.powered, terms.centres, strict=True):
         shifted = graph("Sub", columns[j], centre)
-        power = shifted if terms.encoding.fit_intercept else columns[j]
+        power = shifted if terms.constant else columns[j]
         for k in range(terms.encoding.degree):
             power = graph("Mul", power, shifted) if k else power
             parts.append(graph("Mul", power, coefficients[first + k]))

@@ -11,7 +11,7 @@ from service.encoding.cells import all_finite, cells_where, infinite
 from service.encoding.chunks import Chunk
 from service.encoding.matching import Names
 from service.encoding.terms import Codes
-from service.models.predictor import Predictor, averaged_notices
+from service.models.predictor import Predictor, averaged_notices, inestimable_notices
 from service.reading.limits import check_size
 from service.reading.table import BATCH_CELLS, Batch, Column, Table
 from service.runtime.errors import RowError, UnusableError
@@ -25,6 +25,11 @@ from solvers.inference import Inference
 Output: TypeAlias = dict[tuple[str, str], Any]
 
 PREDICTIONS = ("", "predictions")
+_NO_INTERVAL = (
+    "the training rows cannot give an interval here, because the row breaks a pattern that all of "
+    "them follow (see the model's rank_deficient warning). Use invalid_rows=return_null, or fit "
+    "without the constant or collinear terms."
+)
 
 
 class Prediction:
@@ -40,13 +45,16 @@ class Prediction:
         self.predictor, self._table, self._options = predictor, table, options
         self._notices = notices
         self._inference = inference
+        if inference is not None and inference.falls_back:
+            message = "These intervals are the ordinary ones. For HC3 intervals, fit afresh."
+            self._notices = [*notices, notice("no_robust_errors", message)]
         # A caller who expects nulls lines predictions up with rows, so no row may vanish.
         table.keeps_blank_rows = options.invalid_rows == "return_null"
         # Whether the rows are only multiplied, with no terms built from them.
         self._as_given = predictor.terms.plain and not (options.interval or options.explain)
         self._reader = predictor.reader(table, options)
         self._kept: dict[str, int] = {}
-        self._averaged = self._nulls = self._blank = 0
+        self._averaged = self._inestimable = self._nulls = self._blank = 0
         if options.keep:
             names = Names(table.names or predictor.schema.features)
             indices = [names.require(name, "in keep") for name in options.keep]
@@ -111,10 +119,22 @@ class Prediction:
             invalid = unseen if invalid is None else invalid | unseen
         fitted = predictor.line.predict(chunk.values, codes)
         output: Output = {PREDICTIONS: predictor.in_target_units(fitted)}
+        unsure = predictor.inestimable(chunk.values, codes)
         if self._inference is not None:
-            widths = self._half_widths(self._inference, chunk, codes, invalid)
+            design = predictor.terms.design(densify(chunk.values), codes)
+            widths = self._inference.half_widths(
+                design, options.level, options.interval == "prediction"
+            )
             output["", "lower"] = predictor.in_target_units(fitted - widths)
             output["", "upper"] = predictor.in_target_units(fitted + widths)
+        self._nulls += 0 if invalid is None else int(invalid.sum())
+        if unsure is not None:
+            unsure = unsure if invalid is None else unsure & ~invalid
+            self._inestimable += int(unsure.sum())
+            if self._inference is not None:
+                if options.invalid_rows == "error":
+                    _refuse(unsure, None, "not_estimable", _NO_INTERVAL)
+                invalid = unsure if invalid is None else invalid | unsure
         if options.explain:
             parts = self._contributions(chunk, codes, fitted).T.copy()
             for name, part in zip(predictor.schema.features, parts, strict=True):
@@ -126,8 +146,7 @@ class Prediction:
             if invalid is not None:
                 column[invalid] = np.nan
         if options.check_range:
-            output["", "extrapolated"] = self._extrapolated(chunk, unseen)
-        self._nulls += 0 if invalid is None else int(invalid.sum())
+            output["", "extrapolated"] = self._extrapolated(chunk, unseen, unsure)
         return output
 
     def _blank_out_gaps(self, chunk: Chunk) -> Mask:
@@ -158,21 +177,6 @@ class Prediction:
             self._averaged += int(found.sum())
         return found
 
-    def _half_widths(
-        self, inference: Inference, chunk: Chunk, codes: Codes, invalid: Mask | None
-    ) -> Floats:
-        design = self.predictor.terms.design(densify(chunk.values), codes)
-        options = self._options
-        widths = inference.half_widths(design, options.level, options.interval == "prediction")
-        detail = (
-            "the training rows cannot give an interval here, because the row breaks a pattern "
-            "that all of them follow (see the model's rank_deficient warning). "
-            "Fit without the constant or collinear terms."
-        )
-        if inference.system.dependence is not None:
-            _refuse(np.isnan(widths), invalid, "not_estimable", detail)
-        return widths
-
     def _contributions(self, chunk: Chunk, codes: Codes, fitted: Floats) -> Floats:
         line, means = self.predictor.line, self.predictor.parameters.means
         parts = line.contributions(densify(chunk.values), codes, means)
@@ -183,7 +187,7 @@ class Prediction:
             parts *= (np.exp(line.baseline(means)) * stretch)[:, None]
         return parts
 
-    def _extrapolated(self, chunk: Chunk, unseen: Mask | None) -> Mask:
+    def _extrapolated(self, chunk: Chunk, *others: Mask | None) -> Mask:
         low, high = self.predictor.parameters.low.copy(), self.predictor.parameters.high.copy()
         low[list(chunk.levels)], high[list(chunk.levels)] = -np.inf, np.inf
         values = chunk.values
@@ -196,10 +200,10 @@ class Prediction:
             outside |= np.bincount(rows[needed[where]], minlength=len(chunk)) < needed.sum()
         else:
             outside = ((values < low) | (values > high)).any(axis=1)
-        return outside if unseen is None else outside | unseen
+        return np.asarray(np.any([outside, *(rows for rows in others if rows is not None)], axis=0))
 
     def notices(self) -> list[Notice]:
-        notices = averaged_notices(self._averaged)
+        notices = averaged_notices(self._averaged) + inestimable_notices(self._inestimable)
         if self._nulls:
             message = f"{counted(self._nulls, 'row')} had a gap or an unseen level, and got null."
             notices.append(notice("invalid_rows", message))

@@ -13,10 +13,12 @@ from service.encoding.matching import bind
 from service.encoding.terms import Codes, Terms
 from service.models.stored import Parameters
 from service.reading.style import Style
-from service.reading.table import Table
+from service.reading.table import BATCH_CELLS, Table
 from service.runtime.errors import RowError, listing, quote, suggestion
 from service.runtime.notices import Notice, counted, notice
-from solvers.arrays import Floats, Mask, Matrix
+from solvers.arrays import Floats, Mask, Matrix, densify
+from solvers.lanes import spans
+from solvers.relations import Relations
 
 _STYLE_OPTIONS = ReadOptions.model_fields.keys() - {"columns"}
 _CACHED_READERS = 4
@@ -31,6 +33,11 @@ class Predictor:
         self.line = Line(self.terms, parameters.theta)
         self.style = Style(missing=tuple(self.schema.missing_values))
         self._readers: dict[Any, FeatureReader] = {}
+        self._relations: tuple[Relations, Line] | None = None
+        if stored := parameters.relations:
+            origin = parameters.means * parameters.encoding.fit_intercept
+            gap = Line(self.terms, np.append(-origin @ stored.null, stored.null))
+            self._relations = Relations(stored.null, origin, stored.slack), gap
 
     def reader(self, table: Table, options: ReadOptions) -> FeatureReader:
         """Matching names costs more than predicting a row, so recent matches are kept."""
@@ -54,6 +61,24 @@ class Predictor:
     def predict(self, values: Matrix, codes: Codes) -> Floats:
         return self.in_target_units(self.line.predict(values, codes))
 
+    def inestimable(self, values: Matrix, codes: Codes) -> Mask | None:
+        """The rows that break a pattern which every training row follows; None if none does."""
+        if self._relations is None:
+            return None
+        (relations, gap), terms = self._relations, self.terms
+        # A look-up clears most rows, with no need to build their terms.
+        found = np.abs(gap.predict(values, codes)) > relations.slack
+        if not found.any():
+            return None
+        suspects = np.flatnonzero(found)
+        for span in spans(
+            len(suspects), BATCH_CELLS // (terms.entries if terms.sparse else terms.count)
+        ):
+            rows = suspects[span]
+            chosen = values[rows] if terms.plain else densify(values[rows])
+            found[rows] = relations.broken(terms.design(chosen, {j: codes[j][rows] for j in codes}))
+        return found if found.any() else None
+
     def unseen(self, chunk: Chunk, codes: Codes) -> Iterator[tuple[int, Mask]]:
         """Each feature that has levels which training did not see, and the rows that hold them."""
         for position, labels in self.terms.levels.items():
@@ -72,6 +97,15 @@ class Predictor:
             f"{listing(known, 10)}. Use one of those, or unseen_levels=average.",
             self.schema.features[position],
         )
+
+
+def inestimable_notices(rows: int, what: str = "row") -> list[Notice]:
+    message = (
+        f"{counted(rows, what)} broke a pattern that all the training rows follow (see the "
+        "model's rank_deficient warning), so the data does not determine the prediction. Fit "
+        "without the constant or collinear terms, or add rows like these."
+    )
+    return [notice("not_estimable", message)] if rows else []
 
 
 def averaged_notices(rows: int, what: str = "row") -> list[Notice]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from service.encoding.chunks import Chunk
 from service.models.describing import defined
-from service.models.predictor import Predictor
+from service.models.predictor import Predictor, averaged_notices, inestimable_notices
 from service.runtime.notices import Notice, notice
 from solvers.scores import Scores
 
@@ -17,6 +17,7 @@ class Tally:
     rows: int = 0
     # Rows that had a level which training did not see.
     averaged: int = 0
+    inestimable: int = 0
 
     def see(self, predictor: Predictor, chunk: Chunk, *, allow_unseen: bool) -> None:
         codes = predictor.terms.codes(chunk)
@@ -27,13 +28,19 @@ class Tally:
             unseen |= rows
         with np.errstate(all="ignore"):
             predicted = predictor.predict(chunk.values, codes)
-        self.add(Tally(Scores.of(chunk.y, predicted, chunk.weights), len(chunk), unseen.sum()))
+            unsure = predictor.inestimable(chunk.values, codes)
+        scores = Scores.of(chunk.y, predicted, chunk.weights)
+        self.add(Tally(scores, len(chunk), unseen.sum(), 0 if unsure is None else unsure.sum()))
 
     def add(self, other: "Tally") -> "Tally":
         if other.scores is not None:
             self.scores = other.scores if self.scores is None else self.scores.merge(other.scores)
         self.rows, self.averaged = self.rows + other.rows, self.averaged + int(other.averaged)
+        self.inestimable += int(other.inestimable)
         return self
+
+    def notices(self, what: str = "row") -> list[Notice]:
+        return averaged_notices(self.averaged, what) + inestimable_notices(self.inestimable, what)
 
     def metrics(self) -> dict[str, float | None]:
         assert self.scores is not None

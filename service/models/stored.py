@@ -8,9 +8,11 @@ from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
 
 from service.encoding.chunks import Chunk
 from service.encoding.schema import Encoding, Stored
+from service.encoding.terms import OriginEncoding
 from solvers.arrays import Floats, Mask
 from solvers.compensated import Pair
 from solvers.moments import Centre
+from solvers.relations import Relations
 from solvers.summary import Summary
 
 FORMAT = 2
@@ -40,16 +42,35 @@ Packed = Annotated[
 ]
 
 
+class StoredRelations(Stored):
+    """A row's terms, less their means if there is an intercept, times `null` are within `slack`."""
+
+    null: Packed
+    slack: float = Field(ge=0)
+
+    @staticmethod
+    def of(relations: Relations | None) -> "StoredRelations | None":
+        return (
+            None
+            if relations is None
+            else StoredRelations(null=relations.null, slack=relations.slack)
+        )
+
+
 class Parameters(Stored):
     """All that a prediction loads."""
 
-    encoding: Encoding
+    encoding: OriginEncoding | Encoding
     # For the terms as they are computed: powers are about their centres.
     theta: Packed
     means: Packed
     # Each feature's range in training.
     low: Packed
     high: Packed
+    # What tied the training columns together, if anything did and there is no ridge.
+    relations: StoredRelations | None = None
+    # The powers that are held at zero, since the lower ones span them.
+    spanned: list[int] = Field(default_factory=list)
 
 
 def _upper(factor: Floats) -> Mask:
@@ -110,4 +131,6 @@ class Statistics(Stored):
     squared: StoredSummary | None = None
     # With robust_errors: the rows under HC3's weights.
     robust: StoredSummary | None = None
+    # Format 1 gave ordinary intervals even so, and its models still do.
+    ordinary_intervals: bool = False
     sample: Sample | None = None

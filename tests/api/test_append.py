@@ -9,6 +9,7 @@ import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from solvers.estimates import std_errors
 from solvers.fading import Fading
 from solvers.fitting import fit_summary
 from solvers.inference import Inference
@@ -56,7 +57,6 @@ def in_batches(server, cuts, **options):
     [
         {},
         {"ridge": 3},
-        {"tune_ridge": True},
         {"degree": 3, "interactions": "x:site"},
         {"fit_intercept": False, "features": ["site", "x"], "degree": 2},
         {"half_life": 15},
@@ -75,8 +75,7 @@ def test_any_split_gives_the_one_shot_fit(server, options, cuts):
     model, errors = in_batches(server, cuts, **options)
 
     assert (model["terms"], model["rows"]) == (whole["terms"], whole["rows"])
-    rtol = 1e-4 if "tune_ridge" in options else 1e-9  # The search's own resolution.
-    np.testing.assert_allclose(theta_of(model), theta_of(whole), rtol=rtol)
+    np.testing.assert_allclose(theta_of(model), theta_of(whole), rtol=1e-9)
     np.testing.assert_allclose(errors, whole_errors, rtol=1e-9)
 
 
@@ -103,7 +102,7 @@ def test_a_hundred_thousand_one_row_merges_do_not_drift():
     solution = fit_summary(reduce(Summary.merge, rows), Options(), "")
 
     np.testing.assert_allclose(solution.coefficients, slopes, rtol=1e-10)
-    found = Inference(solution.system, solution.squared_error).std_errors()[1:]
+    found = std_errors(solution.system, Inference(solution.system, solution.squared_error))[1:]
     np.testing.assert_allclose(found, errors, rtol=1e-10)
 
 
@@ -141,12 +140,16 @@ def test_faded_intervals_keep_their_coverage(half_life):
         rows = ArrayRows(X, X @ slopes + rng.normal(size=400))
         solution = fit_summary(summarize(fading.apply(rows))[0], Options(), "")
         squared = summarize(fading.squared.apply(rows))[0]
-        inference = Inference(solution.system, solution.squared_error, None, fading, squared)
+        inference = Inference(solution.system, solution.squared_error, fading, squared)
         miss = solution.intercept + point[0] @ (solution.coefficients - slopes)
         errors = [*(solution.coefficients - slopes), miss, miss + rng.normal()]
         widths = [inference.half_widths(point, 0.95, new)[0] for new in (False, True)]
         hits.append(
-            np.abs(errors) < [*inference.critical_value(0.95) * inference.std_errors()[1:], *widths]
+            np.abs(errors)
+            < [
+                *inference.critical_value(0.95) * std_errors(solution.system, inference)[1:],
+                *widths,
+            ]
         )
 
     np.testing.assert_allclose(np.mean(hits, axis=0), 0.95, atol=0.02)
@@ -183,7 +186,7 @@ def test_a_level_that_fades_away_is_right_until_it_is_given_up(
 
 
 @pytest.mark.parametrize("first_batch", [1, 20_000])
-@pytest.mark.parametrize("options", [{}, {"tune_ridge": True}, {"fit_intercept": False}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"ridge": 0.1}, {"fit_intercept": False}], ids=str)
 def test_rows_that_have_faded_to_nothing_change_nothing(server, name, first_batch, options):
     x = np.arange(20_000.0)[:, None] * [1, 0] + np.random.default_rng(6).normal(size=(20_000, 2))
     y, options = np.sin(x[:, 0] / 20) + x[:, 1], options | {"half_life": 10, "degree": 4}
@@ -196,7 +199,7 @@ def test_rows_that_have_faded_to_nothing_change_nothing(server, name, first_batc
     found, expected = (
         server.predict(model=m, X=x[-3:].tolist())["predictions"] for m in (name, recent["model"])
     )
-    assert_near(found, expected, 1e-4 if "tune_ridge" in options else 1e-8)
+    assert_near(found, expected, 1e-4 if "ridge" in options else 1e-8)
 
 
 def test_cv_copes_with_folds_that_have_faded_entirely(server):
@@ -215,7 +218,27 @@ def test_what_needs_the_old_rows_is_left_out_with_a_warning(server, name):
 
     assert_near(theta_of(model), exact_fit([*X[:10], [20]], [*y[:10], 50])[0], 1e-13)
     assert (list(model["metrics"]), codes(model)) == (["train"], ["needs_old_rows"])
-    assert server.http.get(f"/models/{name}/summary").json()["robust_errors"] is False
+    for _ in range(2):
+        summary = server.http.get(f"/models/{name}/summary").json()
+        assert {summary["f_statistic"], *(row["std_error"] for row in summary["estimates"])} == {
+            None
+        }
+        assert (summary["robust_errors"], codes(summary)) == (True, ["no_robust_errors"])
+        assert "append" in summary["warnings"][0]["message"]
+        expect(append(server, name, X=[[21]], y=[50]), 201)
+    assert codes(server.predict(model=name, X=[[1]], interval="confidence")) == ["no_robust_errors"]
+
+
+def test_an_append_keeps_the_tuned_ridge(server, name):
+    rng = np.random.default_rng(8)
+    X = rng.normal(size=(40, 6))
+    y = X[:, 0] + rng.normal(size=40)
+    first = server.fit(X=X[:20].tolist(), y=y[:20].tolist(), tune_ridge=True, name=name)
+
+    model = expect(append(server, name, X=X[20:].tolist(), y=y[20:].tolist()), 201)
+
+    assert model["options"]["ridge"] == first["options"]["ridge"] > 0
+    assert_near(theta_of(model), exact_fit(X, y, ridge=first["options"]["ridge"])[0], 1e-12)
 
 
 def test_an_append_with_no_usable_row_makes_no_version(server, name):

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from sklearn import metrics
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import KFold, cross_val_predict
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import solvers
 from fitline import media
+from solvers.estimates import std_errors
 from solvers.inference import Inference
 from solvers.splits import Folds, Holdout
 from tests.oracles import assert_near, codes, lstsq, npy, theta_of
@@ -143,24 +144,37 @@ def test_cv_gives_a_level_that_only_one_fold_holds_the_average(server):
     assert model["metrics"]["cv"]["mse"] == pytest.approx(np.mean(np.square(errors)))
 
 
-@pytest.mark.parametrize(("rows", "terms"), [(40, 12), (25, 20)])
-def test_tune_ridge_agrees_with_a_brute_force_search(server, rows, terms):
-    X, y, _ = problem(rows, terms, seed=1)
-    centred = X - X.mean(axis=0)
+def test_tune_ridge_is_not_fooled_by_an_outlier_with_a_level_of_its_own(server):
+    X, y, weights = problem(40, 6, seed=1)
+    groups = np.array(["a", "b"] * 19 + ["a", "lone"])
+    y[-1] += 100
+    design = np.c_[X, groups == "b", groups == "lone"]
+    peer = RidgeCV(np.geomspace(1e-3, 1e4, 4000)).fit(design, y, weights)
+    rows = [[*row, group] for row, group in zip(X.tolist(), groups.tolist(), strict=True)]
 
-    def gcv(ridge):
-        hat = (
-            centred @ np.linalg.solve(centred.T @ centred + ridge * np.eye(terms), centred.T)
-            + 1 / rows
-        )
-        return np.sum((y - hat @ y) ** 2) / (rows - hat.trace()) ** 2
+    model = server.fit(**body(X, y, weights) | {"X": rows}, tune_ridge=True)
 
-    best = min(np.geomspace(1e-3, 1e4, 4000), key=gcv)
+    ridge = model["options"]["ridge"]
+    assert ridge == pytest.approx(peer.alpha_, rel=5e-3)
+    assert_near(model["coefficients"], Ridge(ridge).fit(design, y, weights).coef_, 1e-10)
 
-    model = server.fit(**body(X, y), tune_ridge=True)
 
-    assert model["options"]["ridge"] == pytest.approx(best, rel=5e-3)
-    assert_near(model["coefficients"], Ridge(model["options"]["ridge"]).fit(X, y).coef_, 1e-10)
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_robust_tests_and_intervals_agree_with_statsmodels(server, fit_intercept):
+    X, y, weights = problem(30)
+    y += X[:, 0] ** 2 * np.sin(np.arange(30))
+    design = sm.add_constant(X) if fit_intercept else X
+    peer = sm.WLS(y, design, weights).fit(cov_type="HC3", use_t=True)
+    model = server.fit(**body(X, y, weights), robust_errors=True, fit_intercept=fit_intercept)
+
+    found = summary(server, model)
+    reply = server.predict(model=model["model"], X=X.tolist(), interval="confidence")
+
+    assert [found["f_statistic"], found["f_p_value"]] == pytest.approx(
+        [peer.fvalue, peer.f_pvalue], rel=1e-8, abs=0
+    )
+    assert_near(np.c_[reply["lower"], reply["upper"]], peer.get_prediction().conf_int(), 1e-10)
+    assert codes(reply) == []
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
@@ -232,7 +246,8 @@ def test_intervals_cover_95_percent():
         ]
         widths = [inference.half_widths(point, 0.95, new)[0] for new in (False, True)]
         hits.append(
-            np.abs(errors) < [*inference.critical_value(0.95) * inference.std_errors(), *widths]
+            np.abs(errors)
+            < [*inference.critical_value(0.95) * std_errors(solution.system, inference), *widths]
         )
 
     np.testing.assert_allclose(np.mean(hits, axis=0), 0.95, atol=0.015)
@@ -287,6 +302,9 @@ def test_only_what_collinear_rows_determine_gets_errors_and_intervals(server):
 
     assert [row["std_error"] for row in found["estimates"]] == pytest.approx(
         [peer.bse[0], None, peer.bse[2], None]
+    )
+    assert [row["estimate"] for row in found["estimates"]] == pytest.approx(
+        [peer.params[0], None, peer.params[2], None]
     )
     assert (codes(found), found["df_residual"]) == (["not_identifiable"], 27)
     assert reply["lower"] + reply["upper"] == pytest.approx(

@@ -5,6 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 from tests.oracles import assert_near, codes, exact_fit, theta_of
@@ -83,23 +84,74 @@ def test_powers_of_epoch_seconds_stay_accurate(server, options):
 @pytest.mark.parametrize("offset", [0, 2020, 1_700_000_000])
 def test_collinear_powers_get_the_shortest_answer_in_the_callers_terms(server, offset, ridge):
     x, y = [offset + k for k in (3, 5, 3, 5, 5)], [1, 2, 2, 4, 3]
-    powers = [[k, k**2, k**3, k**4] for k in x]
+    x, y = [*x, offset + 4], [*y, 7]
+    powers = [[k, k**2, k, k**2] for k in x]
     theta = exact_fit(powers, y, ridge=ridge, rounded=False)[0]
 
-    model = server.fit(X=[[each] for each in x], y=y, degree=4, ridge=ridge)
-    reply = server.predict(model=model["model"], X=[[x[0]], [x[1]]])
+    model = server.fit(X=[[each, each] for each in x], y=y, degree=4, ridge=ridge)
+    reply = server.predict(model=model["model"], X=[[x[0]] * 2, [x[1]] * 2])
 
-    assert_near(theta_of(model), theta, 1e-10)
+    assert_near(theta_of(model), [*theta[:3], 0, 0, *theta[3:], 0, 0], 1e-10)
     assert_near(reply["predictions"], [theta[0] + theta[1:] @ row for row in powers[:2]], 1e-10)
 
 
-def test_a_power_that_is_constant_about_its_centre_keeps_its_share(server):
-    X, y = [[0], [1], [0], [1]], [10, 20, 10, 20]
+@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"learning_rate": 0.5}], ids=str)
+@pytest.mark.parametrize("low", [0, -1], ids=["off-centre", "centred on zero"])
+def test_a_power_that_lower_ones_span_gets_no_share(server, name, low, options):
+    x, y = np.array([low, 1, low, 1, 1, low]), [0, 11, 1, 9, 10, -1]
+    # Without an intercept, the square of ±1 is a constant that x does not span.
+    kept = 2 if low and "fit_intercept" in options else 1
+    design = np.c_[x, x**2][:, :kept]
+    peer = sm.OLS(y, design if "fit_intercept" in options else sm.add_constant(design)).fit()
 
-    model = server.fit(X=X, y=y, degree=2)
+    model = server.fit(X=x[:, None].tolist(), y=y, degree=3, name=name, **options)
+    table = server.http.get(f"/models/{name}/summary").json()["estimates"]
 
-    assert theta_of(model) == pytest.approx([10, 5, 5])
-    assert server.predict(model=model["model"], X=X)["predictions"] == pytest.approx(y)
+    assert model["terms"] == ["x0", "x0^2", "x0^3"]
+    assert model["coefficients"][:kept] == pytest.approx(peer.params[-kept:])
+    assert model["coefficients"][kept:] == [0] * (3 - kept)
+    for field, expected in [("estimate", peer.params), ("std_error", peer.bse)]:
+        assert [row[field] for row in table] == pytest.approx(
+            [*expected, *[None] * (3 - kept)], abs=1e-8
+        )
+    assert codes(server.predict(model=name, X=[[low], [1]])) == []
+    assert codes(server.predict(model=name, X=[[0.5]])) == ["not_estimable"]
+
+
+def test_a_spanned_power_comes_back_when_an_append_brings_a_third_value(server, name):
+    x, y = [0, 1, 0, 1, 3], [1, 12, 2, 10, 4]
+    server.fit(X=[[each] for each in x[:4]], y=y[:4], degree=2, name=name)
+
+    model = expect(server.http.post(f"/models/{name}/append", json={"X": [[3]], "y": [4]}), 201)
+
+    assert_near(theta_of(model), exact_fit([[k, k * k] for k in x], y)[0], 1e-13)
+    assert codes(model) == codes(server.predict(model=name, X=[[0.5]])) == []
+
+
+@pytest.mark.parametrize("ridge", [0, 0.5])
+@pytest.mark.parametrize("first_batch", [60, 20])
+def test_a_category_stands_in_for_the_intercept_of_powers(server, name, first_batch, ridge):
+    rng = np.random.default_rng(2)
+    x, groups = 20_000 + np.sort(rng.uniform(-1, 1, 60)), ["a", "c"] * 15 + ["a", "b", "c"] * 10
+    y = (3 * (x - 20_000) ** 3 + (np.array(groups) == "c") + 0.1 * rng.normal(size=60)).tolist()
+    rows = [list(row) for row in zip(x.tolist(), groups, strict=True)]
+    design = [
+        [*(Fraction(t) ** k for k in (1, 2, 3)), *(int(g == v) for v in "abc")] for t, g in rows
+    ]
+    theta, _ = exact_fit(design, y, ridge=ridge, fit_intercept=False, rounded=False)
+    options = {"degree": 3, "fit_intercept": False, "ridge": ridge, "name": name}
+
+    model = server.fit(X=rows[:first_batch], y=y[:first_batch], **options)
+    if rest := rows[first_batch:]:
+        body = {"X": rest, "y": y[first_batch:]}
+        model = expect(server.http.post(f"/models/{name}/append", json=body), 201)
+
+    assert model["rank"] == 6
+    assert_near(theta_of(model), theta, 1e-6)
+    fitted = [theta[1:] @ row for row in design]
+    assert_near(server.predict(model=name, X=rows)["predictions"], fitted, 1e-6)
+    export = server.http.get(f"/models/{name}/export").json()
+    expect(server.http.post("/import", json=export), 201)
 
 
 def test_log_target_answers_in_the_targets_units(server, frame):
@@ -247,7 +299,7 @@ def test_a_level_seen_only_in_rows_that_do_not_count_has_no_term(server):
     assert "unseen_levels" in codes(model)
 
 
-@pytest.mark.parametrize("levels", [400, 6000])
+@pytest.mark.parametrize("levels", [400, 9000])
 def test_a_category_with_many_levels(server, name, levels):
     rng = np.random.default_rng(1)
     frame = pd.DataFrame({"x": rng.normal(1e4, 1, 60_000), "shop": rng.integers(0, levels, 60_000)})
@@ -263,7 +315,7 @@ def test_a_category_with_many_levels(server, name, levels):
     np.testing.assert_allclose(
         reply["predictions"], frame.y - within.y + slope * within.x, atol=1e-6, rtol=0
     )
-    if levels > 5000:
+    if levels > 8000:
         assert (model["rank"], codes(model)) == (None, ["fitted_values_only"])
         refusal(server.http.get(f"/models/{name}/summary"), 409, "no_summary", "closed_form")
         refusal(

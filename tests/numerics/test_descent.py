@@ -5,7 +5,9 @@ import pytest
 from scipy import sparse
 
 import solvers
-from solvers import selection
+from solvers import fitting, selection
+from solvers.fitting import fit_rows
+from solvers.rows import ArrayRows
 from tests.oracles import assert_near, lstsq, theta_of
 
 
@@ -18,8 +20,7 @@ def ridge_answer(X, y, weights, ridge, fit_intercept=True):
 @pytest.fixture
 def over_rows(monkeypatch):
     """Make small data take the path of data too wide to summarise."""
-    monkeypatch.setattr(selection, "_CHEAP_SUMMARY_TERMS", 0)
-    monkeypatch.setattr(selection, "_CHEAP_SUMMARY_WORK", 0)
+    monkeypatch.setattr(selection, "descends_on_summary", lambda *_: False)
 
 
 @pytest.fixture
@@ -163,14 +164,35 @@ def test_descent_over_rows_gives_the_dense_answer(form, fit_intercept, ridge):
 
 
 @pytest.mark.usefixtures("over_rows")
-def test_collinear_dense_rows_fall_back_to_the_summary_for_the_shortest_answer(data):
+def test_descent_over_rows_finds_the_terms_that_are_collinear(data):
     X, y, _ = data
-    a, b, c, d = lstsq(X, y)
+    wider = np.c_[X, 2 * X[:, 0], np.full(60, 7.0)]
 
-    solution = solvers.fit(np.column_stack([X, 2 * X[:, 0]]), y, solver="gradient_descent")
+    relations = solvers.fit(wider, y, solver="gradient_descent").relations
 
-    assert solution.rank == 3
-    assert_near(theta_of(solution), [a, b / 5, c, d, 2 * b / 5], 1e-9)
+    assert np.flatnonzero(relations.null).tolist() == [0, 3, 4]
+    assert not relations.broken(wider).any()
+    rows = np.array([[9, 9, 9, 18, 7], [9, 9, 9, 18.01, 7], [9, 9, 9, 18, 7.01]])
+    assert relations.broken(rows).tolist() == [False, True, True]
+    assert solvers.fit(X, y, solver="gradient_descent").relations is None
+
+
+@pytest.mark.usefixtures("over_rows")
+def test_the_closed_form_claims_its_memory_before_it_takes_over(data):
+    X, y, _ = data
+    options, claims = solvers.Options(large_cells=1, max_iterations=1), []
+
+    solution = fit_rows(ArrayRows(X, y), options, reserve=claims.append)
+
+    assert solution.solver == "closed_form"
+    assert claims == [selection.working_bytes(ArrayRows(X, y), solvers.Options())]
+
+
+def test_descent_that_converges_never_runs_the_closed_form(data, monkeypatch):
+    X, y, _ = data
+    monkeypatch.setattr(fitting, "solve_closed_form", None)
+
+    assert_near(theta_of(solvers.fit(X, y, large_cells=1)), lstsq(X, y), 1e-12)
 
 
 def test_a_sparse_summary_keeps_its_digits_beside_a_column_far_from_zero():

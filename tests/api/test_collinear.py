@@ -1,0 +1,135 @@
+"""What a model says of rows and coefficients that its training rows do not determine."""
+
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fitline import media
+from tests.oracles import assert_near, codes, npy
+from tests.servers import expect, refusal
+
+DOUBLED = {"X": [[1, 2], [2, 4], [3, 6], [4, 8]], "y": [1, 3, 2, 5]}
+
+
+def every_path(server, name, row):
+    sparse_row = {"shape": [1, 2], "indptr": [0, 2], "indices": [0, 1], "data": row}
+    batch = {"requests": [{"model": name, "X": [row]}]}
+    return [
+        server.predict(model=name, X=[row]),
+        server.predict(model=name, records=[dict(zip(["x0", "x1"], row, strict=True))]),
+        server.predict(model=name, X=[row] * 5000),
+        server.predict(model=name, X_sparse=sparse_row),
+        server.predict(model=name, X=[row], explain=True, invalid_rows="return_null"),
+        expect(server.send("/predict", npy(np.array([row], float)), media.NPY, model=name), 200),
+        expect(server.send("/predict", "x0,x1\n{},{}\n".format(*row), model=name), 200),
+        expect(server.http.post("/predict/batch", json=batch), 200)["results"][0],
+        expect(server.http.post("/evaluate", json={"model": name, "X": [row], "y": [1]}), 200),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("row", "warned"),
+    [([1, 0], True), ([2, 4.0001], True), ([2.5, 5], False), ([1e12 / 3, 2e12 / 3], False)],
+    ids=str,
+)
+def test_every_path_warns_of_a_row_that_breaks_a_relation(server, name, row, warned):
+    server.fit(**DOUBLED, name=name)
+
+    for reply in every_path(server, name, row):
+        assert ("not_estimable" in codes(reply)) == warned
+
+
+def test_such_a_row_is_extrapolated_and_alone_gets_null_for_an_interval(server, name):
+    server.fit(**DOUBLED, name=name)
+    request = {"model": name, "X": [[2, 4], [2, 6]], "check_range": True}
+
+    plain = server.predict(**request)
+    nulled = server.predict(**request, interval="confidence", invalid_rows="return_null")
+
+    assert plain["extrapolated"] == nulled["extrapolated"] == [False, True]
+    assert nulled["predictions"] == [plain["predictions"][0], None]
+    assert (nulled["lower"][1], nulled["upper"][1], codes(nulled)) == (
+        None,
+        None,
+        ["not_estimable"],
+    )
+    assert nulled["lower"][0] < nulled["upper"][0]
+
+
+def test_ridge_settles_every_coefficient_and_prediction(server, name):
+    model = server.fit(**DOUBLED, ridge=1, name=name)
+
+    table = server.http.get(f"/models/{name}/summary").json()["estimates"]
+
+    assert [row["estimate"] for row in table[1:]] == model["coefficients"]
+    assert codes(server.predict(model=name, X=[[1, 0]])) == []
+
+
+def test_a_held_out_row_that_breaks_a_relation_is_counted(server):
+    X = [[1, 0], [2, 0], [4, 0], [5, 0], [3, 1e-9]]
+
+    model = server.fit(X=X, y=[1, 3, 2, 5, 4], test_size=2, split="last")
+
+    assert codes(model) == ["rank_deficient", "not_estimable"]
+    assert model["warnings"][1]["message"].startswith("1 held-out row ")
+
+
+def test_relations_are_checked_on_import_and_worked_out_for_format_1(server, name):
+    server.fit(**DOUBLED, name=name)
+    export = server.http.get(f"/models/{name}/export").json()
+    old = copy.deepcopy(export) | {"format": 1}
+    del old["parameters"]["relations"], old["parameters"]["spanned"]
+
+    for document in (export, old):
+        model = expect(server.http.post("/import", json=document), 201)["model"]
+        assert codes(server.predict(model=model, X=[[1, 0]])) == ["not_estimable"]
+    for damage in ({"relations": {"null": "", "slack": 1}}, {"spanned": [1]}):
+        damaged = export | {"parameters": export["parameters"] | damage}
+        refusal(server.http.post("/import", json=damaged), 422, "invalid_model")
+
+
+def nested_frame(rows, zips):
+    rng = np.random.default_rng(0)
+    code = np.append(np.arange(zips), rng.integers(0, zips, rows - zips))
+    frame = pd.DataFrame({"state": code % 5, "zip": code})
+    return frame.assign(y=10 * frame.state + rng.normal(size=rows))
+
+
+def as_csv(frame):
+    return frame.assign(
+        state="s" + frame.state.astype(str), zip="z" + frame.zip.astype(str)
+    ).to_csv(index=False)
+
+
+def test_large_nested_categories_keep_the_closed_forms_answer_and_abilities(server, name):
+    frame = nested_frame(12_000, 2100)
+    # Shortest when each state's effect is the sum of its zips', which holds each to its mean.
+    means = frame.groupby("zip").y.mean()
+    gaps = (means - means[0]).groupby(means.index % 5)
+    effects = (gaps.sum() / (gaps.size() + 1))[1:]
+
+    model = expect(
+        server.send("/fit", as_csv(frame), target="y", features=["state", "zip"], name=name), 201
+    )
+
+    assert (model["solver"]["used"], model["rank"]) == ("gradient_descent", 2099)
+    assert_near(model["coefficients"][:4], effects, 1e-9)
+    table = expect(server.http.get(f"/models/{name}/summary"), 200)["estimates"]
+    assert (table[0]["estimate"], table[1]["estimate"]) == (pytest.approx(means[0]), None)
+    assert expect(server.send(f"/models/{name}/append", as_csv(frame[:3])), 201)["rank"] == 2099
+    assert codes(server.predict(model=name, X=[["s1", "z6"]])) == []
+    assert codes(server.predict(model=name, X=[["s1", "z7"]])) == ["not_estimable"]
+
+
+def test_nested_categories_too_wide_for_statistics_are_still_checked(server, name):
+    content = as_csv(nested_frame(40_000, 8100))
+
+    model = expect(
+        server.send("/fit", content, target="y", features=["state", "zip"], name=name), 201
+    )
+
+    assert codes(model) == ["fitted_values_only", "rank_deficient"]
+    assert codes(expect(server.send("/predict", content, model=name), 200)) == []
+    assert codes(server.predict(model=name, X=[["s1", "z7"]])) == ["not_estimable"]
