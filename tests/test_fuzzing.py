@@ -76,6 +76,12 @@ ARRAYS = st.lists(VALUES, max_size=20) | st.lists(
 )
 
 
+def refuse_repeats(members):
+    if len({(key, repr(value)) for key, value in members}) > len(dict(members)):
+        raise ValueError("A key has two values.")
+    return dict(members)
+
+
 def as_floats(value):
     if isinstance(value, list | np.ndarray):
         return [as_floats(each) for each in value]
@@ -102,7 +108,8 @@ def test_scanning_in_pieces_agrees_with_parsing_whole(X, y, other, indent, piece
     body.write(data)
     try:
         expected = as_floats(orjson.loads(data))
-    except orjson.JSONDecodeError:
+        json.loads(data, object_pairs_hook=refuse_repeats)
+    except ValueError:
         expected = None
 
     with pytest.MonkeyPatch.context() as patch:

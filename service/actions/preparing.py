@@ -134,7 +134,7 @@ class _Upload:
         self._table = request.table(_expected_names(request.options))
 
     def survey(self, whole: Collection[str] | None) -> Survey:
-        return survey(self._table, self._options, self._lists, whole=whole)
+        return survey(self._table, self._options, self._lists, self._scratch, whole=whole)
 
     def read(self, schema: Schema) -> Prepared:
         options, settings = self._options, self._scratch.settings
@@ -174,7 +174,7 @@ class _Files:
     def survey(self, whole: Collection[str] | None) -> Survey:
         with self._naming_the_file():
             tables = self._tables()
-            return survey(next(tables), self.options, {}, tables, whole)
+            return survey(next(tables), self.options, {}, self.scratch, tables, whole)
 
     def read(self, schema: Schema) -> Prepared:
         # Parts may travel, and the keys and the database's address must not go with them.

@@ -109,8 +109,8 @@ def ask_about_na(objections: Objections, columns: list["Census"]) -> None:
         objections.add(
             "ambiguous_gap",
             f"In {listing([column.name for column in columns])}, NA stands among codes such as "
-            f"{quote(next(iter(columns[0].words)))}. Give not_missing=NA if it is a code too, or else "
-            "missing_values=NA if it marks a gap.",
+            f"{quote(next(iter(columns[0].words)))}. Give not_missing=NA if it is a code too, "
+            "or else missing_values=NA if it marks a gap.",
         )
 
 

@@ -28,6 +28,7 @@ from service.reading.style import Style, given_decimal
 from service.reading.table import Batch, Table
 from service.runtime.errors import UnusableError, listing, quote
 from service.runtime.notices import Notice, notice
+from service.runtime.scratch import Scratch
 
 if TYPE_CHECKING:
     from service.encoding.census import Census, Role
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 # What pandas calls an index that it wrote, or read back.
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 _ID = re.compile(r"((?<![^\W\d_])(?i:id)|Id|(?<=[a-z])ID)$")
+_CENSUS_BYTES = 4000
 _LEFT_OUT = {
     "unnamed": "they have no name",
     "index": "they are a pandas index. List one in features to use it",
@@ -120,6 +122,7 @@ def survey(
     first: Table,
     options: DesignOptions,
     lists: dict[str, list[Any]],
+    scratch: Scratch,
     others: Iterable[Table] = (),
     whole: Collection[str] | None = (),
 ) -> Survey:
@@ -159,11 +162,16 @@ def survey(
             elif name not in roles:
                 candidates.append(name)
     indices = {n: names.require(n, "a feature") for n in candidates if n not in excluded}
-    uses: dict[str, Role] = dict.fromkeys(() if first.numeric else sorted(roles), "label")
-    for name in _doubtful_numbers(first, indices, declared) if first.numeric else indices:
+    labelled = {name: names.require(name, "the target") for name in sorted(roles)}
+    plain = first.plain_columns() if whole is not None and not options.thousands else set()
+    uses: dict[str, Role] = {
+        name: "label" for name, index in labelled.items() if not (first.numeric or index in plain)
+    }
+    for name in _needing_census(first, indices, declared, plain):
         usual: Role = "default" if options.features is None else "chosen"
         marked: Role = "dictionary" if first.is_dictionary(indices[name]) else usual
         uses[name] = "categorical" if name in declared else marked
+    scratch.reserve(_CENSUS_BYTES * len(uses), f"Judging {len(uses):,} columns")
     style = Style.of(options, first)
     columns = _take_census(chain([first], others), uses, style, whole)
     labels = [columns.pop(name) for name in list(columns) if name in roles]
@@ -335,14 +343,19 @@ def _census_of_lists(lists: dict[str, list[Any]], target: str, style: Style) -> 
     return columns
 
 
-def _doubtful_numbers(
-    table: Table, indices: dict[str, int], declared: dict[str, None]
+def _needing_census(
+    table: Table, indices: dict[str, int], declared: dict[str, None], plain: set[int]
 ) -> list[str]:
-    """Of columns known to hold numbers, those that may be empty or ids, or are to be categories."""
+    """Plain numbers need none, unless they may be ids or are to be categories."""
     if table.sparse:
         if declared:
             raise UnusableError("not_numbers", "X_sparse cannot hold categories. Send records.")
         return []
-    _, first_rows = next(table.scan(attrgetter("matrix"), (), (), lookahead=False))
-    gaps = np.isnan(first_rows[0])
-    return [n for n, i in indices.items() if gaps[i] or n in declared or n[-2:].lower() == "id"]
+    if table.numeric:
+        _, first_rows = next(table.scan(attrgetter("matrix"), (), (), lookahead=False))
+        plain = set(np.flatnonzero(first_rows[0] == first_rows[0]).tolist())
+    return [
+        name
+        for name, index in indices.items()
+        if index not in plain or name in declared or name[-2:].lower() == "id"
+    ]

@@ -1,5 +1,6 @@
 """CSV and TSV, cut at record ends so that the lanes parse pieces side by side."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial, reduce
@@ -15,7 +16,8 @@ from service.reading.csv_records import last_record_end
 from service.reading.header import check_ends, mentions_total, used_width
 from service.reading.number_grids import delimited_grid
 from service.reading.style import NUMBER_GAPS
-from service.reading.table import ArrowBatch, Load, MatrixBatch, Source, Table
+from service.reading.table import ArrowBatch, Batch, Load, MatrixBatch, Source, Table
+from service.reading.text_rows import TextBatch, TextRows
 from service.runtime.errors import RowError
 from service.runtime.settings import MIB
 from solvers.lanes import lane_count
@@ -24,6 +26,12 @@ from solvers.lanes import lane_count
 _FIRST_PIECE_BYTES, _PIECE_BYTES = 64 * 1024, 2 * MIB
 _TAIL_BYTES = 64 * 1024
 _GRID_PIECE_BYTES = MIB
+# Arrow's parser takes some 20 KB for each column.
+_WIDE_COLUMNS = 2000
+_PLAIN_CELLS = {
+    ".": re.compile(r"(-?\d+(\.\d+)?(e[-+]?\d+)?,)+", re.ASCII),
+    None: re.compile(r"(-?\d+,)+", re.ASCII),
+}
 
 
 class CsvTable(Table):
@@ -54,6 +62,15 @@ class CsvTable(Table):
         rows = [row for row, _ in split_rows(lines[not whole :], dialect.separator)]
         check_ends([row for row in rows if used_width(row)], [] if whole else dialect.first_rows)
 
+    def plain_columns(self) -> set[int]:
+        pattern, plain = _PLAIN_CELLS["." if self.decimal == "." else None], set()
+        for index, cells in enumerate(zip(*self._dialect.first_rows, strict=False)):
+            text = ",".join(cells) + ","
+            one_width = "." not in text and len({*map(len, cells)}) == 1 and len(cells[0]) > 1
+            if not one_width and text.count(",") == len(cells) and pattern.fullmatch(text):
+                plain.add(index)
+        return plain
+
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
         dialect, size = self._dialect, _FIRST_PIECE_BYTES
         # Arrow converts only the wanted columns, so it is the quicker when those are few.
@@ -76,18 +93,18 @@ class CsvTable(Table):
             else:
                 size *= 4
 
-    def _parse(
-        self, data: memoryview, numbers: Collection[int], others: Collection[int]
-    ) -> ArrowBatch:
+    def _parse(self, data: memoryview, numbers: Collection[int], others: Collection[int]) -> Batch:
         """Three readings, each slower and more forgiving than the one before."""
-        if not self._dialect.irregular:
+        if not self._dialect.irregular and self.width <= _WIDE_COLUMNS:
             with suppress(pa.ArrowInvalid):
                 if typed := self._parse_typed(data, numbers, others):
                     return typed
             with suppress(pa.ArrowInvalid):
                 if text := self._parse_text(data):
                     return text
-        return self._parse_uneven(data)
+        batch = self._parse_uneven(data)
+        dotted = (self.decimal or self.usual_decimal) == "."
+        return batch.with_numbers(numbers) if dotted and not others else batch
 
     def _read(self, data: memoryview, types: dict[int, Any], **convert: Any) -> dict[int, Any]:
         keys = [self._keys[index] for index in types]
@@ -152,19 +169,19 @@ class CsvTable(Table):
     def _has_row_names(self) -> bool:
         return all(len(row) == self.width + 1 for row in self._dialect.first_rows)
 
-    def _parse_uneven(self, data: memoryview) -> ArrowBatch:
-        rows: list[list[str]] = []
-        blank = 0
+    def _parse_uneven(self, data: memoryview) -> TextBatch:
+        rows = TextRows(self.width)
         for row, _ in split_rows(bytes(data).splitlines(keepends=True), self._dialect.separator):
             used, dialect = used_width(row), self._dialect
             # A row of another length may have shifted, unless it differs only in trailing fields.
             trailing = used == self.width and len(row) <= dialect.most_fields
             if not used:
-                if len(row) > 1 or self.width == 1:
-                    rows += [[""] * self.width] * self.keeps_blank_rows
-                    blank += not self.keeps_blank_rows
+                if (len(row) > 1 or self.width == 1) and self.keeps_blank_rows:
+                    rows.append([""] * self.width)
+                elif len(row) > 1 or self.width == 1:
+                    rows.blank += 1
             elif trailing or (len(row) == dialect.fields and used <= self.width):
-                rows.append(row)
+                rows.append(row[: self.width])
             else:
                 cause = (
                     "a separator inside a value that is not quoted"
@@ -176,9 +193,8 @@ class CsvTable(Table):
                 expected = self.width if len(row) == dialect.fields else dialect.fields
                 raise RowError(
                     "ragged_rows",
-                    len(rows),
+                    rows.count,
                     f"it has {len(row):,} fields, but the table has {expected:,}. "
                     f"Look for {cause}.",
                 )
-        columns = {j: pa.array([row[j] for row in rows], pa.string()) for j in range(self.width)}
-        return ArrowBatch(columns, len(rows), blank)
+        return TextBatch(rows)

@@ -110,6 +110,10 @@ class Table(ABC):
         """Whether the writer marked the column as categories."""
         return False
 
+    def plain_columns(self) -> set[int]:
+        """Columns whose first rows are known to be numbers that raise no question."""
+        return set()
+
     def check_totals(self) -> None:  # noqa: B027
         """Refuse a row that is labelled as a total."""
 

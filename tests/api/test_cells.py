@@ -2,7 +2,9 @@
 
 import io
 import json
+import re
 from datetime import date, datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -383,6 +385,20 @@ def test_a_space_separates_singly_as_pandas_writes_or_in_runs(server):
         model = expect(server.send("/fit", content, target="y", separator=" "), 201)
 
         assert (model["rows"], theta_of(model).tolist()) == (3, [0, 2, 0])
+
+
+def test_a_very_wide_csv_stays_within_the_memory_budget(launch):
+    table = np.random.default_rng(0).integers(-99, 99, (5, 100_001))
+    names = [*(f"c{j}" for j in range(100_000)), "y"]
+    content = "\n".join(",".join(map(str, row)) for row in [names, *(table / 8).tolist()])
+    server = launch(memory_bytes="512MiB")
+
+    expect(server.send("/fit", content, target="y", name="wide"), 201)
+    reply = expect(server.send("/predict", content, model="wide"), 200)
+
+    assert reply["predictions"] == pytest.approx(table[:, -1] / 8)
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) < 512 * 1024
 
 
 def test_a_field_over_the_limit_is_too_large(server):
