@@ -1,13 +1,14 @@
 """One HTTP request: its headers, its body, and the work done for it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from functools import lru_cache, partial
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, HTTPException, Request
-from starlette.types import Message, Receive, Scope
+from starlette.types import Message, Receive, Scope, Send
 
 from fitline import media
 from service.actions.services import Services
@@ -19,6 +20,7 @@ from service.runtime.scratch import Scratch
 from service.runtime.settings import MIB
 from service.runtime.spool import SPOOL_MEMORY_BYTES, Spool
 from service.web.negotiation import negotiate
+from service.web.reply import SENT_BYTES
 from service.web.watchdog import Watchdog
 
 Result = TypeVar("Result")
@@ -157,6 +159,33 @@ class Call:
     async def _wait_for_leaving(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
+
+    async def keep_only(self, reply: bytes) -> Iterator[bytes]:
+        """Spool a reply and free all else, since the caller may be slow to read it."""
+        work, self._scratch = self.scratch, Scratch(self.services.resources)
+        spool = self._scratch.spool()
+
+        def move() -> None:
+            with closing(work):
+                for start in range(0, len(reply), _DISK_WRITE_BYTES):
+                    spool.write(reply[start : start + _DISK_WRITE_BYTES])
+
+        await asyncio.to_thread(move)
+        return spool.pieces(SENT_BYTES)
+
+    async def stream(self, pieces: Iterable[bytes], send: Send) -> None:
+        """Send a body as fast as the caller reads it, and no more of it once the caller leaves."""
+        leaving = asyncio.ensure_future(self._wait_for_leaving())
+        try:
+            for piece in pieces:
+                message = {"type": "http.response.body", "body": piece, "more_body": True}
+                await self.watchdog.guard(send(message))
+                await asyncio.sleep(0)  # `send` does not yield while the caller keeps up.
+                if leaving.done():
+                    return
+            await self.watchdog.guard(send({"type": "http.response.body"}))
+        finally:
+            leaving.cancel()
 
     async def look_up(self, work: Callable[[], Result]) -> Result:
         """A short visit to the store."""

@@ -16,10 +16,8 @@ _SHOWN_LEVELS = 15
 
 
 class Effects:
-    def __init__(
-        self, predictor: Predictor, inference: Inference | None, sample: Chunk | None
-    ) -> None:
-        self._predictor, self._inference, self._sample = predictor, inference, sample
+    def __init__(self, predictor: Predictor, sample: Chunk | None) -> None:
+        self._predictor, self._sample = predictor, sample
         terms, means = predictor.terms, predictor.parameters.means
         self._shares = terms.level_shares(means)
         self._terms_by_feature: defaultdict[str, list[int]] = defaultdict(list)
@@ -46,7 +44,8 @@ class Effects:
         order = np.argsort(-moves, kind="stable")
         return list(map(int, order[varies[order]][:count]))
 
-    def of(self, position: int) -> Effect:
+    def of(self, position: int, inference: Inference | None = None) -> Effect:
+        """`inference` gives it a band."""
         predictor, parameters = self._predictor, self._predictor.parameters
         labels = None
         if position in self._shares:
@@ -59,10 +58,10 @@ class Effects:
         others = np.ones(predictor.terms.count, bool)
         others[self.terms_of(position)] = False
         fitted, widths = self._fitted(position, at, others), np.full(len(at), np.nan)
-        if self._inference is not None:
+        if inference is not None:
             design = np.array(densify(predictor.terms.design(*self._rows(position, at))))
             design[:, others] = parameters.means[others]
-            widths = self._inference.half_widths(design, 0.95, False)
+            widths = inference.half_widths(design, 0.95, False)
         curves = predictor.in_target_units(np.array([fitted, fitted - widths, fitted + widths]))
         x = at if labels is None else np.arange(len(at), dtype=float)
         return Effect(x, curves, labels, self._points(position, at if labels else None, others))

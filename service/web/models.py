@@ -17,6 +17,7 @@ from service.runtime.errors import ForbiddenError
 from service.runtime.settings import MIB
 from service.web.call import CurrentCall
 from service.web.documenting import ANY_OBJECT, also_returns, takes_json
+from service.web.loading import claim_model, load_for_inference
 from service.web.parameters import AliasName, Limit, ModelName, NamePart, Reference
 from service.web.reply import Reply, dumps
 
@@ -40,7 +41,13 @@ async def list_models(
 @router.get("/{ref}", response_model=replies.Model)
 async def read_model(call: CurrentCall, ref: Reference) -> Response:
     """The fit reply again."""
-    return Reply(await call.look_up(partial(call.services.store.description, ref)))
+
+    def work() -> Reply:
+        description = call.services.store.description(ref)
+        call.scratch.reserve(len(description), "The reply")
+        return Reply(description)
+
+    return await call.look_up(work)
 
 
 @router.get("/{name}/versions", response_model=replies.VersionList)
@@ -62,8 +69,7 @@ async def read_summary(
     """Standard errors, tests and intervals. `Accept: text/plain` gives a table."""
 
     def work() -> Reply:
-        model = call.services.store.model(ref)
-        call.scratch.reserve(model.inference_bytes, "This summary")
+        model = load_for_inference(call, ref, "This summary")
         summary = summarize_model(model, level)
         if call.accepted((media.JSON, media.TEXT)) == media.JSON:
             return Reply(dumps(summary))
@@ -84,9 +90,10 @@ async def export(
         )
 
     def work() -> Reply:
+        version = claim_model(call, ref, "This export", whole=format == "json")
         if format == "onnx":
-            return Reply(to_onnx(call.services.cache.get(ref)[0]), _ONNX)
-        return Reply(export_document(*call.services.store.whole(ref)))
+            return Reply(to_onnx(call.services.cache.get(version)[0]), _ONNX)
+        return Reply(export_document(*call.services.store.whole(version)))
 
     return await call.run(call.services.reads, work)
 

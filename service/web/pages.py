@@ -9,9 +9,9 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse
 
 from fitline.tables import figure, labelled, scale_of
-from service.models.model import Model
 from service.models.summary import summarize_model
 from service.web.call import Call, CurrentCall
+from service.web.loading import load_for_inference
 from service.web.parameters import NamePart, Reference
 from service.web.reply import Reply, dumps
 from service.web.unknown_input import PAGES_TAG
@@ -63,19 +63,15 @@ async def index(
 @router.get("/models/{ref}/report")
 async def report(call: CurrentCall, ref: Reference) -> Response:
     """One model, with its coefficients, metrics and plots."""
-
-    def work() -> Reply:
-        model = call.services.store.model(ref)
-        call.scratch.reserve(model.inference_bytes, "This report")
-        return _report(call, model)
-
-    return await call.run(call.services.reads, work)
+    return await call.run(call.services.reads, partial(_report, call, ref))
 
 
 @np.errstate(all="ignore")
-def _report(call: Call, model: Model) -> Reply:
-    from service.web.report_plots import PLOTTED_FEATURES, plots
+def _report(call: Call, reference: str) -> Reply:
+    from service.web.report_plots import PLOTTED_FEATURES, plots, plotting_bytes
 
+    model = load_for_inference(call, reference, "This report")
+    call.scratch.reserve(plotting_bytes(model), "This report")
     description, kept = model.description, model.statistics.sample
     sample = kept.chunk() if kept is not None and call.may_write else None
     summary = None if model.statistics.summary is None else summarize_model(model, 0.95)
@@ -88,7 +84,7 @@ def _report(call: Call, model: Model) -> Reply:
             for term, value in zip(["intercept", *description["terms"]], values, strict=True)
         ]
     )
-    has_intervals = summary is not None and summary["sigma"] is not None
+    has_intervals = any(row.get("lower") is not None for row in estimates)
     inference = model.inference() if has_intervals else None
     return _page(
         "report.html",

@@ -9,12 +9,15 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from fitline import media
+from service.runtime.errors import ServiceError
 
 Headers = list[tuple[bytes, bytes]]
 
 # In a request's state, if it came by `Connection`.
 JOIN_WRITES = "join_writes"
 _JOINED_BYTES = 64 * 1024
+# The most that is handed to the connection at once, where no budget counts it.
+SENT_BYTES = 256 * 1024
 
 
 def dumps(content: Any) -> bytes:
@@ -23,7 +26,7 @@ def dumps(content: Any) -> bytes:
 
 
 class Reply(Response):
-    """`rest` follows `body`, and `rest_bytes` is its size."""
+    """`rest` stands in for `body`, and `rest_bytes` is its size."""
 
     def __init__(
         self,
@@ -49,16 +52,21 @@ class Reply(Response):
         return Reply(b"", media_type, 200, headers, pieces, size)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        status, headers, piece = self.status_code, self.raw_headers, self.body
+        if len(self.body) > SENT_BYTES:
+            try:
+                self._rest, self.body = await scope["call"].keep_only(self.body), b""
+            except ServiceError:
+                if self.status_code == 200:  # A write that is stored must be acknowledged.
+                    raise
         join_writes = scope["state"].get(JOIN_WRITES)
-        if join_writes and 0 < len(piece) <= _JOINED_BYTES and scope["method"] != "HEAD":
+        if join_writes and 0 < len(self.body) <= _JOINED_BYTES and scope["method"] != "HEAD":
             join_writes()
+        status, headers = self.status_code, self.raw_headers
         await send({"type": "http.response.start", "status": status, "headers": headers})
-        for following in self._rest or ():
-            message = {"type": "http.response.body", "body": piece, "more_body": True}
-            await scope["call"].watchdog.guard(send(message))
-            piece = following
-        await send({"type": "http.response.body", "body": piece})
+        if self._rest is not None:
+            await scope["call"].stream(self._rest, send)
+        else:
+            await send({"type": "http.response.body", "body": self.body})
 
 
 def timing_header(timing: dict[str, float]) -> tuple[bytes, bytes]:

@@ -9,10 +9,16 @@ from service import charts
 from service.encoding.chunks import Chunk
 from service.models.model import Model
 from service.models.predictor import Predictor
-from service.web.effects import Effects
+from service.runtime.settings import MIB
+from service.web.effects import CURVE_POINTS, Effects
 from solvers.inference import Inference
 
 PLOTTED_TERMS, PLOTTED_FEATURES = 20, 8
+
+
+def plotting_bytes(model: Model) -> int:
+    """Matplotlib's figures, and a few copies of a curve's rows."""
+    return 8 * MIB + 4 * 8 * CURVE_POINTS * len(model.parameters.theta)
 
 
 def plots(
@@ -20,14 +26,16 @@ def plots(
 ) -> Iterator[tuple[str, str]]:
     """(caption, SVG) pairs. `estimates` has one entry for each term; `inference` gives bands."""
     predictor = Predictor("", 0, model.parameters)
-    schema, effects = predictor.schema, Effects(predictor, inference, sample)
+    schema, effects = predictor.schema, Effects(predictor, sample)
     yield from _coefficients(estimates, schema.log_target)
     for position in effects.largest(PLOTTED_FEATURES):
-        effect, name = effects.of(position), schema.features[position]
+        known = all(estimates[term]["estimate"] is not None for term in effects.terms_of(position))
+        effect = effects.of(position, inference if known else None)
+        name = schema.features[position]
         caption = f"Effect of {name}"
         if effect.labels and len(effect.labels) < len(predictor.terms.levels.get(position, ())):
             caption += f": its {len(effect.labels)} commonest values"
-        if any(estimates[term]["estimate"] is None for term in effects.terms_of(position)):
+        if not known:
             caption += " (the rows cannot determine all of it)"
         yield caption, charts.effect(effect, name, schema.target, schema.kind(name) == "date")
     if sample is not None:

@@ -15,7 +15,7 @@ from service.web.effects import Effects
 def effects_of(server, name):
     model = read_export(server.http.get(f"/models/{name}/export").json(), Settings())
     sample = model.statistics.sample and model.statistics.sample.chunk()
-    return Effects(Predictor(name, 1, model.parameters), model.inference(), sample)
+    return Effects(Predictor(name, 1, model.parameters), sample), model.inference()
 
 
 @pytest.mark.parametrize("log_target", [False, True])
@@ -29,10 +29,10 @@ def test_an_effect_is_the_average_prediction_with_one_feature_set(server, name, 
     formula = "y ~ a + I(a**2) + b + I(b**2) + g + on + a:b + a:g + g:on"
     oracle = smf.ols(formula, frame.assign(y=np.log(frame.y)) if log_target else frame).fit()
 
-    effects = effects_of(server, name)
+    effects, inference = effects_of(server, name)
 
     for position, feature in enumerate(["a", "b", "g", "on"]):
-        effect = effects.of(position)
+        effect = effects.of(position, inference)
         values = {"g": effect.labels, "on": [False, True]}.get(feature, effect.x)
         assert (values[0], values[-1]) == (frame[feature].min(), frame[feature].max())
         for index in (0, len(values) // 3, -1):
@@ -48,7 +48,7 @@ def test_points_are_the_rows_less_the_effects_of_the_other_features(server, name
     X, noise = np.array([[1.0, 0], [2, 4], [3, 4], [4, 0]]), np.array([1, -3, 3, -1]) / 10
     server.fit(X=X.tolist(), y=(X @ [1, 10] + noise).tolist(), name=name, keep_sample=True)
 
-    effects = effects_of(server, name)
+    effects, _ = effects_of(server, name)
 
     assert effects.largest(5) == [1, 0]
     x, y = effects.of(0).points

@@ -3,37 +3,46 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import orjson
 
-from service.models.prediction import Output, Prediction
+from service.models.prediction import PREDICTIONS, Output, Prediction
 from service.runtime.scratch import Scratch
 from service.web.outputs.tables import cannot_keep
-from service.web.reply import dumps
+from service.web.reply import SENT_BYTES, dumps
+from solvers.arrays import Indices
 
-_SENT_BYTES = 256 * 1024
+# orjson holds the GIL, so more than this are written a column at a time.
+_CELLS_AT_ONCE = 100_000
 
 
 class PredictionJson:
     """Each column's text lies in stretches of one spool, and is spliced in as the reply is sent."""
 
     def __init__(self, prediction: Prediction, outputs: Iterator[Output], scratch: Scratch) -> None:
-        self._prediction, self._spool = prediction, scratch.spool()
-        self._extents: dict[tuple[str, str], list[tuple[int, int]]] = {}
+        self._prediction, self._scratch, self._spool = prediction, scratch, scratch.spool()
+        # For each output, where its columns begin and end in the spool.
+        self._bounds: list[Indices] = []
         self._columns = _listed(next(outputs))
+        if len(self._columns) * len(self._columns[PREDICTIONS]) > _CELLS_AT_ONCE:
+            self._start_spilling()
         for output in outputs:
-            if not self._extents:
-                self._spill(self._columns)
+            if not self._bounds:
+                self._start_spilling()
             self._spill(_listed(output))
-        for index, key in enumerate(self._extents):
+
+    def _start_spilling(self) -> None:
+        self._spill(self._columns)
+        for index, key in enumerate(self._columns):
             # A mark for the splice. JSON escapes every other NUL.
             self._columns[key] = orjson.Fragment(b"[\0%d\0]" % index)
 
     def _spill(self, columns: Output) -> None:
-        for key, column in columns.items():
-            extents = self._extents.setdefault(key, [])
-            data = (b"," if extents else b"") + dumps(column)[1:-1]
-            extents.append((self._spool.size, len(data)))
-            self._spool.write(data)
+        comma = b"," if self._bounds else b""
+        texts = [comma + dumps(column)[1:-1] for column in columns.values()]
+        self._bounds.append(np.cumsum([self._spool.size, *map(len, texts)]))
+        self._scratch.reserve(self._bounds[-1].nbytes, "The reply")
+        self._spool.write(b"".join(texts))
 
     def finish(self, timing: dict[str, float]) -> tuple[Iterator[bytes], int]:
         """The document's pieces, and their size."""
@@ -44,17 +53,18 @@ class PredictionJson:
         if "contributions" in document:
             document["baseline"] = prediction.baseline
         text = dumps(document | {"warnings": prediction.notices(), "timing": timing})
-        if not self._extents:
+        if not self._bounds:
             return iter([text]), len(text)
         parts = text.split(b"\0")
         return self._spliced(parts), self._spool.size + sum(map(len, parts[::2]))
 
     def _spliced(self, parts: list[bytes]) -> Iterator[bytes]:
-        waiting, columns = bytearray(parts[0]), list(self._extents.values())
-        for mark, following in zip(parts[1::2], parts[2::2], strict=True):
-            for extent in columns[int(mark)]:
-                waiting += self._spool.read(*extent)
-                if len(waiting) >= _SENT_BYTES:
+        waiting = bytearray(parts[0])
+        for column, following in zip(map(int, parts[1::2]), parts[2::2], strict=True):
+            for bounds in self._bounds:
+                start, end = bounds[column : column + 2].tolist()
+                waiting += self._spool.read(start, end - start)
+                if len(waiting) >= SENT_BYTES:
                     yield bytes(waiting)
                     waiting.clear()
             waiting += following

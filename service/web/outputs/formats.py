@@ -7,9 +7,10 @@ from service.models.prediction import Prediction
 from service.runtime.notices import Notice
 from service.runtime.scratch import Scratch
 from service.runtime.timing import Stopwatch
+from service.web.outputs.claiming import claimed_outputs
 from service.web.outputs.document import PredictionJson
 from service.web.outputs.tables import write_npy, write_table
-from service.web.reply import Headers, Reply, timing_header
+from service.web.reply import SENT_BYTES, Headers, Reply, timing_header
 
 OFFERS = (media.JSON, media.NPY, media.ARROW_STREAM, media.ARROW_FILE, media.PARQUET, media.CSV)
 
@@ -17,7 +18,7 @@ OFFERS = (media.JSON, media.NPY, media.ARROW_STREAM, media.ARROW_FILE, media.PAR
 def write_reply(
     media_type: str, prediction: Prediction, scratch: Scratch, watch: Stopwatch
 ) -> Reply:
-    outputs = prediction.outputs(scratch.settings, watch)
+    outputs = claimed_outputs(prediction, media_type, scratch, watch)
     if media_type == media.JSON:
         document = PredictionJson(prediction, outputs, scratch)
         pieces, size = document.finish(timing := watch.report())
@@ -27,7 +28,7 @@ def write_reply(
         else:
             header, spool = b"", write_table(prediction, outputs, media_type, scratch)
         pieces, size, timing = (
-            chain([header], spool.pieces()),
+            chain([header], spool.pieces(SENT_BYTES)),
             len(header) + spool.size,
             watch.report(),
         )

@@ -1,0 +1,31 @@
+"""Claiming the memory that it takes to write a prediction's outputs."""
+
+from collections.abc import Iterator
+
+from fitline import media
+from service.models.prediction import PREDICTIONS, Output, Prediction
+from service.runtime.budgets import TRIVIAL_BYTES
+from service.runtime.scratch import Scratch
+from service.runtime.timing import Stopwatch
+from solvers.lanes import checkpoint
+
+# Measured. A cell is held as a number and as text, in more than one copy.
+_CELL_BYTES = 120
+_COLUMN_BYTES = {media.JSON: 1000, media.NPY: 1000, media.PARQUET: 6000}
+_ARROW_COLUMN_BYTES = 4000
+# Parquet holds a note on each column of each batch until the file ends.
+_PARQUET_NOTE_BYTES = 1000
+
+
+def claimed_outputs(
+    prediction: Prediction, media_type: str, scratch: Scratch, watch: Stopwatch
+) -> Iterator[Output]:
+    column, claimed = _COLUMN_BYTES.get(media_type, _ARROW_COLUMN_BYTES), 0
+    for output in prediction.outputs(scratch.settings, watch):
+        checkpoint.get()()
+        column += _PARQUET_NOTE_BYTES if media_type == media.PARQUET else 0
+        needed = len(output) * (column + _CELL_BYTES * len(output[PREDICTIONS]))
+        if needed > claimed + TRIVIAL_BYTES:
+            scratch.reserve(needed - claimed, "The reply")
+            claimed = needed
+        yield output
