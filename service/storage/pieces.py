@@ -48,11 +48,13 @@ def _cut(statistics: bytes) -> list[memoryview]:
     return [memoryview(statistics)[low:high] for low, high in pairwise(edges)]
 
 
-def add(connection: sa.Connection, name: str, version: int, statistics: bytes) -> bytes:
+def add(
+    connection: sa.Connection, name: str, version: int, statistics: bytes, has_pieces: bool
+) -> bytes:
     """Store all but the first piece, and return that. No later version may be there yet."""
     first, *rest = _cut(statistics)
     wanted = dict(enumerate(map(xxh3_128_digest, rest)))
-    held = dict(connection.execute(_DIGESTS, {"n": name}).all()) if version > 1 else {}
+    held = dict(connection.execute(_DIGESTS, {"n": name}).all()) if has_pieces else {}
     if ended := [position for position in held if held[position] != wanted.get(position)]:
         connection.execute(_CLOSE, {"n": name, "v": version, "positions": ended})
     span = {"name": name, "since": version, "until": _OPEN}

@@ -23,7 +23,11 @@ _LOCK = sa.text(
     "INSERT INTO names (name, last_version) VALUES (:name, 0) ON CONFLICT (name) "
     "DO UPDATE SET last_version = names.last_version RETURNING last_version, keep_versions"
 )
-_COUNT = sa.text("UPDATE names SET last_version = :version WHERE name = :name")
+# The answer saves a plain fit the statement that looks for pieces to share.
+_COUNT = sa.text(
+    "UPDATE names SET last_version = :version WHERE name = :name "
+    "RETURNING EXISTS (SELECT 1 FROM content_pieces WHERE name = :name)"
+)
 _ADD_CONTENTS, _ADD_VERSION = contents.insert(), versions.insert()
 _OLDEST_KEPT = sa.text(
     "SELECT version FROM versions WHERE name = :name ORDER BY version DESC LIMIT 1 OFFSET :skip"
@@ -52,10 +56,12 @@ class NameWriter:
         # Versions below this are to be pruned, and were too many for this transaction.
         self.unpruned_below = 0
 
-    def count_to(self, version: int) -> None:
-        """Mark the numbers up to `version` as used."""
+    def count_to(self, version: int) -> bool:
+        """Mark the numbers up to `version` as used. True if the name has pieces."""
         self.last_version = max(self.last_version, version)
-        self.connection.execute(_COUNT, {"name": self.name, "version": self.last_version})
+        return bool(
+            self.connection.scalar(_COUNT, {"name": self.name, "version": self.last_version})
+        )
 
     def set_keep_versions(self, keep: int | None) -> None:
         if keep != self.keep_versions:
@@ -68,8 +74,8 @@ class NameWriter:
         _check_size(parameters)
         size = 2 * len(parameters) + len(statistics)  # A description is about as long again.
         self._database.check_room(size, size)
-        self.count_to(version)
-        first = pieces.add(self.connection, self.name, version, statistics)
+        has_pieces = self.count_to(version)
+        first = pieces.add(self.connection, self.name, version, statistics, has_pieces)
         row = {"format": FORMAT, "parameters": parameters, "statistics": first}
         self.connection.execute(_ADD_CONTENTS, {"name": self.name, "version": version, **row})
 
