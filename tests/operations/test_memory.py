@@ -1,0 +1,133 @@
+"""A request's real peak is within what it claimed, or it is refused before the work."""
+
+import io
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+from scipy import sparse
+
+from fitline import media
+from tests.operations import peaks
+from tests.tables import workbook
+
+MIB = 1 << 20
+BUDGET = 512 * MIB
+# What a process's first request costs, whatever it is: threads, caches and compiled statements.
+FIRST_REQUEST_BYTES = 24 * MIB
+
+
+def numbers(rng, rows, width):
+    values = rng.normal(size=(width + 1, rows)).round(3)
+    return dict(zip([*(f"c{j}" for j in range(width)), "y"], values, strict=True))
+
+
+def levels(rng, rows, count):
+    return numbers(rng, rows, 2) | {"g": np.char.add("s", rng.integers(0, count, rows).astype(str))}
+
+
+def text(rng, rows, width):
+    return {k: np.char.add("$", abs(v).astype(str)) for k, v in numbers(rng, rows, width).items()}
+
+
+SHAPES = {
+    "tall": lambda rng: numbers(rng, rng.integers(300_000, 400_000), 10),
+    "narrow": lambda rng: numbers(rng, rng.integers(1_000_000, 1_500_000), 1),
+    "square": lambda rng: numbers(rng, rng.integers(1500, 2000), 900),
+    "wide": lambda rng: numbers(rng, 6, rng.integers(10_000, 15_000)),
+    "levels": lambda rng: levels(rng, 150_000, rng.integers(20_000, 30_000)),
+    "some levels": lambda rng: levels(rng, 200_000, rng.integers(100, 120)),
+    "text": lambda rng: text(rng, rng.integers(100_000, 150_000), 4),
+    "sheet": lambda rng: numbers(rng, rng.integers(3000, 4000), 10),
+}
+
+
+def written(columns, form):
+    table, stream = pa.table(columns), io.BytesIO()
+    if form == media.CSV:
+        pyarrow.csv.write_csv(table, stream)
+    elif form == media.PARQUET:
+        pq.write_table(table, stream)
+    elif form == media.ARROW_STREAM:
+        with pa.ipc.new_stream(stream, table.schema) as writer:
+            writer.write_table(table)
+    elif form == media.NPY:
+        np.save(stream, np.column_stack(list(columns.values())))
+    elif form == media.XLSX:
+        return workbook(table.to_pydict())
+    elif form == media.NDJSON:
+        return b"\n".join(map(orjson.dumps, table.to_pylist()))
+    else:
+        return orjson.dumps({"records": table.to_pylist()})
+    return stream.getvalue()
+
+
+@pytest.fixture
+def call(tmp_path):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(peaks.PRELOADED)
+
+    def measured(route, body=b"", form=media.JSON, accept="*/*", **query):
+        (file := tmp_path / "body").write_bytes(body)
+        headers = {"content-type": form, "accept": accept}
+        store = f"sqlite:///{tmp_path}/store.db"
+        with ProcessPoolExecutor(1, context) as pool:
+            work = pool.submit(peaks.measure, store, BUDGET, route, query, headers, file)
+            status, reply, claimed, grown = work.result()
+        print(f"{route} {query}: {status}, claimed {claimed // MIB}, grew {grown // MIB} MiB")
+        assert status in (200, 201) or b"needs" in reply, reply
+        if grown > claimed + FIRST_REQUEST_BYTES:
+            overruns.append(f"{route} {query} claimed {claimed // MIB} and took {grown // MIB} MiB")
+        return status
+
+    overruns = []
+    yield measured
+    assert not overruns
+
+
+@pytest.mark.parametrize(
+    ("shape", "form"),
+    [
+        *[("tall", form) for form in (media.CSV, media.PARQUET, media.NDJSON)],
+        *[("narrow", form) for form in (media.CSV, media.ARROW_STREAM)],
+        *[("wide", form) for form in (media.CSV, media.PARQUET, media.JSON, media.NDJSON)],
+        *[("square", media.CSV), ("levels", media.PARQUET), ("some levels", media.JSON)],
+        *[("text", media.CSV), ("sheet", media.XLSX)],
+    ],
+    ids=lambda value: value[-12:],
+)
+def test_routes_that_take_rows(call, shape, form):
+    body = written(SHAPES[shape](np.random.default_rng(list(shape.encode()))), form)
+
+    assert call("POST /fit", body, form, target="y", name="m") == 201
+    assert call("POST /predict", body, form, model="m", explain=True) == 200
+    assert call("POST /evaluate", body, form, model="m") == 200
+    if shape != "levels":
+        call("POST /models/m/append", body, form)
+
+
+def test_options_that_take_more(call):
+    body = written(numbers(np.random.default_rng(1), 4000, 500), media.NPY)
+
+    for options in ({"cv": 5, "test_size": 0.2}, {"tune_ridge": True}, {"robust_errors": True}):
+        assert call("POST /fit", body, media.NPY, name="m", **options) == 201
+    for route in ("summary", "report", "export"):
+        assert call(f"GET /models/m/{route}") == 200
+    rows = written(numbers(np.random.default_rng(2), 4000, 499), media.NPY)
+    assert call("POST /predict", rows, media.NPY, media.CSV, model="m", interval="prediction") == 200
+
+
+def test_sparse_rows_and_their_long_replies(call):
+    X = sparse.random_array((20_000, 20_000), density=0.001, format="csr", rng=0)
+
+    def body(X, **more):
+        parts = {key: getattr(X, key) for key in ("shape", "indptr", "indices", "data")}
+        return orjson.dumps({"X_sparse": parts, **more}, option=orjson.OPT_SERIALIZE_NUMPY)
+
+    assert call("POST /fit", body(X, y=X.sum(axis=1), ridge=1, name="m")) == 201
+    assert call("POST /predict", body(X[:300], model="m", explain=True)) == 200
