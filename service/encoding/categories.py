@@ -1,11 +1,12 @@
 """Refusing columns that cannot be categories, or whose levels look like mistakes."""
 
+import unicodedata
 from collections.abc import Collection
 
 from service.encoding.profile import Profile
 from service.encoding.schema import Schema
 from service.reading.header import NUMBER
-from service.runtime.errors import TooLargeError, UnusableError, listing, quote
+from service.runtime.errors import TooLargeError, UnusableError, listing, quote, setting
 from service.runtime.settings import Settings
 
 MOSTLY_DIFFERENT = 0.7
@@ -42,15 +43,21 @@ def confirm_categories(
             )
 
 
-def check_letter_case(name: str, labels: list[str]) -> None:
-    first: dict[str, str] = {}
-    for label in labels:
-        if (twin := first.setdefault(label.casefold(), label)) != label:
+def check_look_alikes(name: str, old: list[str], new: Collection[str]) -> None:
+    """Refuse a new level that is probably another one, typed a little differently."""
+
+    def plain(label: str) -> str:
+        wide = label if label.isascii() else unicodedata.normalize("NFKC", label)
+        return wide.casefold().removesuffix(".")
+
+    first = {plain(label): label for label in old} if new else {}
+    for label in sorted(new):
+        if (twin := first.setdefault(plain(label), label)) != label:
             raise UnusableError(
                 "level_case",
                 f"Column {quote(name)} has the levels {quote(twin)} and {quote(label)}, which "
-                "differ only in letter case. Make them alike, or, if they do differ, fit with the "
-                "column listed in categorical.",
+                "differ only in letter case, letter width or a last dot. Make them alike, or, if "
+                f"they do differ, fit with {setting('categorical', name)}.",
             )
 
 

@@ -4,7 +4,7 @@ import math
 from decimal import Decimal, InvalidOperation
 
 from fitline.options import DesignOptions
-from service.encoding.categories import check_letter_case
+from service.encoding.categories import check_look_alikes
 from service.encoding.matching import Names
 from service.encoding.profile import Profile
 from service.encoding.schema import Encoding, Schema
@@ -61,7 +61,7 @@ def with_levels(encoding: Encoding, profile: Profile) -> Encoding:
         new = LevelIndex(old, coded=coded).added(seen, keep_zeros=name not in schema.declared)
         levels[name] = old[:1] + sorted([*new, *old[1:]], key=_numeric_order if coded else str)
         if name not in schema.declared:
-            check_letter_case(name, levels[name])
+            check_look_alikes(name, old, new)
         if words := new.intersection(NUMBER_GAPS if coded else TEXT_GAPS):
             not_missing[name] = sorted({*not_missing.get(name, ()), *words})
     reading = schema.model_copy(update={"not_missing": not_missing})

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from service.reading.ipc_sizes import decompressed_sizes
-from service.reading.limits import check_size
+from service.reading.limits import check_size, claim_reading
 from service.reading.table import BATCH_CELLS, ArrowBatch, Load, Source, Table
 from service.runtime.errors import MalformedError, TooLargeError
 from service.runtime.scratch import Scratch
@@ -19,6 +19,7 @@ from service.runtime.settings import MIB
 _MAX_INFLATED_BYTES, _MAX_INFLATION = 256 * MIB, 50
 # With fewer rows, the work for each batch outweighs that for its values.
 _LONG_BATCH_ROWS = 10_000
+_FOOTER_INFLATION, _COLUMN_BYTES = 10, 12_000
 # In nanoseconds, which is the default, the years after 2262 wrap round.
 _INT96_UNIT = "us"
 
@@ -50,6 +51,8 @@ class ParquetTable(Table):
 
     def __init__(self, source: Source, scratch: Scratch, groups: range | None = None) -> None:
         self._source = source
+        footer = int.from_bytes(source.read(max(0, source.size - 8), 4), "little")
+        scratch.reserve_at_least(_FOOTER_INFLATION * min(footer, source.size), "Parquet's metadata")
         with _reading("Parquet"):
             file = pq.ParquetFile(source.arrow_file(), coerce_int96_timestamp_unit=_INT96_UNIT)
             self._metadata, self._schema = file.metadata, file.schema_arrow
@@ -60,6 +63,7 @@ class ParquetTable(Table):
             inflated = max((part.total_byte_size for part in parts), default=0)
         self.index_columns = _pandas_index(self._schema)
         check_size(sum(self.group_rows), self.width, scratch.settings)
+        claim_reading(scratch, sum(self.group_rows) * self.width, self.width, _COLUMN_BYTES)
         if inflated > max(_MAX_INFLATED_BYTES, _MAX_INFLATION * source.size):
             raise TooLargeError(
                 "too_many_cells",
@@ -134,6 +138,7 @@ class IpcTable(Table):
         self.index_columns = _pandas_index(self._schema)
         self._compressed = bool(dictionaries or batch)
         source.drop_pages()
+        claim_reading(scratch, source.size + batch, self.width)
         scratch.reserve(dictionaries + 2 * batch, "Decompressing the largest record batch")
 
     def _open(self) -> Any:

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from fitline import media
 from fitline.options import ReadOptions
-from service.reading.limits import check_size
+from service.reading.limits import check_size, claim_reading
 from service.reading.names import check_named_once, given_names
 from service.reading.npy import open_npy
 from service.reading.table import Source, Table
 from service.reading.text import as_utf8
 from service.runtime.scratch import Scratch
+
+_TEXT_COLUMN_BYTES = 2500
 
 
 def open_table(
@@ -23,7 +25,9 @@ def open_table(
     """Formats that need pyarrow are imported on first use, to keep start-up quick and small."""
     table: Table
     if media_type == media.NPY:
-        return open_npy(source, options.columns, scratch.settings)
+        table = open_npy(source, options.columns, scratch.settings)
+        claim_reading(scratch, source.size // 16, table.width, 500)
+        return table
     if media_type == media.NDJSON:
         from service.reading.ndjson import NdjsonTable
 
@@ -42,6 +46,8 @@ def open_table(
 
         table = (ParquetTable if media_type == media.PARQUET else IpcTable)(source, scratch)
     check_size(0, table.width, scratch.settings)
+    if table.spreadsheet:
+        claim_reading(scratch, source.size // 4, table.width, _TEXT_COLUMN_BYTES)
     if table.names is None:
         table.names = given_names(options.columns, table.width)
     check_named_once(table.names, options.columns)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fitline.cells import column_of
 from service.reading.json_scan import Layout, Piece, Pieces
-from service.reading.limits import check_size
+from service.reading.limits import check_size, claim_reading
 from service.reading.names import check_named_once, given_names
 from service.reading.python_rows import PythonBatch, batch_of_rows, ragged, record_keys
 from service.reading.sparse import SparseTable, checked_csr
@@ -85,6 +85,7 @@ class JsonRows:
             return MemoryTable(value, given_names(columns, self._width or 0), self._width or 0)
         names = list(self._names)
         check_named_once(names, columns)
+        claim_reading(self._scratch, 0, len(names))
         for batch in value:
             batch.keys = names
         return MemoryTable(value, names, len(names))

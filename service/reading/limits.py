@@ -1,7 +1,12 @@
 """Refusing a body, or the table in it, that is past a limit."""
 
 from service.runtime.errors import TooLargeError
-from service.runtime.settings import Settings
+from service.runtime.scratch import Scratch
+from service.runtime.settings import MIB, Settings
+from solvers.lanes import lane_count
+
+# Measured: what a cell takes on its way to the solver, and what the batches of one lane take.
+_CELL_BYTES, _LANE_BYTES = 64, 22 * MIB
 
 
 def check_body_size(size: int, is_json: bool, settings: Settings) -> None:
@@ -32,3 +37,9 @@ def check_size(rows: int, width: int, settings: Settings) -> None:
             f"The rows decode to more than {settings.max_cells:,} cells. "
             "Send them in parts, or raise FITLINE_MAX_CELLS.",
         )
+
+
+def claim_reading(scratch: Scratch, cells: int, width: int, column_bytes: int = 3000) -> None:
+    """The batches in flight. A table takes no more than a few, however long it is."""
+    batches = min(_CELL_BYTES * cells, (lane_count() + 2) * _LANE_BYTES)
+    scratch.reserve_at_least(batches + width * column_bytes, "Reading the rows")

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import json
 
 from service.reading.json_scan import MAX_VALUE_BYTES, checked_for_repeats
-from service.reading.limits import check_size
+from service.reading.limits import check_size, claim_reading
 from service.reading.python_rows import MAX_BATCH_CELLS, PythonBatch, record_keys
 from service.reading.table import ArrowBatch, Load, Source, Table
 from service.reading.text import text_start, undecodable
@@ -23,6 +23,7 @@ from solvers.lanes import ordered_map
 
 _PIECE_BYTES = MIB
 _TYPING_BYTES = 8192
+_COLUMN_BYTES = 5000
 
 
 class NdjsonTable(Table):
@@ -34,12 +35,14 @@ class NdjsonTable(Table):
         # What it parses is kept for the next while there is room.
         self._parsed: list[Any] = []
         rows, room = 0, True
+        claim_reading(scratch, source.size // 2, 0)
         try:
             for piece in ordered_map(_parse, self._pieces()):
                 for key in piece.column_names:
                     self._indices.setdefault(key, len(self._indices))
                 rows += piece.num_rows
                 check_size(rows, len(self._indices), scratch.settings)
+                claim_reading(scratch, source.size // 2, len(self._indices), _COLUMN_BYTES)
                 if room := room and scratch.try_hold(piece.nbytes + 500 * piece.num_columns):
                     self._parsed.append(piece)
         except RowError as error:

@@ -17,6 +17,7 @@ class Scratch:
         self._resources, self.settings = resources, resources.settings
         self._memory = self._held = self._disk = 0
         self._spools: list[Spool] = []
+        self._by_purpose: dict[str, int] = {}
         self.abandoned = False
         self.progress = 0.0
 
@@ -32,6 +33,12 @@ class Scratch:
         if amount > TRIVIAL_BYTES:
             self._resources.memory.take(amount, self._memory - self._held, purpose)
             self._memory += amount
+
+    def reserve_at_least(self, amount: int, purpose: str) -> None:
+        """For memory that is used again: claim what this purpose has not claimed before."""
+        if (more := amount - self._by_purpose.get(purpose, 0)) > TRIVIAL_BYTES:
+            self.reserve(more, purpose)
+            self._by_purpose[purpose] = amount
 
     def try_hold(self, amount: int, limit: int | None = None) -> bool:
         """Claim memory that only saves time, if there is plenty."""

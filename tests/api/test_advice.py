@@ -47,6 +47,7 @@ FITS = {
     "spaces": "x   y\n1   2\n20  40\n3   6\n",
     "only a date, and gaps": "x,y\n1970-01-02,2\n1970-01-03,.\n1970-01-04,6\n1970-01-05,8\n",
     "only an id": "x_id,y\n1,2\n2,4\n",
+    "look-alike levels": "x,g,y\n1,Co,2\n2,Co.,4\n3,Co,6\n5,Co.,10\n",
     "NA among codes": "x,g,y\n1,EU,2\n2,NA,4\n3,EU,6\n5,NA,10\n",
     "a column of gaps": lines("x,z,y", lambda k: f"{k},{k * k if k < 4 else ''},{2 * k}"),
     "NA for none": lines("x,z,y", lambda k: f"{k},{'Pave' if k < 4 else 'NA'},{2 * k}"),

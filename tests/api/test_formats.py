@@ -329,7 +329,7 @@ def test_rows_that_spill_to_disk_give_the_same_model(launch):
     frame = make_frame(300_000)
     content = WRITERS["a.parquet"](frame)
 
-    response = launch(memory_bytes="8MiB").send(
+    response = launch(memory_bytes="110MiB", threads=2).send(
         "/fit", content, media.PARQUET, target="price", features=FEATURES
     )
 

@@ -119,7 +119,9 @@ def test_options_that_take_more(call):
     for route in ("summary", "report", "export"):
         assert call(f"GET /models/m/{route}") == 200
     rows = written(numbers(np.random.default_rng(2), 4000, 499), media.NPY)
-    assert call("POST /predict", rows, media.NPY, media.CSV, model="m", interval="prediction") == 200
+    assert (
+        call("POST /predict", rows, media.NPY, media.CSV, model="m", interval="prediction") == 200
+    )
 
 
 def test_sparse_rows_and_their_long_replies(call):

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from fitline import media
 from service.models.prediction import PREDICTIONS, Output, Prediction
-from service.runtime.budgets import TRIVIAL_BYTES
 from service.runtime.scratch import Scratch
 from service.runtime.timing import Stopwatch
 from solvers.lanes import checkpoint
@@ -20,12 +19,10 @@ _PARQUET_NOTE_BYTES = 1000
 def claimed_outputs(
     prediction: Prediction, media_type: str, scratch: Scratch, watch: Stopwatch
 ) -> Iterator[Output]:
-    column, claimed = _COLUMN_BYTES.get(media_type, _ARROW_COLUMN_BYTES), 0
+    column = _COLUMN_BYTES.get(media_type, _ARROW_COLUMN_BYTES)
     for output in prediction.outputs(scratch.settings, watch):
         checkpoint.get()()
         column += _PARQUET_NOTE_BYTES if media_type == media.PARQUET else 0
         needed = len(output) * (column + _CELL_BYTES * len(output[PREDICTIONS]))
-        if needed > claimed + TRIVIAL_BYTES:
-            scratch.reserve(needed - claimed, "The reply")
-            claimed = needed
+        scratch.reserve_at_least(needed, "The reply")
         yield output
