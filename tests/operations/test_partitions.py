@@ -129,3 +129,27 @@ def test_an_ordinary_metadata_folder_is_no_table(rooted, name):
     write(rooted.folder / name, {"metadata/p.metadata.json": "{}", "_metadata": "", "p.csv": ROWS})
 
     assert rooted.fit(source=name, target="y")["rows"] == 3
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ("1", "2", "a", "b", "c"),
+        ("02100", "10001", "94110"),
+        ("01", "02", "12"),
+        ("APAC", "EU", "NA"),
+        ("false", "true"),
+        ("2026-01-01", "2026-01-02"),
+        ("3G", "4G", "5G"),
+    ],
+)
+def test_a_key_is_judged_on_all_its_files_as_a_csv_column_is(rooted, name, values):
+    rows = {v: [f"{x},{2 * x + n * n + x % 2}" for x in range(6)] for n, v in enumerate(values)}
+    write(rooted.folder / name, {f"k={v}/p.csv": "\n".join(["x,y", *rows[v]]) for v in values})
+    whole = "\n".join(["x,y,k", *(f"{row},{v}" for v in values for row in rows[v])])
+
+    expected, found = rooted.send("/fit", whole, target="y").json(), fit(rooted, name).json()
+
+    for field in ("code", "terms", "rows"):
+        assert found.get(field) == expected.get(field), (found, expected)
+    assert found.get("coefficients", []) == pytest.approx(expected.get("coefficients", []))
