@@ -177,7 +177,7 @@ def test_a_version_of_a_newer_format_is_refused(each_store, name):
     for response in [
         http.post("/predict", json={"model": f"{name}@3", "X": [[1]]}),
         http.post(f"/models/{name}/append", json=line(1)),
-        *(http.get(f"/models/{name}/{part}") for part in ("summary", "export")),
+        *(http.get(f"/models/{name}@3/{part}") for part in ("summary", "export")),
     ]:
         refusal(response, 409, "newer_format", "Upgrade Fitline")
 
