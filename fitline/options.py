@@ -46,6 +46,8 @@ class ReadOptions(Options):
     """The CSV field separator, worked out when left out. A space means runs of spaces and tabs."""
     header: bool | None = None
     """Whether a CSV or xlsx table starts with a row of names. Worked out when left out."""
+    last_row: int | None = Field(None, ge=1, le=10**15)
+    """The last data row of a CSV or xlsx table, if totals or another table follow it."""
     row_names: bool = False
     """Each CSV row starts with a name that has no heading, as R's write.table writes."""
     decimal: Literal[".", ","] | None = None
@@ -82,6 +84,8 @@ class DesignOptions(LabelledOptions):
     """Columns to leave out."""
     categorical: list[str] | None = None
     """Columns to treat as categories, besides text and dictionary columns."""
+    numeric: list[str] | None = None
+    """Columns to treat as numbers although they look like codes or ids, as 0830 does."""
     degree: int = Field(1, ge=1, le=20)
     """Adds the powers of each numeric feature, up to this one."""
     interactions: list[str] | None = Field(None, max_length=10_000)

@@ -24,17 +24,18 @@ from service.reading.columns import (
 )
 from service.reading.dates import LOOKS_LIKE_DATE, DateFormats, is_date, parse_date
 from service.reading.numbers import DURATION, NOT_FINITE, without_gaps, without_suffixes
-from service.reading.spelling import BOOLEANS, Marks, Spelling, has_grouping_dots, spelled
+from service.reading.spelling import BOOLEANS, Marks, Spelling, spelled
 from service.reading.style import TEXT_GAPS, Style
 from service.reading.table import Column
 
 # How the request uses a column. A label is the target or the weights.
-Role = Literal["default", "chosen", "categorical", "dictionary", "label"]
+Role = Literal["default", "chosen", "categorical", "dictionary", "numeric", "label"]
 # Free text is told from a category on this many values at most.
 _TEXT_SAMPLE = 200_000
 _MOST_SPELLINGS, _MOST_EXAMPLES, _LONGEST_CELL = 5000, 1000, 200
 _ORDINAL = re.compile("st|nd|rd|th", re.IGNORECASE)
 _CAPITALS = re.compile("[A-Z]{2,4}")
+_DOTTED = (Marks(".", None), Marks(",", "."))
 _SHORTEST_CODE = 4
 _FEW_NUMBERS = 10
 
@@ -63,7 +64,9 @@ class Census:
         self.markings: dict[tuple[Marks, ...], tuple[int, Cell]] = {}
         self.words: dict[str, None] = {}
         self.formats = DateFormats()
-        self.has_text = self.has_fractions = self.has_grouping_dots = False
+        self.has_text = self.has_fractions = False
+        # A whole number other than zero, and a number such as 1.020.
+        self._has_whole = self._has_round_dotted = False
         self._numbers: set[object] = set()
         self._only_capitals = self._may_be_codes = True
         self._code_width, self._leading_zero = 0, False
@@ -81,6 +84,8 @@ class Census:
             return "empty"
         if self.role in ("categorical", "dictionary"):
             return "code" if 2 * counts["number"] >= present else "category"
+        if self.role == "numeric":
+            return "number"
         if 2 * counts["boolean"] > present:
             return "boolean"
         if 2 * counts["date"] > present:
@@ -105,7 +110,7 @@ class Census:
             return False
         if self.signs or not common[0][0][0].isalpha():
             return True
-        seats = len(common) > 1 and all(len(unit) == 1 and unit.isupper() for unit, _ in common)
+        seats = len(common) > 1 and all(unit in "ABCDEFGHJ" for unit, _ in common)
         return different > _FEW_NUMBERS and not seats
 
     @property
@@ -117,6 +122,16 @@ class Census:
     def smallest_unpadded(self) -> int | None:
         """If all so far could be codes: the number below which a cell would start with a zero."""
         return 10 ** (self._code_width - 1) if self._may_be_codes and self._code_width else None
+
+    @property
+    def has_grouping_dots(self) -> bool:
+        """As in 850 beside 1.020, with no other dots: no one format of decimals writes both."""
+        others = (marking for marking in self.markings if marking != _DOTTED)
+        return (
+            self._has_whole
+            and self._has_round_dotted
+            and not any(m[0].decimal == "." for m in others)
+        )
 
     @property
     def is_capitals(self) -> bool:
@@ -173,6 +188,7 @@ class Census:
         ):
             return False
         self.has_text |= text is not None
+        self._has_whole |= text is not None and style.decimal != "." and bool(values.any())
         self.counts["number"] += len(values)
         self._see_examples(values[:_MOST_EXAMPLES])
         return True
@@ -240,6 +256,9 @@ class Census:
                 self.first.setdefault(held, example)
             if spelling and marking:
                 self._see_spelling(cell, spelling, count, example)
+                if marking == _DOTTED and not self._has_round_dotted:
+                    ends = pc.match_substring_regex(text.take(members), r"0\D*$")
+                    self._has_round_dotted = bool(ends.true_count)
             if len(self._numbers if held == "number" else self.words) < _MOST_EXAMPLES:
                 cells = [cell] if len(members) == 1 else text.take(members[:50]).to_pylist()
                 if held == "number":
@@ -247,8 +266,6 @@ class Census:
                 else:
                     self.words.update(dict.fromkeys(cells))
         added = self.counts - before
-        if added["number"] and not before["number"]:
-            self.has_grouping_dots = has_grouping_dots(text.drop_null()[:100].to_pylist())
         if (
             added["date"]
             and self._style.date_format is None
@@ -275,6 +292,7 @@ class Census:
         earlier, example = self.markings.get(marking, (0, example))
         self.markings[marking] = earlier + count, example
         self.has_text = True
+        self._has_whole |= marking[0].decimal is None and bool(re.search("[1-9]", cell))
         if spelling.unit and not _ORDINAL.fullmatch(spelling.unit):
             self.units[spelling.unit] += count
         if spelling.sign:

@@ -33,14 +33,19 @@ _Readers: TypeAlias = dict[int, Any]
 def style_for(schema: Schema, options: ReadOptions, table: Table, *, training: bool) -> Style:
     """The request's style, with what the model remembers."""
     style = Style.of(options, table)
-    decimal, thousands = style.decimal, style.thousands
+    decimal, usual, thousands = style.decimal, style.usual_decimal, style.thousands
     if schema.thousands and (training or not (options.decimal or options.thousands)):
         decimal, thousands = schema.decimal or decimal, schema.thousands
     elif training:
-        decimal = decimal or schema.decimal
+        # Only the survey assumes a mark, and never a dot for a file that gives cause for doubt.
+        decimal, usual = (
+            decimal or (schema.decimal if usual or schema.decimal == "," else None),
+            None,
+        )
     return replace(
         style,
         decimal=decimal,
+        usual_decimal=usual,
         thousands=thousands,
         missing=(*schema.missing_values, *style.missing),
         suffixes=(*schema.ignore_suffixes, *style.suffixes),
@@ -65,7 +70,7 @@ class FeatureReader:
         labels = [index for index in (binding.target, binding.weight) if index is not None]
         used = {*features, *labels}
         # A table that parses numbers itself does so by its own decimal mark.
-        plain = (style.decimal or style.usual_decimal) == (table.decimal or table.usual_decimal)
+        plain = table.parsed_decimal in (None, style.decimal or style.usual_decimal)
         self.others = special if plain else used
         self.numbers = used - self.others
         # A column of percentages must see all its cells, to refuse a mix of 5% and 5.

@@ -1,5 +1,6 @@
 """Why a new fit cannot use its columns as they are, with every option that it needs, at once."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
 # With fewer rows, losing most of them to gaps is plain to see.
 FEWEST_GUARDED_ROWS = 20
 _MOST_GAP_WORDS = 10
-# Dropping one of these would change the number.
-_MAGNITUDES = {"k", "K", "m", "M", "B", "T", "bn", "mn", "Mio", "Mrd", "million", "billion"}
+# What may be dropped from some cells only: not a magnitude, nor the sign of a debit or a credit.
+_FLAG = re.compile(r"(?!(k|m|bn|mn|dr|cr)$)[a-z]{1,3}[23]?|[AEPRX]")
 
 
 @dataclass
@@ -42,8 +43,8 @@ def _placed(cell: "Cell", name: str, detail: str) -> str:
     return (error.within(quote(cell.origin)) if cell.origin else error).detail
 
 
-def object_to_strays(objections: Objections, columns: list["Census"]) -> None:
-    """Number columns in which some cells are not numbers."""
+def object_to_strays(objections: Objections, columns: list["Census"], *, alone: bool) -> None:
+    """Number columns in which some cells are not numbers. A feature `alone` cannot be left out."""
     strays = [(column, cell) for column in columns if (cell := _first_stray(column))]
     if not strays:
         return
@@ -55,7 +56,7 @@ def object_to_strays(objections: Objections, columns: list["Census"]) -> None:
         "not_a_number", cause + f" Nor are all the cells of {listing(others)}." * bool(others)
     )
     for column, _ in strays:
-        _advise_on_strays(objections, column)
+        _advise_on_strays(objections, column, alone)
 
 
 def _first_stray(column: "Census") -> "Cell | None":
@@ -65,26 +66,27 @@ def _first_stray(column: "Census") -> "Cell | None":
     return min(cells, default=None)
 
 
-def _advise_on_strays(objections: Objections, column: "Census") -> None:
+def _advise_on_strays(objections: Objections, column: "Census", alone: bool) -> None:
     units = [unit.strip() for unit in column.units]
-    words = [w for w in column.words if not spelled(w)]
+    words = [word for word in column.words if not spelled(word)]
     if column.role == "label" or column.kind == "boolean":
         words = [word for word in words if word.lower() not in BOOLEANS]
-    uniform = len(units) == 1 and not column.counts["number"]
-    flags = all(len(unit) <= 3 for unit in units) and column.counts["number"]
-    droppable = uniform or ((len(units) == 1 or flags) and not _MAGNITUDES.intersection(units))
-    numbers = column.counts["number"] + column.counts["unit"] + column.counts["boolean"]
-    few = len(words) <= _MOST_GAP_WORDS and (words or units) and 2 * numbers >= column.present
-    if few and (droppable or not units):
+    mostly_words = 2 * (column.counts["word"] + column.counts["date"]) > column.present
+    marks = all(not re.search(r"\w" if mostly_words else r"^\W*\d[\d.,]*\W*$", w) for w in words)
+    one_unit = len(units) == 1 and not column.counts["number"]
+    flags = column.counts["number"] and all(map(_FLAG.fullmatch, units))
+    if marks and len(words) <= _MOST_GAP_WORDS and (one_unit or flags or (words and not units)):
         objections.advise("missing_values", words)
         objections.advise("ignore_suffixes", units)
-    elif column.role == "label":
+    elif column.role != "label" and len(column.words) < 20:
+        objections.advise("categorical", [column.name])
+    elif column.role != "label" and not alone:
+        objections.advise("exclude", [column.name])
+    else:
         objections.causes.append(
             f"{quote(column.name)} must hold numbers in one unit. Write yes and no as true and "
             "false, or as 1 and 0."
         )
-    else:
-        objections.advise("categorical" if len(column.words) < 20 else "exclude", [column.name])
 
 
 def object_to_marks(objections: Objections, columns: list["Census"], style: Style) -> None:

@@ -40,10 +40,10 @@ _CENSUS_BYTES = 4000
 _LEFT_OUT = {
     "unnamed": "they have no name",
     "index": "they are a pandas index. List one in features to use it",
-    "id": "they are named as ids. List one in features or in categorical to use it",
+    "id": "they are named as ids. List one in numeric or in categorical to use it",
     "empty": "they are empty",
     "date": "they are dates. List one in features to use it as days since 1970",
-    "free text": "nearly all their values differ. List one in categorical to use it",
+    "free text": "nearly all their values differ. List one in categorical or in numeric to use it",
 }
 
 
@@ -143,6 +143,11 @@ def survey(
     weight = options.weight_column and names.names[names.require(options.weight_column, "weights")]
     roles = {role for role in (None if has_y else target, weight) if role}
     declared = _listed(names, options.categorical, "categorical")
+    numeric = _listed(names, options.numeric, "numeric")
+    for name in numeric.keys() & declared.keys():
+        raise UnusableError(
+            "conflicting_option", f"{quote(name)} is in numeric and in categorical."
+        )
     excluded = _listed(names, options.exclude, "exclude")
     chosen = _listed(names, options.features, "features")
     if clash := roles & {*chosen, *declared}:
@@ -170,7 +175,7 @@ def survey(
     for name in _needing_census(first, indices, declared, plain):
         usual: Role = "default" if options.features is None else "chosen"
         marked: Role = "dictionary" if first.is_dictionary(indices[name]) else usual
-        uses[name] = "categorical" if name in declared else marked
+        uses[name] = "categorical" if name in declared else "numeric" if name in numeric else marked
     scratch.reserve(_CENSUS_BYTES * len(uses), f"Judging {len(uses):,} columns")
     style = Style.of(options, first)
     columns = _take_census(chain([first], others), uses, style, whole)
@@ -180,6 +185,7 @@ def survey(
     dates = {name: each for name, each in columns.items() if each.kind == "date"}
     for name, column in list(columns.items()):
         is_id = column.role == "default" and _ID.search(name) and not column.has_fractions
+        is_id = is_id and not any(name in pair for pair in options.interactions or ())
         reason = "id" if is_id and column.kind in ("number", "code") else column.kind
         if reason in _LEFT_OUT and options.features is None:
             left_out.setdefault(reason, []).append(name)
@@ -191,7 +197,7 @@ def survey(
     objections = Objections()
     numbers = [each for each in columns.values() if each.kind in ("number", "boolean")] + labels
     style = _settled_marks(style, options, numbers)
-    object_to_strays(objections, numbers)
+    object_to_strays(objections, numbers, alone=len(indices) == 1)
     object_to_marks(objections, numbers, style)
     kept_na = [
         name
@@ -252,13 +258,17 @@ def _settled_marks(style: Style, options: DesignOptions, numbers: list["Census"]
     doubtful = decimal != "," and any(each.has_grouping_dots for each in numbers)
     if doubtful and not given_decimal(options):
         decimal = usual = None
-    groups = Counter[str]()
+    # An unused column of lists such as 1,2 must not turn 1.200 into a thousand.
+    hearsay = decimal == "," and usual and not (votes[","] or given_decimal(options))
+    groups, shown = Counter[str](), None if hearsay else decimal
     for readings, (count, _) in markings:
         for marks in readings:
-            if marks.thousands and marks.decimal in (None, decimal):
+            if marks.thousands and marks.decimal in (None, shown):
                 groups[marks.thousands] += count
     thousands = style.thousands or (groups.most_common(1)[0][0] if groups else None)
     thousands = thousands if any(each.has_text for each in numbers) else None
+    if any(readings[0].decimal == "." for readings, _ in markings):
+        decimal = decimal or usual
     return replace(style, decimal=decimal, usual_decimal=usual, thousands=thousands, training=True)
 
 
@@ -274,7 +284,7 @@ def _foresee_gaps(objections: Objections, columns: dict[str, "Census"]) -> None:
 def _reading_notices(schema: Schema, columns: dict[str, "Census"]) -> list[Notice]:
     codes = [name for name, each in columns.items() if each.is_padded_code]
     readings = {
-        "are categories, since their numbers have leading zeros": codes,
+        "are categories, since their numbers have leading zeros. List amounts in numeric": codes,
         "are fractions: 5% is 0.05": [n for n, sign in schema.signs.items() if sign == PERCENT],
         "are numbers of days": [n for n, sign in schema.signs.items() if sign == "duration"],
     }

@@ -96,7 +96,9 @@ class Terms:
             )
         if not self.count:
             raise UnusableError(
-                "no_features", "Each feature has a single level, so there is nothing to fit."
+                "no_features",
+                "Each feature has a single level, so there is nothing to fit. "
+                "List other columns, such as a date, in features.",
             )
 
     def factors(self) -> Iterator[tuple[tuple[str, str], ...]]:

@@ -42,7 +42,14 @@ class Predictor:
     def reader(self, table: Table, options: ReadOptions) -> FeatureReader:
         """Matching names costs more than predicting a row, so recent matches are kept."""
         names = table.width if table.names is None else tuple(table.names)
-        key = (names, table.decimal, table.usual_decimal, table.spreadsheet, table.numeric)
+        key = (
+            names,
+            table.decimal,
+            table.usual_decimal,
+            table.parsed_decimal,
+            type(table),
+            table.numeric,
+        )
         plain = options.model_fields_set.isdisjoint(_STYLE_OPTIONS)
         reusable = plain and table.width <= _CACHED_READER_COLUMNS
         reader = self._readers.get(key) if reusable else None

@@ -3,10 +3,11 @@
 import codecs
 import csv
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 
 from fitline.options import ReadOptions
 from service.reading.header import HEAD_ROWS, NUMBER, Header, find_header, used_width
@@ -20,13 +21,15 @@ from service.reading.spelling import (
 from service.reading.style import given_decimal
 from service.reading.table import Source
 from service.reading.text import text_start, undecodable
-from service.runtime.errors import MalformedError, TooLargeError, UnusableError
+from service.runtime.errors import MalformedError, ServiceError, TooLargeError, UnusableError
 from service.runtime.settings import MIB
+from solvers.lanes import checkpoint
 
 MAX_LINE_BYTES = 8 * MIB
 _HEAD_BYTES = 64 * 1024
 _DECLARED_SEPARATOR = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
 _VOTING_CELLS = 2000
+_DATA_CELL = re.compile(r"[-+\s]*\.?\d[-\d.,:/+eETZ\s]*")
 csv.field_size_limit(MAX_LINE_BYTES)
 
 
@@ -39,8 +42,9 @@ class Dialect:
     fields: int
     most_fields: int
     data_start: int
-    # Before any blank or separator-only rows at the end.
+    # Before any notes at the end, and before or after the rows of separators that precede them.
     data_end: int
+    blank_end: int
     decimal: str | None
     usual_decimal: str | None
     # Whether Arrow would misread it: quotes follow a space, as in `a, "b"`, or tabs mean spaces.
@@ -55,10 +59,10 @@ def row_too_long() -> TooLargeError:
     )
 
 
-def split_rows(lines: Sequence[bytes], separator: str) -> Iterator[tuple[list[str], int]]:
+def split_rows(lines: Iterable[bytes], separator: str) -> Iterator[tuple[list[str], int]]:
     """Each row, with the number of lines read so far."""
     if separator == " ":  # Runs of them are skipped below.
-        lines = [line.replace(b"\t", b" ").strip() + b"\n" for line in lines]
+        lines = (line.replace(b"\t", b" ").strip() + b"\n" for line in lines)
     reader = csv.reader(map(bytes.decode, lines), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
@@ -100,7 +104,13 @@ def sniff(source: Source, options: ReadOptions, expected: Sequence[str], usual: 
         names = ["", *header.names]
         header = replace(header, names=names, width=len(names))
     first = header.data_row
-    data = [row for row, _ in rows[first:] if used_width(row)]
+    data_start = start + sum(map(len, lines[: rows[first - 1][1] if first else 0]))
+    if options.last_row is not None:
+        end = _end_of_row(source, data_start, separator, options.last_row)
+    else:
+        end = _start_of_notes(source, data_start, separator, header.width)
+    line_ends = list(accumulate(map(len, lines), initial=start))
+    data = [row for row, line in rows[first:] if used_width(row) and line_ends[line - 1] < end]
     lengths = Counter(len(row) for row in data if used_width(row) <= header.width <= len(row))
     fields = max(lengths, key=lambda length: (lengths[length], -length), default=header.width)
     decimal, usual_decimal = _decimal_marks(data, separator)
@@ -109,9 +119,10 @@ def sniff(source: Source, options: ReadOptions, expected: Sequence[str], usual: 
         names=header.names,
         width=header.width,
         fields=fields,
-        most_fields=max(fields, len(rows[header.row][0] if header.row is not None else data[0])),
-        data_end=data_end(source, separator),
-        data_start=start + sum(map(len, lines[: rows[first - 1][1] if first else 0])),
+        most_fields=max(fields, len(rows[header.row][0] if header.row is not None else rows[0][0])),
+        data_start=data_start,
+        data_end=_trimmed(source, end, f"{separator} \t"),
+        blank_end=_trimmed(source, end, " "),
         decimal=given_decimal(options) or decimal,
         usual_decimal=usual_decimal,
         irregular=separator.encode() + b' "' in head or (separator == " " and b"\t" in head),
@@ -131,15 +142,54 @@ def _refuse_spaces(lines: list[bytes], width: int, options: ReadOptions) -> None
             "wrong_separator",
             'The values seem to be separated by spaces. Give separator=" "'
             + f" and, if there is no header, {fields} names in columns" * headless
+            + " and row_names=true" * (not headless and len(rows[0]) == fields - 1)
             + ".",
         )
 
 
-def data_end(source: Source, separator: str) -> int:
-    """Where the last line ends that holds more than white space and `separator`."""
-    start = max(0, source.size - _HEAD_BYTES)
-    tail = source.read(start, _HEAD_BYTES)
-    used = len(tail.rstrip(f"{separator} \r\n".encode() + b"\t" * bool(separator)))
+def _end_of_row(source: Source, start: int, separator: str, count: int) -> int:
+    check, end = checkpoint.get(), start
+
+    def lines() -> Iterator[bytes]:
+        nonlocal end
+        while piece := source.read(end, MAX_LINE_BYTES).splitlines(keepends=True):
+            check()
+            for line in piece[:-1] or piece:
+                end += len(line)
+                yield line
+
+    deque(islice((row for row, _ in split_rows(lines(), separator) if used_width(row)), count), 0)
+    return end
+
+
+def _start_of_notes(source: Source, data_start: int, separator: str, width: int) -> int:
+    """Notes start with a line of words alone, and no line after it is as wide as the table."""
+    start = max(data_start, source.size - _HEAD_BYTES)
+    lines = source.read(start, _HEAD_BYTES).splitlines(keepends=True)
+    last = next((line for line in reversed(lines) if line.strip()), b"")
+    if last.count(separator.encode()) >= width - 1 and b'"' not in last:
+        return source.size
+    if start > data_start:
+        start += len(lines.pop(0))
+    notes, before = len(lines), 0
+    with suppress(ServiceError):
+        for row, read in split_rows(lines, separator):
+            if len(row) >= width and used_width(row):
+                notes = len(lines)
+            elif len(row) == used_width(row) == 1 and not _DATA_CELL.fullmatch(row[0]):
+                # A last line of one word with no line end may be a row that was cut short.
+                cut = lines[before] == lines[before].rstrip() and " " not in row[0]
+                notes = notes if cut else min(notes, before)
+            before = read
+        return start + sum(map(len, lines[:notes]))
+    return source.size
+
+
+def _trimmed(source: Source, end: int, blanks: str) -> int:
+    """Where the last line before `end` ends that holds more than `blanks`."""
+    start = max(0, end - _HEAD_BYTES)
+    tail = source.read(start, end - start)
+    used = len(tail.rstrip(f"{blanks}\r\n".encode()))
     return start + used + len(tail[used:].splitlines()[0] if used < len(tail) else b"")
 
 

@@ -11,21 +11,18 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from fitline.options import ReadOptions
-from service.reading.csv_dialect import MAX_LINE_BYTES, data_end, row_too_long, sniff, split_rows
+from service.reading.csv_dialect import MAX_LINE_BYTES, row_too_long, sniff, split_rows
 from service.reading.csv_records import last_record_end
 from service.reading.header import check_ends, mentions_total, used_width
-from service.reading.number_grids import delimited_grid
 from service.reading.style import NUMBER_GAPS
-from service.reading.table import ArrowBatch, Batch, Load, MatrixBatch, Source, Table
+from service.reading.table import ArrowBatch, Batch, Load, Source, Table
 from service.reading.text_rows import TextBatch, TextRows
-from service.runtime.errors import RowError
+from service.runtime.errors import EndOfTableError, RowError
 from service.runtime.settings import MIB
-from solvers.lanes import lane_count
 
 # The first piece is small because it is parsed twice: once to learn the columns' kinds.
 _FIRST_PIECE_BYTES, _PIECE_BYTES = 64 * 1024, 2 * MIB
 _TAIL_BYTES = 64 * 1024
-_GRID_PIECE_BYTES = MIB
 # Arrow's parser takes some 20 KB for each column.
 _WIDE_COLUMNS = 2000
 _PLAIN_CELLS = {
@@ -44,13 +41,9 @@ class CsvTable(Table):
         self._dialect = dialect = sniff(source, options, expected, usual_separator)
         self.names, self.width, self.decimal = dialect.names, dialect.width, dialect.decimal
         self.usual_decimal = dialect.usual_decimal
+        dotted = self.decimal is None and any("." in "".join(row) for row in dialect.first_rows)
+        self.parsed_decimal = self.usual_decimal if dotted else self.decimal
         self._keys = [str(index) for index in range(dialect.fields)]
-        # simdjson reads numbers twice as fast as Arrow, but holds the GIL, so only on one core.
-        self._may_be_grid = (
-            lane_count() == 1
-            and (self.decimal or self.usual_decimal, dialect.fields) == (".", dialect.width)
-            and dialect.separator in ",;\t|"
-        )
 
     def check_totals(self) -> None:
         dialect, source = self._dialect, self._source
@@ -73,20 +66,13 @@ class CsvTable(Table):
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
         dialect, size = self._dialect, _FIRST_PIECE_BYTES
-        # Arrow converts only the wanted columns, so it is the quicker when those are few.
-        plain = self._may_be_grid and not others and 2 * len(numbers) > self.width
         at = dialect.data_start
-        stop = data_end(self._source, "") if self.keeps_blank_rows else dialect.data_end
+        stop = dialect.blank_end if self.keeps_blank_rows else dialect.data_end
         while at < stop:
             data = self._source.read(at, min(size, stop - at))
             if end := last_record_end(data, dialect.separator, at, at + len(data) == stop):
-                grid = delimited_grid(data[:end], dialect.separator, self.width) if plain else None
-                if plain := grid is not None:
-                    yield MatrixBatch(grid)
-                else:
-                    yield partial(self._parse, memoryview(data)[:end], numbers, others)
-                usual = _GRID_PIECE_BYTES if plain else _PIECE_BYTES
-                at, size = at + end, max(size, usual, min(2048 * self.width, MAX_LINE_BYTES))
+                yield partial(self._parse, memoryview(data)[:end], numbers, others)
+                at, size = at + end, max(size, _PIECE_BYTES, min(2048 * self.width, MAX_LINE_BYTES))
                 self.progress = at / stop
             elif size >= MAX_LINE_BYTES:
                 raise row_too_long()
@@ -103,8 +89,7 @@ class CsvTable(Table):
                 if text := self._parse_text(data):
                     return text
         batch = self._parse_uneven(data)
-        dotted = (self.decimal or self.usual_decimal) == "."
-        return batch.with_numbers(numbers) if dotted and not others else batch
+        return batch if others else batch.with_numbers(numbers, self.parsed_decimal)
 
     def _read(self, data: memoryview, types: dict[int, Any], **convert: Any) -> dict[int, Any]:
         keys = [self._keys[index] for index in types]
@@ -143,7 +128,7 @@ class CsvTable(Table):
             types,
             null_values=[*NUMBER_GAPS, *(self._options.missing_values or ())],
             # While the mark is in doubt, only whole numbers pass.
-            decimal_point=self.decimal or self.usual_decimal or "\x01",
+            decimal_point=self.parsed_decimal or "\x01",
         )
         gaps = all(columns[index].null_count for index in typed)
         if gaps and pc.any(reduce(pc.and_, (columns[i].is_null() for i in typed))).as_py():
@@ -166,8 +151,17 @@ class CsvTable(Table):
         kept = {index: column.filter(pc.invert(blank)) for index, column in columns.items()}
         return ArrowBatch(kept, blank.false_count, blank.true_count)
 
-    def _has_row_names(self) -> bool:
-        return all(len(row) == self.width + 1 for row in self._dialect.first_rows)
+    def _ragged(self, row: list[str], index: int) -> RowError:
+        dialect, used = self._dialect, used_width(row)
+        expected = self.width if len(row) == dialect.fields else dialect.fields
+        detail = f"it has {len(row):,} fields, but the table has {expected:,}. Look for "
+        if len(row) <= dialect.fields and used <= self.width:
+            detail += "a truncated file or a missing separator."
+            return EndOfTableError("ragged_rows", index, detail)
+        detail += "a separator inside a value that is not quoted."
+        if all(len(each) == self.width + 1 for each in dialect.first_rows):
+            detail += " If each row starts with its name, as in R, give row_names=true."
+        return RowError("ragged_rows", index, detail)
 
     def _parse_uneven(self, data: memoryview) -> TextBatch:
         rows = TextRows(self.width)
@@ -183,18 +177,5 @@ class CsvTable(Table):
             elif trailing or (len(row) == dialect.fields and used <= self.width):
                 rows.append(row[: self.width])
             else:
-                cause = (
-                    "a separator inside a value that is not quoted"
-                    if len(row) > dialect.fields or used > self.width
-                    else "a truncated file, a missing separator or a note below the table"
-                )
-                if len(row) == used == self.width + 1 and self._has_row_names():
-                    cause += ". If each row starts with its name, as in R, give row_names=true"
-                expected = self.width if len(row) == dialect.fields else dialect.fields
-                raise RowError(
-                    "ragged_rows",
-                    rows.count,
-                    f"it has {len(row):,} fields, but the table has {expected:,}. "
-                    f"Look for {cause}.",
-                )
+                raise self._ragged(row, rows.count)
         return TextBatch(rows)

@@ -13,7 +13,7 @@ from service.reading.columns import by_distinct, by_type, is_text
 from service.reading.numbers import SECONDS_A_DAY, NumberReader, days_of, without_gaps
 from service.reading.style import Style
 from service.reading.table import Column
-from service.runtime.errors import RowError, quote
+from service.runtime.errors import RowError, quote, setting
 from solvers.arrays import Floats
 
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -129,6 +129,12 @@ def _counted_days(days: Floats, name: str, style: Style) -> Floats:
     return days
 
 
+def _remedy(text: str) -> str:
+    if re.search(r"\d\D+\d|\d{6}", text):
+        return "Correct it, or give date_format, such as %d/%m/%Y."
+    return f"Correct it or, if it marks a gap, give {setting('missing_values', text)}."
+
+
 def _parse_all(name: str, form: str | None, texts: Column) -> Floats:
     days, doubtful = np.full(len(texts), np.nan), texts.is_valid()
     if form in FORMATS and "%d" in form and "%f" not in form:
@@ -149,7 +155,7 @@ def _parse_all(name: str, form: str | None, texts: Column) -> Floats:
                 "not_a_date",
                 index,
                 f"{quote(text)} is not a date in the form {quote(form or 'YYYY-MM-DD')}. "
-                "Correct it, or give date_format, such as %d/%m/%Y.",
+                + _remedy(text),
                 name,
             )
         days[index] = day

@@ -113,5 +113,7 @@ def totals_row(end: str, evidence: str) -> UnusableError:
     return UnusableError(
         "totals_row",
         f"One of the {end} rows looks like a row of totals: {evidence}. "
-        "Remove it or, if it is a real observation, move it to the middle.",
+        + "Give the number of rows above it as last_row, or remove it. " * (end == "last")
+        + "Remove it. " * (end == "first")
+        + "If it is a real observation, move it to the middle.",
     )

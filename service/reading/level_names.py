@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from service.reading.spelling import BOOLEANS
+from service.runtime.errors import UnusableError, quote
 
 _NUMBER = re.compile(r"[-+]?(\d{1,60}\.?\d{0,60}|\.\d{1,60})([eE][-+]?\d{1,2})?", re.ASCII)
 _WHOLE = re.compile(r"[-+]?\d+(\.0*)?")
@@ -72,8 +73,17 @@ class LevelIndex:
         if not self.labels:
             return _new_levels(labels, coded=self._coded, keep_zeros=keep_zeros)
         labels = list(labels)
-        codes = zip(labels, self.codes(labels), strict=True)
-        unseen = {label for label, code in codes if code == len(self.labels)}
+        codes = dict(zip(labels, self.codes(labels), strict=True))
+        unseen = {label for label, code in codes.items() if code == len(self.labels)}
+        first: dict[int, str] = {}
+        for label in sorted(codes.keys() - unseen) if self._coded else ():
+            twin = first.setdefault(codes[label], label)
+            if len(_new_levels([twin, label], coded=True, keep_zeros=False)) > 1:
+                raise UnusableError(
+                    "level_case",
+                    f"The new rows hold {quote(twin)} and {quote(label)}, which the model knows "
+                    "as one level. Make them alike or, if they differ, fit afresh on all the rows.",
+                )
         # 3.100, where 3.1 and 3.10 are both levels, can only be a third.
         doubtful = {label for label in unseen if _meaning(label, self._coded) in self._by_meaning}
         return doubtful | _new_levels(unseen - doubtful, coded=self._coded, keep_zeros=keep_zeros)

@@ -76,8 +76,8 @@ class LevelReader:
         return spread(latest.codes, positions), latest.labels
 
     def _convert(self, values: Column) -> _Dictionary:
-        if pa.types.is_duration(values.type):
-            spans = values.cast(pa.duration("us"), safe=False).to_pylist()
+        if pa.types.is_duration(values.type) and self._style.spreadsheet:
+            spans = values.to_pylist()
             texts = pa.array([None if span is None else str(span) for span in spans], pa.string())
         else:
             texts = values.cast(pa.string())

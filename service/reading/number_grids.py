@@ -1,7 +1,4 @@
-"""Text that holds nothing but numbers, parsed by simdjson with no Python object for each.
-
-Either function returns None for any other text, which its caller then reads the general way.
-"""
+"""JSON arrays of nothing but numbers, parsed by simdjson with no Python object for each."""
 
 from typing import Any
 
@@ -10,8 +7,8 @@ import simdjson
 
 from solvers.arrays import Floats
 
-# A number that stands in for a null or a line's end. Text that really holds it is left alone.
-_MARK, _MARK_TEXT = 9e22, b"9e22"
+# A number that stands in for a null. Text that really holds it is left alone.
+_MARK, _MARK_TEXT = 9e22, b" 9e22 "
 
 
 def _parse(text: bytes) -> tuple[Any, Floats] | None:
@@ -24,16 +21,10 @@ def _parse(text: bytes) -> tuple[Any, Floats] | None:
         return None
 
 
-def _marked(text: bytes, old: bytes, edge: bytes) -> tuple[bytes, int]:
-    """The text with the mark between two edges in place of `old`, and how many there were."""
-    new = edge + _MARK_TEXT + edge
-    marked = text.replace(old, new)
-    return marked, (len(marked) - len(text)) // (len(new) - len(old))
-
-
 def json_grid(text: bytes) -> Floats | None:
-    """From a JSON array that is flat or rectangular. Null becomes NaN."""
-    text, nulls = _marked(text, b"null", b" ") if b"n" in text else (text, 0)
+    """From an array that is flat or rectangular, with NaN for null. None for any other text."""
+    nulls = text.count(b"null") if b"n" in text else 0
+    text = text.replace(b"null", _MARK_TEXT) if nulls else text
     if (parsed := _parse(text)) is None:
         return None
     array, values = parsed
@@ -51,24 +42,3 @@ def json_grid(text: bytes) -> Floats | None:
     except TypeError:
         return None
     return values.reshape(rows, len(values) // rows) if even else None
-
-
-def delimited_grid(lines: bytes, separator: str, width: int) -> Floats | None:
-    """From lines of `width` numbers each, rewritten as one flat JSON array."""
-    lines = lines if lines.endswith(b"\n") else lines + b"\n"
-    # JSON would take these for structure or for white space.
-    if b"[" in lines or (separator != "," and b"," in lines) or _has_lone_return(lines):
-        return None
-    lines = lines if separator == "," else lines.replace(separator.encode(), b",")
-    text, rows = _marked(lines, b"\n", b",")
-    parsed = _parse(b"".join([b"[", memoryview(text)[:-1], b"]"]))
-    if parsed is None or len(parsed[1]) != rows * (width + 1):
-        return None
-    grid = parsed[1].reshape(rows, width + 1)
-    even = np.count_nonzero(grid == _MARK) == rows and (grid[:, -1] == _MARK).all()
-    return grid[:, :-1] if even else None
-
-
-def _has_lone_return(lines: bytes) -> bool:
-    codes = np.frombuffer(lines, np.uint8)
-    return b"\r" in lines and bool((codes[1:][codes[:-1] == ord("\r")] != ord("\n")).any())

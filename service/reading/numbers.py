@@ -16,6 +16,7 @@ from service.reading.spelling import (
     Marks,
     Spelling,
     decimal_votes,
+    has_grouping_dots,
     likelier_decimal,
     spelled,
 )
@@ -84,19 +85,22 @@ class NumberReader:
     def _read_text(self, column: Column) -> Floats:
         style = self._style
         text = without_suffixes(without_gaps(column, style), style)
-        if (style.decimal or style.usual_decimal) == "." and self._sign != PERCENT:
+        usual = style.usual_decimal
+        if usual and not style.decimal and has_grouping_dots(text.drop_null()[:100].to_pylist()):
+            usual = None
+        if (style.decimal or usual) == "." and self._sign != PERCENT:
             with suppress(pa.ArrowInvalid):
                 return floats_of(text.cast(pa.float64()))
         groups = [(cell, spelled(cell), rows) for cell, rows in alike(text)]
         decimal = style.decimal
-        if decimal is None and not style.training:
+        if decimal is None:
             decimal = likelier_decimal(decimal_votes((s, len(rows)) for _, s, rows in groups))
         values = np.full(len(text), np.nan)
         for cell, spelling, rows in groups:
             if spelling is None or spelling.unit:
                 values[rows] = self._word(cell, spelling, rows[0])
                 continue
-            marks = self._marks(cell, spelling, rows[0], decimal or style.usual_decimal)
+            marks = self._marks(cell, spelling, rows[0], decimal or usual)
             values[rows] = _converted(text.take(rows), spelling, marks)
             if self._sign == PERCENT:
                 self._check_percent(bool(spelling.sign), rows, values[rows])

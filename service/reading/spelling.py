@@ -16,7 +16,7 @@ _CURRENCY = (
 )
 _GAP = "[ \u00a0\u202f]*"
 _CELL = re.compile(
-    rf"(?P<lead>[-+−(]?{_GAP}(?P<before>{_CURRENCY})?{_GAP}[-+−(]?)"
+    rf"(?P<lead>[-+−–(]?{_GAP}(?P<before>{_CURRENCY})?{_GAP}[-+−–(]?)"
     r"(?P<digits>[.,]?[0-9]+(?:[.,'’ \u00a0\u202f][0-9]+)*[.,]?)(?P<exponent>[eE][-+]?[0-9]+)?"
     rf"(?P<tail>\)?{_GAP}(?P<after>%|{_CURRENCY})?[-)]?)"
     r"(?P<unit>(?:[%/°]|[^\W\d_])\D{0,19}[23]?)??"
@@ -58,7 +58,7 @@ def spelled(cell: str) -> Spelling | None:
         return zero and Spelling((0, 0), [Marks(None, None)], sign=zero[1] or zero[2])
     lead, tail, unit = match["lead"], match["tail"], match["unit"] or ""
     before, after = match["before"], match["after"]
-    minuses = sum(map((lead + tail).count, "-−("))
+    minuses = sum(map((lead + tail).count, "-−–("))
     balanced = lead.count("(") == tail.count(")") and minuses + lead.count("+") <= 1
     readings = _readings(match["digits"])
     if not (balanced and readings) or (before and after) or (after and match["exponent"]):

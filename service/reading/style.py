@@ -8,7 +8,7 @@ import numpy as np
 
 from fitline.options import ReadOptions
 from service.reading.names import clean_name
-from service.reading.spelling import OTHER_MARK
+from service.reading.spelling import OTHER_MARK, spelled
 from service.reading.table import Table
 from service.runtime.errors import UnusableError, quote
 from solvers.arrays import Matrix, is_sparse
@@ -67,9 +67,11 @@ class Style:
     def missing_numbers(self) -> list[float]:
         numbers = []
         for text in self.missing:
-            grouped = self.decimal != "," and len(text.partition(",")[2]) == 3
+            spelling = spelled(text)
+            if spelling and len(spelling.readings) == 2:  # As 9.999: the rows' marks decide.
+                text = text.replace(OTHER_MARK[self.decimal or "."], "")
             with suppress(ValueError):
-                numbers.append(float(text.replace(",", "" if grouped else ".")))
+                numbers.append(float(text.replace(",", ".")))
         with np.errstate(over="ignore"):  # A float32 column holds -999.9 only roughly.
             rounded = np.array(numbers, np.float32).tolist()
         return numbers + [r for r, n in zip(rounded, numbers, strict=True) if n % 1]

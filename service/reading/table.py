@@ -89,6 +89,8 @@ class Table(ABC):
     # The decimal mark of numbers written as text, if the file shows it, and the one assumed if not.
     decimal: str | None = None
     usual_decimal: str | None = "."
+    # The mark by which it turns text into numbers itself. With None it takes only whole ones.
+    parsed_decimal: str | None = None
     # Whether it came as JSON, whose parser turns an integer of over 64 bits into a float.
     rounds_long_integers = False
     # The columns that hold a pandas index.
@@ -171,6 +173,7 @@ class WeightsLast(Table):
             "cheap_to_reread",
             "decimal",
             "usual_decimal",
+            "parsed_decimal",
             "index_columns",
             "is_dictionary",
             "check_totals",

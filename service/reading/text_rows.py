@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from service.reading.columns import floats_of
 from service.reading.numbers import without_gaps
@@ -42,10 +43,12 @@ class TextBatch(Batch):
     def column(self, index: int) -> Column:
         return self._cells.take(self._positions[:, index].copy())
 
-    def with_numbers(self, wanted: Collection[int]) -> Self:
+    def with_numbers(self, wanted: Collection[int], decimal: str | None) -> Self:
         """With a matrix of the wanted columns, if all their cells are plain numbers or gaps."""
         indices = sorted(wanted)
         text = without_gaps(self._cells.take(self._positions[:, indices].ravel()), Style())
+        if decimal != "." and pc.match_substring(text, ".").true_count:
+            return self
         with suppress(pa.ArrowInvalid):
             numbers = floats_of(text.cast(pa.float64())).reshape(self.rows, len(indices))
             self.matrix = np.zeros(self._positions.shape)

@@ -45,13 +45,19 @@ class XlsxTable(Table):
         header, self._sheet = headers[likely[0]], sheets[likely[0]]
         self.names, self.width = header.names, header.width
         self._skip = header.data_row
+        self._stop: int | None = None
+        if options.last_row is not None:
+            used = (i for i, row in enumerate(self._rows(), self._skip) if _is_used(row, ""))
+            self._stop = next(islice(used, options.last_row, None), None)
+
+    def _rows(self) -> Iterator[list[Any]]:
+        return islice(self._sheet.iter_rows(), self._skip, self._stop)
 
     def check_totals(self) -> None:
-        rows = islice(self._sheet.iter_rows(), self._skip, None)
-        check_ends([row for row in rows if _is_used(row, "")])
+        check_ends([row for row in self._rows() if _is_used(row, "")])
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        rows = islice(self._sheet.iter_rows(), self._skip, None)
+        rows = self._rows()
         while piece := list(islice(rows, max(1, _BATCH_CELLS // self.width))):
             yield partial(self._batch, piece)
 

@@ -75,6 +75,15 @@ class RowError(Exception):
         return UnusableError(self.code, f"{place}: {self.detail}")
 
 
+class EndOfTableError(RowError):
+    """A row that may be where the table has ended."""
+
+    def at(self, rows_before: int) -> UnusableError:
+        error, above = super().at(rows_before), rows_before + self.index
+        advice = f" If the table ends above it, give last_row={above}." * bool(above)
+        return UnusableError(error.code, error.detail + advice)
+
+
 def quote(value: object, limit: int = 60) -> str:
     text = str(value)
     return repr(text if len(text) <= limit else text[: limit - 1] + "…")

@@ -44,6 +44,11 @@ FITS = {
     "commas that may group": 'x,y\n"1,200",2400\n900,1800\n',
     "dots that may group": "x;y\n1.200;2400\n900;1800\n",
     "row names from R": '"x" "y"\n"1" 1 2\n"2" 2 4\n"3" 4 8\n'.replace(" ", ","),
+    "row names and spaces from R": '"x" "y"\n"1" 1 2\n"2" 2 4\n"3" 4 8\n',
+    "a second table": "x,y\n1,2\n2,4\n\n3,6\n\nYearly figures\nx,y\n10,1\n20,7\n\nCopyright\n",
+    "a gap mark in a date": "x,y\n1970-01-02,2\n-,1\n1970-01-04,6\n1970-01-05,8\n",
+    "a top group": lines("x,z,y", lambda k: f"{k},{['1', '2', '3', '4+'][k % 4]},{2 * k}"),
+    "dots that may group, far down": lines("x,y", lambda k: f"{k},{2 * k}", 999) + "1.200,2400\n",
     "spaces": "x   y\n1   2\n20  40\n3   6\n",
     "only a date, and gaps": "x,y\n1970-01-02,2\n1970-01-03,.\n1970-01-04,6\n1970-01-05,8\n",
     "only an id": "x_id,y\n1,2\n2,4\n",
@@ -60,7 +65,8 @@ FITS = {
 
 @pytest.mark.parametrize("case", FITS)
 def test_following_the_advice_fits(server, name, case):
-    options = advice_in(server.send("/fit", FITS[case], target="y"))
+    known = {"features": "x"} if "in a date" in case else {}
+    options = known | advice_in(server.send("/fit", FITS[case], target="y", **known))
 
     model = expect(server.send("/fit", FITS[case], target="y", name=name, **options), 201)
 
@@ -85,6 +91,13 @@ def test_following_the_advice_predicts(server, name, case):
 
     reply = expect(server.send("/predict", content, model=name, **given, **options), 200)
     assert reply["predictions"] == expected
+
+
+def test_no_advice_drops_what_a_number_means(server):
+    for odd in ("20.00 DR", "2K", "4+"):
+        assert advice_in(server.send("/fit", f"x,y\n1,2\n{odd},3\n3,5\n", target="y")) == {
+            "categorical": ["x"]
+        }
 
 
 def test_yes_and_no_are_sent_the_way_that_works(server, name):

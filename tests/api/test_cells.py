@@ -163,7 +163,7 @@ def test_codes_that_are_equal_as_numbers(server, cells, terms):
 def test_later_codes_match_by_text_and_then_by_number(server, name):
     table = {"v": ["3.1", "3.10", "2.50"], "y": [1, 10, 5]}
     expect(fit(server, table, categorical="v", name=name), 201)
-    later = {"v": ["3.10", 3.1, "2.500", 2.5, "3.100"]}
+    later = {"v": ["3.10", 3.1, "2.500", "2.500", "3.100"]}
 
     found = predictions(server, name, later, invalid_rows="return_null")
     appended = send(server, f"/models/{name}/append", later | {"y": [10, 1, 5, 5, 7]}, "records")
@@ -385,6 +385,68 @@ def test_a_space_separates_singly_as_pandas_writes_or_in_runs(server):
         model = expect(server.send("/fit", content, target="y", separator=" "), 201)
 
         assert (model["rows"], theta_of(model).tolist()) == (3, [0, 2, 0])
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_an_unused_column_of_lists_does_not_make_dots_group(server, form):
+    table = {"x": ["1.201", "2.502"], "tags": ["1,2", "1,3"], "y": [1201, 2502]}
+
+    reply = fit(server, table, form, exclude="tags")
+
+    assert reply.status_code == 422 or reply.json()["coefficients"] == pytest.approx([1000])
+
+
+@pytest.mark.parametrize("form", ["csv", "records", "parquet"])
+@pytest.mark.parametrize("before", [2, 30_000])
+def test_dots_that_may_group_are_refused_wherever_they_come(server, form, before):
+    whole = [str(100 + k % 800) for k in range(before)]
+    y = [*map(int, whole), 1.2, 1.5]
+
+    refusal(fit(server, {"x": [*whole, "1.200", "1.500"], "y": [*map(round, y)]}, form), 422)
+    settled = expect(fit(server, {"x": [*whole, "1.200", "1.5"], "y": y}, form), 201)
+    assert settled["coefficients"] == pytest.approx([1])
+
+
+@pytest.mark.parametrize(
+    "foot", ["# end\n", "\nSource: ONS", '____\n"A note,\nin two lines"\n1,"Revised"\n\n']
+)
+@pytest.mark.parametrize("rows", [3, 20_000])
+def test_notes_below_a_table_are_passed_over(server, foot, rows):
+    table = "g,x,y\n" + "".join(f"{'ab'[k % 2]},{k},{k}\n" for k in range(rows))
+
+    assert expect(server.send("/fit", table + foot, target="y"), 201)["rows"] == rows
+    for cut in ("a", "7\n", "a,7\n"):
+        refusal(server.send("/fit", table + cut, target="y"), 422, "ragged_rows")
+
+
+@pytest.mark.parametrize("form", ["csv", "xlsx"])
+def test_last_row_leaves_out_totals(server, form):
+    table = {"g": ["a", "b", "a", "Total"], "y": [1, 2, 4, 7]}
+
+    refusal(fit(server, table, form), 422, "totals_row", "last_row")
+    assert expect(fit(server, table, form, last_row=3), 201)["rows"] == 3
+
+
+def test_zero_padded_amounts_can_be_numbers(server):
+    table = {"amount": ["0037", "0074", "1200"], "y": [37, 74, 1200]}
+
+    assert expect(fit(server, table, numeric="amount"), 201)["coefficients"] == [1]
+
+
+def test_missing_values_are_read_in_the_files_style(server):
+    content = "x;y\n5,5;5,5\n9,999;9,999\n1.200;1200\n9.999;3\n9999;4\n"
+
+    model = expect(server.send("/fit", content, target="y", missing_values="9.999"), 201)
+
+    assert (model["rows"], model["coefficients"]) == (3, pytest.approx([1]))
+
+
+def test_an_append_does_not_merge_versions_that_a_fit_would_keep_apart(server, name):
+    expect(fit(server, {"v": ["3.10", "3.9"], "y": [1, 2]}, categorical="v", name=name), 201)
+
+    reply = send(server, f"/models/{name}/append", {"v": ["3.10", "3.1"], "y": [1, 5]}, "csv")
+
+    refusal(reply, 422, None, "'3.1' and '3.10'")
 
 
 def test_a_very_wide_csv_stays_within_the_memory_budget(launch):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.oracles import codes, exact_fit, theta_of
-from tests.servers import expect, refusal, serving
+from tests.servers import expect, refusal
 
 HEADER = ["área", "rooms", "town", "price"]
 ROWS = [
@@ -22,12 +22,6 @@ ROWS = [
 THETA = exact_fit(
     [[float(a), int(r), int(t != "Ayr")] for a, r, t, _ in ROWS], [float(r[3]) for r in ROWS]
 )[0]
-
-
-@pytest.fixture(scope="module", params=[1, 2], ids=["one core", "two cores"])
-def server(request, tmp_path_factory):
-    """On one core, plain numbers go to another parser."""
-    yield from serving(tmp_path_factory.mktemp("messy"), threads=request.param)
 
 
 def text(header=HEADER, rows=ROWS, separator=",", end="\n", cell=str):
