@@ -165,19 +165,18 @@ def test_large_statistics_are_stored_in_pieces_and_read_back_whole(each_store, n
 
 
 def test_a_version_of_a_newer_format_is_refused(each_store, name):
-    for slope in (1, 2):
-        each_store.fit(name=name, **line(slope))
-    # A version that no worker has cached.
-    sql(each_store, "UPDATE names SET last_version = 3 WHERE name = :n", n=name)
-    sql(each_store, "UPDATE versions SET version = 3 WHERE name = :n AND version = 2", n=name)
-    change = f"version = 3, format = {FORMAT + 1}"
-    sql(each_store, f"UPDATE contents SET {change} WHERE name = :n AND version = 2", n=name)
+    each_store.fit(name=name, **line(1))
+    # Too wide to be put in the cache when it is stored.
+    wide = as_json(random_rows(3, 1001))
+    each_store.fit(name=name, **wide)
+    newer = f"UPDATE contents SET format = {FORMAT + 1} WHERE name = :name AND version = 2"
+    sql(each_store, newer, name=name)
     http = each_store.http
 
     for response in [
-        http.post("/predict", json={"model": f"{name}@3", "X": [[1]]}),
-        http.post(f"/models/{name}/append", json=line(1)),
-        *(http.get(f"/models/{name}@3/{part}") for part in ("summary", "export")),
+        http.post("/predict", json={"model": name, "X": wide["X"]}),
+        http.post(f"/models/{name}/append", json=wide),
+        *(http.get(f"/models/{name}/{part}") for part in ("summary", "export")),
     ]:
         refusal(response, 409, "newer_format", "Upgrade Fitline")
 
