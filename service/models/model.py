@@ -40,7 +40,7 @@ class Model:
 
     def contents(self) -> tuple[bytes, bytes]:
         """The parameters and the statistics, as stored."""
-        return to_json(self.parameters), to_json(self.statistics)
+        return to_json(self.parameters), self.statistics.json_bytes()
 
     def summary(self) -> Summary:
         if self.statistics.summary is None:

@@ -1,21 +1,28 @@
 """The model format, the same in the database and in an export. It is data, never a pickle."""
 
 import binascii
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
+from pydantic_core import to_json
 
 from service.encoding.chunks import Chunk
 from service.encoding.schema import Encoding, Stored
 from service.encoding.terms import OriginEncoding
-from solvers.arrays import Floats, Mask
+from solvers.arrays import Floats
 from solvers.compensated import Pair
+from solvers.lanes import spans
 from solvers.moments import Centre
 from solvers.relations import Relations
 from solvers.summary import Summary
 
 FORMAT = 2
+
+# Base64 holds the GIL, so a long factor is converted in pieces: 768 KiB of values, 1 MiB of text.
+_PIECE_VALUES, _PIECE_TEXT = 3 << 15, 1 << 20
+_FACTOR_KEY = b'"factor":"'
+_SUMMARIES = ("summary", "squared", "robust")
 
 
 def _decode(value: Any) -> Floats:
@@ -73,8 +80,8 @@ class Parameters(Stored):
     spanned: list[int] = Field(default_factory=list)
 
 
-def _upper(factor: Floats) -> Mask:
-    return ~np.tri(len(factor), factor.shape[1], k=-1, dtype=bool)
+def _upper_parts(factor: Floats) -> list[Floats]:
+    return [row[first:] for first, row in enumerate(factor)]
 
 
 class StoredSummary(Stored):
@@ -97,12 +104,14 @@ class StoredSummary(Stored):
             mean_high=centre.mean.high,
             mean_low=centre.mean.low,
             factor_rows=len(factor),
-            factor=factor[_upper(factor)],
+            factor=np.concatenate([np.empty(0), *_upper_parts(factor)]),
         )
 
     def summary(self) -> Summary:
         factor = np.zeros((self.factor_rows, len(self.mean_high)))
-        factor[_upper(factor)] = self.factor
+        end = 0
+        for part in _upper_parts(factor):
+            part[:], end = self.factor[end : end + len(part)], end + len(part)
         mean = Pair(self.mean_high, self.mean_low)
         return Summary(Centre(self.rows, self.weight, self.log_weights, mean), factor)
 
@@ -134,3 +143,41 @@ class Statistics(Stored):
     # Format 1 gave ordinary intervals even so, and its models still do.
     ordinary_intervals: bool = False
     sample: Sample | None = None
+
+    def _with_factors(self, factors: list[Floats]) -> Self:
+        changes = zip(self._summaries().items(), factors, strict=True)
+        return self.model_copy(
+            update={name: each.model_copy(update={"factor": new}) for (name, each), new in changes}
+        )
+
+    def _summaries(self) -> dict[str, StoredSummary]:
+        return {name: each for name in _SUMMARIES if (each := getattr(self, name)) is not None}
+
+    def json_bytes(self) -> bytes:
+        factors = [each.factor for each in self._summaries().values()]
+        if all(len(factor) <= _PIECE_VALUES for factor in factors):
+            return to_json(self)
+        head, *tails = to_json(self._with_factors([np.empty(0)] * len(factors))).split(_FACTOR_KEY)
+        pieces = [head]
+        for factor, tail in zip(factors, tails, strict=True):
+            text = (_encode(factor[span]).encode() for span in spans(len(factor), _PIECE_VALUES))
+            pieces += [_FACTOR_KEY, *text, tail]
+        return b"".join(pieces)
+
+    @classmethod
+    def model_validate_json(cls, json_data: Any, **options: Any) -> Self:
+        """For the bytes that `json_bytes` gave."""
+        if len(json_data) <= _PIECE_TEXT:
+            return super().model_validate_json(json_data, **options)
+        rest, factors, end = [], [], 0
+        while (key := json_data.find(_FACTOR_KEY, end)) >= 0:
+            start = key + len(_FACTOR_KEY)
+            rest.append(json_data[end:start])
+            end = json_data.index(b'"', start)
+            text = memoryview(json_data)[start:end]
+            factor = np.empty(len(text) * 3 // 32)
+            for index, span in enumerate(spans(len(text), _PIECE_TEXT)):
+                factor[index * _PIECE_VALUES :][:_PIECE_VALUES] = _decode(str(text[span], "ascii"))
+            factors.append(factor)
+        shell = super().model_validate_json(b"".join([*rest, json_data[end:]]), **options)
+        return shell._with_factors(factors)
