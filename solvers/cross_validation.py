@@ -20,6 +20,7 @@ from solvers.summarize import (
     check_range,
     check_summary_range,
     require_summary_fits,
+    reserve_for_qr,
 )
 from solvers.summary import Summary
 
@@ -53,6 +54,8 @@ def summarize_folds(rows: Rows, folds: Folds) -> FoldSummaries:
             factors = [GramFactor(part) for part in moments]
             if not any(factor.needs_polish for factor in factors):
                 return FoldSummaries([factor.summary() for factor in factors], "cholesky")
+            del moments, factors
+        reserve_for_qr(rows, folds.folds)
         summaries = _by_fold(rows, folds, block_summary)
         check_summary_range(rows, reduce(Summary.merge, summaries))
     return FoldSummaries(summaries, "qr")

@@ -1,6 +1,5 @@
 """A fit from start to end: choose the solver, run it, and describe the result."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,8 @@ from solvers import loop, selection, textbook
 from solvers.closed_form import solve_closed_form, worth_refining
 from solvers.errors import InvalidDataError, NotConvergedError
 from solvers.gpu import place
-from solvers.lanes import blas_threads
+from solvers.lanes import blas_threads, reserve
+from solvers.memory import working_bytes
 from solvers.moments import Centre
 from solvers.relations import Relations
 from solvers.row_descent import RowProblem, descend_scaled
@@ -23,24 +23,15 @@ from solvers.tuning import tune_ridge
 
 
 def fit_rows(
-    rows: Rows,
-    options: Options,
-    summarized: tuple[Summary, Method] | None = None,
-    reserve: Callable[[int], None] = lambda size: None,
+    rows: Rows, options: Options, summarized: tuple[Summary, Method] | None = None
 ) -> Solution:
-    """Fit rows from any source. `summarized` spares a pass when their summary is at hand.
-
-    `reserve` is told of memory beyond `working_bytes` before it is taken, and may raise.
-    """
+    """Fit rows from any source. `summarized` spares a pass when their summary is at hand."""
     rows = place(rows, options.device)
-    return replace(_fit_placed(rows, options, summarized, reserve), device=rows.device)
+    return replace(_fit_placed(rows, options, summarized), device=rows.device)
 
 
 def _fit_placed(
-    rows: Rows,
-    options: Options,
-    summarized: tuple[Summary, Method] | None,
-    reserve: Callable[[int], None],
+    rows: Rows, options: Options, summarized: tuple[Summary, Method] | None
 ) -> Solution:
     solver, reason = selection.choose_solver(rows.count, rows.terms, options)
     if solver == "gradient_descent_loop":
@@ -57,7 +48,7 @@ def _fit_placed(
             if options.solver != "auto" or not summary_fits(rows.count, rows.terms):
                 raise _not_converged(outcome)
             solver, reason = "closed_form", _taken_over(reason)
-            reserve(selection.working_bytes(rows, replace(options, solver=solver)))
+            reserve.get()(working_bytes(rows, replace(options, solver=solver)), solver)
         summary, method = summarized or summarize(rows)
         return _fit_summary(summary, method, rows, options, solver, reason)
 

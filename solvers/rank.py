@@ -13,6 +13,8 @@ from solvers.lanes import checkpoint
 # From here on it pays to try a quick guess before the thorough way.
 MANY_TERMS = 200
 _SIGNIFICANT = 1e-8
+# Multiplications, counting a million for each call's overhead.
+_REFIT_WORK = 3e9
 
 
 def noise_levels(norms: Floats, raw_norms: Floats) -> Floats:
@@ -113,9 +115,12 @@ def _drop_noise(mixture: Floats, triangle: Floats, columns: Floats, rounding: Fl
     alike: dict[bytes, list[int]] = {}
     for column in unsettled:
         alike.setdefault(real[:, column].tobytes(), []).append(int(column))
-    for members in alike.values():
+    groups = list(alike.values())
+    if sum(len(triangle) * real[:, first].sum() ** 2 + 1e6 for first, *_ in groups) > _REFIT_WORK:
+        groups = [unsettled.tolist()]  # This still clears the columns that no relation needs.
+    for members in groups:
         checkpoint.get()()
-        support = real[:, members[0]]
+        support = real[:, members].any(axis=1)
         size = int(support.sum())
         R = triangular.triangle_of(np.hstack([triangle[:, support], columns[:, members]]))
         trimmed = np.zeros((len(triangle), len(members)))

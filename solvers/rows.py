@@ -81,6 +81,8 @@ class Rows(ABC):
 
     count: int
     terms: int
+    # The most blocks that a pass can have.
+    blocks: int
     sparse: bool = False
     # Whether a pass costs so much that one summary beats several cheaper passes.
     costly_to_read: bool = False
@@ -110,7 +112,7 @@ class WrappedRows(Rows):
     def __init__(self, rows: Rows) -> None:
         self.count, self.terms, self.sparse = rows.count, rows.terms, rows.sparse
         self.costly_to_read, self.device = rows.costly_to_read, rows.device
-        self._rows = rows
+        self.blocks, self._rows = rows.blocks, rows
 
     def reduce(
         self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
@@ -136,9 +138,11 @@ class ArrayRows(Rows):
     def __init__(
         self, X: Matrix, y: Floats, weights: Floats | None = None, cells: int = _BLOCK_CELLS
     ) -> None:
-        self._all, self._cells = Block(X, y, weights), cells
+        self._all = Block(X, y, weights)
         self.count = len(y) if weights is None else int(np.count_nonzero(weights))
         self.terms, self.sparse = X.shape[1], is_sparse(X)
+        self._step = block_rows(self.terms, X.nnz / len(y) if self.sparse else self.terms, cells)
+        self.blocks = -(-len(y) // self._step)
 
     def in_blocks_of(self, cells: int) -> Rows:
         return ArrayRows(self._all.X, self._all.y, self._all.weights, cells)
@@ -146,10 +150,8 @@ class ArrayRows(Rows):
     @cached_property
     def _blocks(self) -> list[Block]:
         X, y, weights = self._all.X, self._all.y, self._all.weights
-        step = block_rows(self.terms, X.nnz / len(y) if self.sparse else self.terms, self._cells)
         # An even number of equal blocks keeps the last lane from working alone.
-        count = -(-len(y) // step)
-        step = -(-len(y) // max(1, count - count % 2))
+        step = -(-len(y) // max(1, self.blocks - self.blocks % 2))
         blocks, start = [], 0
         for first in range(0, len(y), step):
             span = slice(first, first + step)

@@ -1,9 +1,8 @@
 """Which solver runs, and why. Pure functions of the data's shape and the options."""
 
-from solvers.lanes import lane_count
 from solvers.rows import MAX_SUMMARY_TERMS, Rows
 from solvers.solution import Options, SolverName
-from solvers.summarize import require_summary_fits, summary_fits
+from solvers.summarize import summary_fits
 
 WIDE_TERMS = 5000
 _CHEAP_SUMMARY_WORK = 5e10
@@ -35,19 +34,3 @@ def descends_on_summary(rows: Rows, options: Options) -> bool:
     narrow = WIDE_TERMS if costly else _CHEAP_SUMMARY_TERMS
     cheap = rows.terms <= narrow or rows.count * rows.terms**2 <= _CHEAP_SUMMARY_WORK
     return cheap and summary_fits(rows.count, rows.terms)
-
-
-def working_bytes(rows: Rows, options: Options, folds: int = 0) -> int:
-    """About how much memory a fit takes besides its rows."""
-    solver, _ = choose_solver(rows.count, rows.terms, options)
-    over_rows = solver == "gradient_descent" and not descends_on_summary(rows, options)
-    if over_rows:
-        return 200 * rows.terms
-    basis = 0 if options.basis is None else 5 * 8 * rows.terms**2
-    return basis + summary_bytes(rows.count, rows.terms, folds)
-
-
-def summary_bytes(rows: int, terms: int, folds: int = 0) -> int:
-    require_summary_fits(rows, terms)
-    copies = 6 + lane_count() + folds * (3 + lane_count())
-    return 8 * copies * min(rows, terms) * terms

@@ -10,7 +10,7 @@ from solvers import triangular
 from solvers.arrays import Floats, Mask, column_norms, densify, is_sparse, product
 from solvers.centring import Origin, far_from_zero
 from solvers.errors import OutOfRangeError, TooMuchWorkError
-from solvers.lanes import blas_threads, factoring_threads
+from solvers.lanes import blas_threads, factoring_threads, lane_count, reserve
 from solvers.moments import Centre, Moments, block_moments
 from solvers.rank import MANY_TERMS, mixed_noise, noise_levels
 from solvers.residuals import ResidualPass
@@ -28,6 +28,7 @@ _POLISH_UNEXPLAINED = 1e-5
 _TWO_GRAMS_CONDITION = 1e7
 # With fewer cells, Householder QR is as quick.
 _TWO_GRAMS_CELLS = 200_000
+_ROTATED_ROWS = 1024
 # Any other way makes sparse rows dense, which with this many cells takes minutes. Up to this
 # condition, polishing still mends the coefficients, and standard errors keep six digits.
 _SPARSE_CELLS, _SPARSE_CONDITION = 20_000_000, 1e5
@@ -58,6 +59,7 @@ def summarize(rows: Rows) -> tuple[Summary, Method]:
     require_summary_fits(rows.count, rows.terms)
     if rows.count > rows.terms + 1 and (found := _by_gram(rows)):
         return found
+    reserve_for_qr(rows)
     summary = rows.reduce(block_summary, Summary.merge)
     check_summary_range(rows, summary)
     return summary, "qr"
@@ -81,9 +83,19 @@ def _by_gram(rows: Rows) -> tuple[Summary, Method] | None:
     return None
 
 
+def reserve_for_qr(rows: Rows, folds: int = 1) -> None:
+    """Each lane makes a piece of its block dense, and copies it as it factors it."""
+    piece = min(rows.count // folds + 1, _qr_piece_rows(rows.terms))
+    held = min(rows.count, min(rows.blocks, lane_count()) * piece)
+    reserve.get()(8 * (2 + rows.sparse) * held * rows.terms, "qr")
+
+
+def _qr_piece_rows(terms: int) -> int:
+    return max(2 * SLICE_CELLS // terms, min(16 * terms, (1 << 24) // terms), 1)
+
+
 def block_summary(block: Block) -> Summary:
-    terms = block.X.shape[1]
-    pieces = block.slices(max(2 * SLICE_CELLS // terms, min(16 * terms, (1 << 24) // terms), 1))
+    pieces = block.slices(_qr_piece_rows(block.X.shape[1]))
     return reduce(Summary.merge, map(Summary.by_qr, pieces))
 
 
@@ -157,7 +169,8 @@ class GramFactor:
 
         False, with nothing changed, if X R⁻¹ turns out not to be well conditioned.
         """
-        size = len(self.varying)
+        size, lanes = len(self.varying), min(rows.blocks, lane_count())
+        reserve.get()(8 * rows.terms * (2 * size + lanes * (size + 3 * _ROTATED_ROWS)), "qr")
         inverse = np.zeros((rows.terms, size))
         for span, strip in triangular.Panels.inverse_of(self.triangle):
             inverse[self.varying[: span.stop], span] = strip
@@ -208,7 +221,7 @@ def _rotated_moments(mean: Floats, inverse: Floats, line: Floats, block: Block) 
         )
 
     return reduce(
-        Moments.merge, map(moments, block.slices(max(4 * SLICE_CELLS // len(line), 1024)))
+        Moments.merge, map(moments, block.slices(max(4 * SLICE_CELLS // len(line), _ROTATED_ROWS)))
     )
 
 

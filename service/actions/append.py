@@ -1,9 +1,12 @@
 """Adding rows to a model without its old rows: summarise the new ones, merge, and solve."""
 
+from dataclasses import replace
+
 import numpy as np
 import orjson
 
 from fitline.options import AppendOptions
+from service.actions.claims import Claims
 from service.actions.preparing import Prepared, naming_terms, read_upload
 from service.actions.saving import Write
 from service.encoding.labelled import LabelledRows
@@ -22,8 +25,8 @@ from solvers.arrays import Indices
 from solvers.fading import Fading
 from solvers.fitting import fit_summary
 from solvers.lanes import blas_threads
+from solvers.memory import working_bytes
 from solvers.rows import Rows
-from solvers.selection import summary_bytes
 from solvers.solution import Options
 from solvers.summarize import check_summary_range, summarize
 from solvers.summary import Summary
@@ -66,6 +69,7 @@ class _NewRows:
     def __init__(self, request: RowRequest[AppendOptions], write: Write) -> None:
         self._request, self._scratch, self._watch = request, write.scratch, write.watch
         self._schema: Schema | None = None
+        self._claims = Claims(write.scratch)
 
     def _read(self, parent: Model) -> None:
         schema, request = parent.parameters.encoding.reading, self._request
@@ -80,22 +84,22 @@ class _NewRows:
 
     def added_to(self, parent: Model) -> Model | None:
         """None if no row is usable."""
-        old = parent.summary()
+        before = parent.stored_summary().rows
         self._read(parent)
         profile, parameters = self.prepared.dataset.profile, parent.parameters
         if not profile.rows:
             return None
         terms, rows = self.prepared.encode(with_levels(parameters.encoding, profile))
-        size = summary_bytes(old.centre.rows + rows.count, terms.count)
-        self._scratch.reserve(size, f"A model of {terms.count:,} terms")
-        with naming_terms(terms), blas_threads(1):
-            terms, summary, squared = self._merge(parent, old, terms, rows)
         options = Options(
+            solver="closed_form",
             fit_intercept=terms.encoding.fit_intercept,
             ridge=parent.options["ridge"],
-            basis=terms.basis,
             fading=parent.fading,
         )
+        size = working_bytes(rows, options, sandwiches=parent.sandwiches, earlier=before)
+        with self._claims.fitting(terms.count, size), naming_terms(terms), blas_threads(1):
+            terms, summary, squared = self._merge(parent, parent.summary(), terms, rows)
+        options = replace(options, basis=terms.basis)
         solution = fit_summary(summary, options, f"Appended to {parent.description['model']}.")
         lost = [what for option, what in _NEEDS_OLD_ROWS.items() if parent.options.get(option)]
         if solution.system is not None and solution.system.condition > _UNREFINED_CONDITION:
@@ -104,7 +108,7 @@ class _NewRows:
         sample = None
         if parent.statistics.sample is not None and profile.sample is not None:
             kept = parent.statistics.sample.chunk()
-            sample = appended_sample(kept, old.centre.rows, profile.sample, profile.rows)
+            sample = appended_sample(kept, before, profile.sample, profile.rows)
         model = build_model(
             solution,
             terms,

@@ -7,6 +7,7 @@ from typing import Any, get_args
 import numpy as np
 
 from fitline.options import CompareOptions
+from service.actions.claims import Claims
 from service.actions.preparing import naming_terms, prepare, solver_options
 from service.models.describing import defined, solution_notices
 from service.reading.payload import Payload
@@ -14,7 +15,7 @@ from service.reading.request import decode
 from service.runtime.scratch import Scratch
 from solvers.errors import DivergedError, TooMuchWorkError
 from solvers.fitting import fit_rows
-from solvers.selection import summary_bytes
+from solvers.memory import working_bytes
 from solvers.solution import SolverName
 
 
@@ -24,13 +25,14 @@ def compare(payload: Payload, scratch: Scratch) -> dict[str, Any]:
     skipped, exact = [], None
     with prepare(request, scratch) as prepared:
         terms, rows = prepared.plan(request.options, raw_powers=True)
-        scratch.reserve(summary_bytes(rows.count, rows.terms), f"A fit of {rows.terms:,} terms")
         options, notices = solver_options(request.options, scratch), prepared.notices
         options = replace(options, basis=terms.basis)
+        size = working_bytes(rows, replace(options, solver="gradient_descent_loop"))
+        claims = Claims(scratch)
         for solver in get_args(SolverName):
             start = perf_counter()
             try:
-                with naming_terms(terms):
+                with claims.fitting(rows.terms, size), naming_terms(terms):
                     solution = fit_rows(rows, replace(options, solver=solver))
             except (DivergedError, TooMuchWorkError) as error:
                 skipped.append({"solver": solver, "code": error.code, "reason": str(error)})
@@ -53,6 +55,7 @@ def compare(payload: Payload, scratch: Scratch) -> dict[str, Any]:
                     "difference": defined(float(difference)),
                 }
             )
+            del solution  # Or its summary would be held while the next solver builds one.
     return {
         "terms": terms.names,
         "rows": rows.count,

@@ -1,11 +1,11 @@
 """Fitting a new version of a model."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from fitline.options import FitOptions
 from service.actions import validation
+from service.actions.claims import Claims
 from service.actions.preparing import Prepared, naming_terms, prepare, solver_options
 from service.actions.saving import Write
 from service.encoding.recentring import recentred
@@ -18,8 +18,8 @@ from solvers.fading import Fading
 from solvers.fitting import fit_rows
 from solvers.inference import Inference
 from solvers.lanes import blas_threads
+from solvers.memory import working_bytes
 from solvers.rows import Rows
-from solvers.selection import working_bytes
 from solvers.solution import Solution
 from solvers.summarize import summarize
 from solvers.summary import Summary
@@ -60,13 +60,13 @@ def _train(prepared: Prepared, options: FitOptions) -> Model:
     need_summary = bool(options.cv or fading or options.robust_errors or terms.powered)
     solving = replace(solving, basis=terms.basis, fading=fading, need_summary=need_summary)
     rows = plain_rows if fading is None else fading.apply(plain_rows)
-    reserve = partial(scratch.reserve, purpose=f"A fit of {rows.terms:,} terms")
-    reserve(working_bytes(rows, solving, options.cv or 0))
+    sandwiches = options.robust_errors + (fading is not None)
+    size = working_bytes(rows, solving, options.cv or 0, sandwiches=sandwiches)
 
     metrics: dict[str, Any] = {}
-    with naming_terms(terms), blas_threads(1):
+    with Claims(scratch).fitting(rows.terms, size), naming_terms(terms), blas_threads(1):
         if options.cv is None:
-            solution = fit_rows(rows, solving, reserve=reserve)
+            solution = fit_rows(rows, solving)
         else:
             solution, metrics["cv"] = validation.fit_with_cv(
                 rows, options.cv, options, solving, terms, prepared.dataset

@@ -40,6 +40,7 @@ class TrainingRows(Rows):
         entries = (sparse_entries or terms.entries) if self.sparse else terms.count
         most = block_rows(terms.count, entries)
         self._sizes = min(most, max(most // 10, 0 if self.sparse else 4 * terms.count)), most
+        self.blocks = self.count // max(1, min(self._sizes[0], most // 2)) + len(dataset.shares)
         # Descent reads sparse rows many times, and they are small but slow to build.
         size = int(self.count * (16 * entries + 24))
         keep = self.sparse and dataset.runner is None

@@ -7,11 +7,12 @@ from typing import Any
 from pydantic_core import to_json
 
 from service.encoding.terms import Terms
-from service.models.stored import Parameters, Statistics
+from service.models.stored import Parameters, Statistics, StoredSummary
 from service.runtime.errors import ConflictError
 from solvers.fading import Fading
 from solvers.inference import Inference
 from solvers.lanes import blas_threads, factoring_threads
+from solvers.memory import table_bytes
 from solvers.rows import MAX_SUMMARY_TERMS
 from solvers.summary import Summary
 from solvers.system import System
@@ -34,15 +35,23 @@ class Model:
         return Fading(self.options["half_life"]) if "half_life" in self.options else None
 
     @property
+    def sandwiches(self) -> int:
+        return (self.statistics.squared is not None) + (self.statistics.robust is not None)
+
+    @property
     def inference_bytes(self) -> int:
-        """About how much memory standard errors take."""
-        return 0 if self.statistics.summary is None else 48 * len(self.parameters.theta) ** 2
+        """About how much memory it takes to work out standard errors or intervals."""
+        summary, terms = self.statistics.summary, len(self.parameters.means)
+        return table_bytes(0 if summary is None else summary.rows, terms, self.sandwiches)
 
     def contents(self) -> tuple[bytes, bytes]:
         """The parameters and the statistics, as stored."""
         return to_json(self.parameters), self.statistics.json_bytes()
 
     def summary(self) -> Summary:
+        return self.stored_summary().summary()
+
+    def stored_summary(self) -> StoredSummary:
         if self.statistics.summary is None:
             raise ConflictError(
                 "no_summary",
@@ -50,7 +59,7 @@ class Model:
                 f"summary and append need. They exist for up to {MAX_SUMMARY_TERMS:,} terms: fit "
                 "it again with solver=closed_form, and with fewer terms if it has more.",
             )
-        return self.statistics.summary.summary()
+        return self.statistics.summary
 
     @cached_property
     def system(self) -> System:

@@ -1,4 +1,5 @@
 import re
+from contextvars import ContextVar
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from scipy import sparse
 import solvers
 from solvers import fitting, selection
 from solvers.fitting import fit_rows
+from solvers.memory import working_bytes
 from solvers.rows import ArrayRows
 from tests.oracles import assert_near, lstsq, theta_of
 
@@ -178,14 +180,18 @@ def test_descent_over_rows_finds_the_terms_that_are_collinear(data):
 
 
 @pytest.mark.usefixtures("over_rows")
-def test_the_closed_form_claims_its_memory_before_it_takes_over(data):
+def test_the_closed_form_claims_its_memory_before_it_takes_over(data, monkeypatch):
     X, y, _ = data
     options, claims = solvers.Options(large_cells=1, max_iterations=1), []
 
-    solution = fit_rows(ArrayRows(X, y), options, reserve=claims.append)
+    monkeypatch.setattr(
+        fitting, "reserve", ContextVar("", default=lambda size, _: claims.append(size))
+    )
+
+    solution = fit_rows(ArrayRows(X, y), options)
 
     assert solution.solver == "closed_form"
-    assert claims == [selection.working_bytes(ArrayRows(X, y), solvers.Options())]
+    assert claims == [working_bytes(ArrayRows(X, y), solvers.Options())]
 
 
 def test_descent_that_converges_never_runs_the_closed_form(data, monkeypatch):

@@ -1,13 +1,19 @@
 """Factorisations in panels, and collinear terms by the hundred."""
 
+import sys
+import traceback
+from contextvars import copy_context
+
 import numpy as np
 import pytest
+from pydantic_core import to_json
 from scipy import linalg, sparse
 
 import solvers
-from solvers import estimates, householder, triangular
+from service.models.stored import Sample, Statistics, StoredSummary
+from solvers import estimates, householder, lanes, spectrum, triangular
 from solvers.basis import PowerBasis, working_powers
-from solvers.fitting import fit_summary
+from solvers.fitting import fit_rows, fit_summary
 from solvers.inference import Inference
 from solvers.rows import ArrayRows
 from solvers.summarize import summarize
@@ -136,3 +142,62 @@ def test_a_wide_models_errors_intervals_and_condition_number():
     assert_near(widths**2, np.vecdot(design @ covariance, design), 1e-11)
     expected = np.linalg.cond(np.corrcoef(X.T)) ** 0.5
     assert estimates.condition_number(solution.system) == pytest.approx(expected, rel=1e-3)
+
+
+class LeftError(Exception):
+    pass
+
+
+def leaving_in(function_name):
+    """A context whose caller leaves at the first checkpoint inside that function."""
+
+    def check():
+        if any(
+            frame.f_code.co_name == function_name
+            for frame, _ in traceback.walk_stack(sys._getframe())
+        ):
+            raise LeftError
+
+    context = copy_context()
+    context.run(lanes.checkpoint.set, check)
+    return context
+
+
+@pytest.mark.parametrize(
+    "stage",
+    ["semidefinite_cholesky", "stacked_triangle", "greedy_columns", "left_singular", "errors"],
+)
+def test_each_long_stage_of_a_fit_can_be_stopped(stage, monkeypatch):
+    monkeypatch.setattr(triangular, "_LONG_WORK", 10**6)
+    monkeypatch.setattr(spectrum, "_IN_PROCESS_SIZE", 0 if stage == "left_singular" else 1000)
+    rng = np.random.default_rng(6)
+    X, y = rng.normal(size=(5000, 250)), rng.normal(size=5000)
+    X[:, 1] = X[:, 0] + 1e-12 * X[:, 1]
+
+    with pytest.raises(LeftError):
+        leaving_in(stage).run(fit_rows, ArrayRows(X, y, cells=1), solvers.Options(tune_ridge=True))
+
+
+def test_a_ridge_search_in_a_process_of_its_own_finds_the_same_value(monkeypatch):
+    X, y = nested(400, 60, 5)
+    expected = solvers.fit(X, y, tune_ridge=True).ridge
+    monkeypatch.setattr(spectrum, "_IN_PROCESS_SIZE", 0)
+
+    assert solvers.fit(X, y, tune_ridge=True).ridge == pytest.approx(expected, rel=1e-8)
+
+
+@pytest.mark.parametrize("terms", [500, 501, 502])
+def test_long_factors_are_stored_in_pieces_as_plain_json(terms):
+    rng = np.random.default_rng(7)
+    first, second = (
+        StoredSummary.of(
+            summarize(ArrayRows(rng.normal(size=(rows, terms)), rng.normal(size=rows)))[0]
+        )
+        for rows in (700, 300)
+    )
+    sample = Sample(values=np.zeros(1), levels={0: ['"factor":"']}, target=np.zeros(1))
+    statistics = Statistics(squared_error=1, summary=first, robust=second, sample=sample)
+
+    data = statistics.json_bytes()
+
+    assert data == to_json(statistics) == to_json(Statistics.model_validate_json(data))
