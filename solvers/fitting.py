@@ -48,7 +48,7 @@ def _fit_placed(
             if options.solver != "auto" or not summary_fits(rows.count, rows.terms):
                 raise _not_converged(outcome)
             solver, reason = "closed_form", _taken_over(reason)
-            reserve.get()(working_bytes(rows, replace(options, solver=solver)), solver)
+            reserve.get()(working_bytes(rows, replace(options, solver=solver)), "the closed form")
         summary, method = summarized or summarize(rows)
         return _fit_summary(summary, method, rows, options, solver, reason)
 

@@ -87,7 +87,7 @@ def reserve_for_qr(rows: Rows, folds: int = 1) -> None:
     """Each lane makes a piece of its block dense, and copies it as it factors it."""
     piece = min(rows.count // folds + 1, _qr_piece_rows(rows.terms))
     held = min(rows.count, min(rows.blocks, lane_count()) * piece)
-    reserve.get()(8 * (2 + rows.sparse) * held * rows.terms, "qr")
+    reserve.get()(8 * (2 + rows.sparse) * held * rows.terms, "QR")
 
 
 def _qr_piece_rows(terms: int) -> int:
@@ -170,7 +170,7 @@ class GramFactor:
         False, with nothing changed, if X R⁻¹ turns out not to be well conditioned.
         """
         size, lanes = len(self.varying), min(rows.blocks, lane_count())
-        reserve.get()(8 * rows.terms * (2 * size + lanes * (size + 3 * _ROTATED_ROWS)), "qr")
+        reserve.get()(8 * rows.terms * (2 * size + lanes * (size + 3 * _ROTATED_ROWS)), "QR")
         inverse = np.zeros((rows.terms, size))
         for span, strip in triangular.Panels.inverse_of(self.triangle):
             inverse[self.varying[: span.stop], span] = strip

@@ -6,7 +6,7 @@ import numpy as np
 import orjson
 
 from fitline.options import AppendOptions
-from service.actions.claims import Claims
+from service.actions.claims import claiming
 from service.actions.preparing import Prepared, naming_terms, read_upload
 from service.actions.saving import Write
 from service.encoding.labelled import LabelledRows
@@ -69,7 +69,6 @@ class _NewRows:
     def __init__(self, request: RowRequest[AppendOptions], write: Write) -> None:
         self._request, self._scratch, self._watch = request, write.scratch, write.watch
         self._schema: Schema | None = None
-        self._claims = Claims(write.scratch)
 
     def _read(self, parent: Model) -> None:
         schema, request = parent.parameters.encoding.reading, self._request
@@ -97,7 +96,7 @@ class _NewRows:
             fading=parent.fading,
         )
         size = working_bytes(rows, options, sandwiches=parent.sandwiches, earlier=before)
-        with self._claims.fitting(terms.count, size), naming_terms(terms), blas_threads(1):
+        with claiming(self._scratch, terms.count, size), naming_terms(terms), blas_threads(1):
             terms, summary, squared = self._merge(parent, parent.summary(), terms, rows)
         options = replace(options, basis=terms.basis)
         solution = fit_summary(summary, options, f"Appended to {parent.description['model']}.")

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import numpy as np
 
 from fitline.options import CompareOptions
-from service.actions.claims import Claims
+from service.actions.claims import claiming
 from service.actions.preparing import naming_terms, prepare, solver_options
 from service.models.describing import defined, solution_notices
 from service.reading.payload import Payload
@@ -28,11 +28,10 @@ def compare(payload: Payload, scratch: Scratch) -> dict[str, Any]:
         options, notices = solver_options(request.options, scratch), prepared.notices
         options = replace(options, basis=terms.basis)
         size = working_bytes(rows, replace(options, solver="gradient_descent_loop"))
-        claims = Claims(scratch)
         for solver in get_args(SolverName):
             start = perf_counter()
             try:
-                with claims.fitting(rows.terms, size), naming_terms(terms):
+                with claiming(scratch, rows.terms, size), naming_terms(terms):
                     solution = fit_rows(rows, replace(options, solver=solver))
             except (DivergedError, TooMuchWorkError) as error:
                 skipped.append({"solver": solver, "code": error.code, "reason": str(error)})

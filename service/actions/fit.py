@@ -5,7 +5,7 @@ from typing import Any
 
 from fitline.options import FitOptions
 from service.actions import validation
-from service.actions.claims import Claims
+from service.actions.claims import claiming
 from service.actions.preparing import Prepared, naming_terms, prepare, solver_options
 from service.actions.saving import Write
 from service.encoding.recentring import recentred
@@ -20,6 +20,7 @@ from solvers.inference import Inference
 from solvers.lanes import blas_threads
 from solvers.memory import working_bytes
 from solvers.rows import Rows
+from solvers.selection import descends_on_summary
 from solvers.solution import Solution
 from solvers.summarize import summarize
 from solvers.summary import Summary
@@ -62,9 +63,12 @@ def _train(prepared: Prepared, options: FitOptions) -> Model:
     rows = plain_rows if fading is None else fading.apply(plain_rows)
     sandwiches = options.robust_errors + (fading is not None)
     size = working_bytes(rows, solving, options.cv or 0, sandwiches=sandwiches)
+    lean = options.solver == "auto" and descends_on_summary(rows, solving)
+    lean &= not descends_on_summary(rows, replace(solving, solver="gradient_descent"))
+    hint = ", unless it has solver=gradient_descent," if lean else ""
 
     metrics: dict[str, Any] = {}
-    with Claims(scratch).fitting(rows.terms, size), naming_terms(terms), blas_threads(1):
+    with claiming(scratch, rows.terms, size, hint), naming_terms(terms), blas_threads(1):
         if options.cv is None:
             solution = fit_rows(rows, solving)
         else:

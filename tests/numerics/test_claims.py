@@ -152,3 +152,15 @@ def test_a_fallback_that_would_pass_the_budget_is_refused():
         refusal(response, 413, "memory_limit")
 
     serve(use, memory_bytes="110MiB")
+
+
+def test_a_wide_fit_that_is_refused_names_a_solver_that_fits_the_budget():
+    async def use(http):
+        http.headers["Content-Type"] = media.CSV
+        _, content, _, query = levels(12_000, 3000)
+        response = await http.post("/fit", content=content, params=query)
+        refusal(response, 413, "memory_limit", "solver=gradient_descent")
+        leaner = query | {"solver": "gradient_descent"}
+        expect(await http.post("/fit", content=content, params=leaner), 201)
+
+    serve(use, memory_bytes="100MiB")
