@@ -29,13 +29,11 @@ def plots(
     schema, effects = predictor.schema, Effects(predictor, sample)
     yield from _coefficients(estimates, schema.log_target)
     for position in effects.largest(PLOTTED_FEATURES):
-        known = all(estimates[term]["estimate"] is not None for term in effects.terms_of(position))
-        effect = effects.of(position, inference if known else None)
-        name = schema.features[position]
+        effect, name = effects.of(position, inference), schema.features[position]
         caption = f"Effect of {name}"
         if effect.labels and len(effect.labels) < len(predictor.terms.levels.get(position, ())):
             caption += f": its {len(effect.labels)} commonest values"
-        if not known:
+        if any(estimates[term]["estimate"] is None for term in effects.terms_of(position)):
             caption += " (the rows cannot determine all of it)"
         yield caption, charts.effect(effect, name, schema.target, schema.kind(name) == "date")
     if sample is not None:

@@ -215,3 +215,19 @@ def test_a_report_labels_log_units_and_an_uncentred_r2(server, name):
     assert all(label in unusual for label in labels)
     assert "uncentred" not in usual
     assert "units" not in usual
+
+
+def test_estimates_that_the_rows_cannot_determine_are_shown_as_unknown(page, server, name):
+    X = [[k, 2 * k, k * k % 5] for k in range(9)]
+    server.fit(X=X, y=[k**3 % 7 for k in range(9)], columns=["a", "double", "free"], name=name)
+
+    page.goto(f"{server.url}/models/{name}/report")
+    text = server.http.get(f"/models/{name}/summary", headers={"Accept": "text/plain"}).text
+
+    assert ["double", *"-" * 7] in [line.split() for line in text.splitlines()]
+    expect(page.locator("tr", has_text="double").locator("td").nth(1)).to_have_text("-")
+    expect(page.locator("svg").first).not_to_contain_text("double")
+    for feature, known in [("a", False), ("double", False), ("free", True)]:
+        figure = page.locator("figure", has_text=f"Effect of {feature}")
+        assert ("cannot determine" not in figure.inner_text()) == known
+        assert figure.locator("#band").evaluate("e => e.getBBox().width > 0") == known

@@ -58,12 +58,12 @@ def check_explained(reply, model, rows):
 
 
 def test_a_small_batch_with_a_long_reply(budgeted, wide):
-    requests = [explained(1)] * 60 + [explained(60), {"model": "nobody"}]
+    requests = [explained(1)] * 160 + [explained(60), {"model": "nobody"}]
 
     reply = budgeted.http.post("/predict/batch", json={"requests": requests})
 
     *small, large, failed = orjson.loads(reply.content)["results"]
-    assert len(small) == 60
+    assert len(small) == 160
     check_explained(small[-1], wide, 1)
     check_explained(large, wide, 60)
     assert failed["error"]["code"] == "model_not_found"
@@ -88,6 +88,13 @@ def test_exports_that_nobody_reads(budgeted):
 
         assert {reply.status for reply in replies} == {200}
         assert replies[0].read() == replies[-1].read() == whole
+
+
+def test_the_report_of_a_wide_model_is_a_page(budgeted):
+    page = budgeted.http.get("/models/wide/report")
+
+    assert page.status_code == 200
+    assert page.text.count("<figcaption>Effect of") == 8
 
 
 def test_a_report_stops_when_its_caller_leaves(shared, name):
