@@ -1,6 +1,7 @@
 """What a model says of rows and coefficients that its training rows do not determine."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -133,3 +134,21 @@ def test_nested_categories_too_wide_for_statistics_are_still_checked(server, nam
     assert codes(model) == ["fitted_values_only", "rank_deficient"]
     assert codes(expect(server.send("/predict", content, model=name), 200)) == []
     assert codes(server.predict(model=name, X=[["s1", "z7"]])) == ["not_estimable"]
+
+
+def test_format_1_powers_keep_their_meaning(server, name):
+    """The export is 0.2.0's, of these rows with degree=2 and no intercept. Never regenerate it."""
+    X = [[10 + k, k % 2, "ab"[k // 3 % 2]] for k in range(14)]
+    y = [k * k % 7 + 10 * (k % 2) for k in range(14)]
+    design = np.array([[x, x * x, flag, group == "a", group == "b"] for x, flag, group in X], float)
+    export = Path(__file__).with_name("format_1_powers.json").read_bytes()
+    expect(server.send("/import", export, media.JSON, name=name), 201)
+    expect(server.http.post("/import", json=server.http.get(f"/models/{name}/export").json()), 201)
+
+    for count, shared in [(12, True), (14, False)]:
+        theta = np.linalg.lstsq(design[:count], y[:count])[0]
+        assert_near(server.predict(model=name, X=X)["predictions"], design @ theta, 1e-11)
+        # The flag's effect was split with its square's, until the next solve.
+        flag = server.http.get(f"/models/{name}/summary").json()["estimates"][2]["estimate"]
+        assert flag == (None if shared else pytest.approx(theta[2]))
+        expect(server.http.post(f"/models/{name}/append", json={"X": X[12:], "y": y[12:]}), 201)
