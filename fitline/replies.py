@@ -112,6 +112,10 @@ class ModelBrief(Reply):
     rows: int
     term_count: int
     r2: float | None
+    fit_intercept: bool = True
+    """Without an intercept, `r2` is uncentred."""
+    log_target: bool = False
+    """If so, `r2` is of the target's logarithm."""
 
 
 class ModelList(Reply):

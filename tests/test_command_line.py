@@ -57,6 +57,8 @@ def test_log_units_and_an_uncentred_r2_are_labelled(run, name, tmp_path):
     for label in ("train (log units, uncentred R²)", "test (target's units)", "cv (log units)"):
         assert label in shown
     assert "statistic (log units, uncentred R²)" in text(f"summary {name}")
+    assert text(f"versions {name}").count("(") == 1
+    assert "(log units, uncentred R²)" in text(f"models --prefix {name}")
 
 
 def test_json_output(run):

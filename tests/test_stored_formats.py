@@ -9,6 +9,8 @@ Each holds the same models of ROWS:
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -103,6 +105,25 @@ def test_every_version_alias_and_statistic_is_there(opened):
     estimates = server.http.get("/models/homes@1/summary").json()["estimates"]
     assert estimates[1]["std_error"] == pytest.approx(robust, rel=1e-6)
     assert expect(server.http.post("/import", json=exports[0]), 201)["model"] == "homes@4"
+
+
+@pytest.mark.parametrize("on_postgresql", [False, True])
+def test_an_older_version_is_listed_with_what_its_r2_is(request, launch, tmp_path, on_postgresql):
+    file = shutil.copy(FORMATS[0] / "store.db", tmp_path)
+    url, changed = f"sqlite:///{file}", """'"fit_intercept":true', '"fit_intercept":false'"""
+    with closing(sqlite3.connect(file)) as connection, connection:
+        text = f"CAST(replace(CAST(description AS TEXT), {changed}) AS BLOB)"
+        connection.execute(f"UPDATE versions SET description = {text} WHERE name = 'sensor'")
+    if on_postgresql:
+        url = request.getfixturevalue("postgres").new_database()
+        copy_to_postgresql(file, url)
+
+    briefs = launch(database_url=url).http.get("/models").json()["models"]
+
+    assert [(each["name"], each["fit_intercept"]) for each in briefs] == [
+        ("homes", True),
+        ("sensor", False),
+    ]
 
 
 def test_appends_carry_on_from_where_they_were(opened):

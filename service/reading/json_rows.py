@@ -79,8 +79,6 @@ class JsonRows:
         if not isinstance(value, Pieces):
             example = "[[1, 2], [3, 4]]" if key == "X" else '[{"x": 1}, {"x": 2}]'
             raise UnusableError("not_rows", f"{key} must be a list of rows, such as {example}.")
-        if not value:
-            raise UnusableError("no_rows", f"{key} is empty. Send at least one row.")
         if key == "X":
             return MemoryTable(value, given_names(columns, self._width or 0), self._width or 0)
         names = list(self._names)

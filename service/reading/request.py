@@ -21,6 +21,8 @@ Chosen = TypeVar("Chosen", bound=ReadOptions)
 
 # The shortest number, `0,`, becomes eight bytes; joining a list's pieces copies them once.
 _JSON_INFLATION = 5
+# Generated clients send an empty list for one that was never set.
+_UNSET: tuple[Any, ...] = (None, [])
 
 
 @dataclass(slots=True)
@@ -69,10 +71,10 @@ def from_document(
     pairs: Sequence[tuple[str, str]] = (),
 ) -> RowRequest[Chosen]:
     """From a JSON object that has been through `rows.layout`."""
-    data = {key: value for key in ROW_KEYS if (value := document.pop(key, None)) is not None}
+    data = {key: value for key in ROW_KEYS if (value := document.pop(key, None)) not in _UNSET}
     lists: dict[str, Any] = {}
     if issubclass(kind, LabelledOptions):
-        lists = {k: v for k in ("y", "weights") if (v := document.pop(k, None)) is not None}
+        lists = {k: v for k in ("y", "weights") if (v := document.pop(k, None)) not in _UNSET}
         if queried := [value for key, value in pairs if key == "weights"]:
             if "weights" in lists:
                 raise UnusableError("conflicting_option", "weights is given twice. Give it once.")

@@ -23,6 +23,8 @@ Found = TypeVar("Found")
 # Between the steps of a long deletion. SQLite's other writers try the lock every millisecond.
 _PAUSE_SECONDS = 0.003
 
+# Older briefs hold these only where they differ.
+_USUAL_FORM = {"fit_intercept": True, "log_target": False}
 _NAMED = versions.c.name == sa.bindparam("name")
 _NEWEST = sa.select(sa.func.max(versions.c.version)).where(_NAMED)
 _NUMBERED = sa.select(versions.c.version).where(_NAMED, versions.c.version == sa.bindparam("tag"))
@@ -232,4 +234,5 @@ class Store:
 
 def _page(key: str, rows: Any, limit: int) -> dict[str, Any]:
     following = str(rows[limit - 1][0]) if len(rows) > limit else None
-    return {key: [orjson.loads(brief) for _, brief in rows[:limit]], "next": following}
+    briefs = [_USUAL_FORM | orjson.loads(brief) for _, brief in rows[:limit]]
+    return {key: briefs, "next": following}

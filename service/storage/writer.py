@@ -86,6 +86,8 @@ class NameWriter:
             "rows": description["rows"],
             "term_count": len(description["terms"]),
             "r2": description["metrics"]["train"]["r2"],
+            "fit_intercept": description["options"].get("fit_intercept", True),
+            "log_target": description["options"].get("log_target", False),
         }
         data = orjson.dumps(description)
         _check_size(data)

@@ -213,7 +213,9 @@ def test_a_report_labels_log_units_and_an_uncentred_r2(server, name):
     unusual, usual = (server.http.get(f"/models/{name}@{k}/report").text for k in (1, 2))
 
     assert all(label in unusual for label in labels)
-    assert "uncentred" not in usual
+    assert "uncentred" not in usual + server.http.get("/", params={"q": name}).text
+    server.http.delete(f"/models/{name}@2")
+    assert "(log units, uncentred R²)" in server.http.get("/", params={"q": name}).text
     assert "units" not in usual
 
 

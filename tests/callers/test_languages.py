@@ -82,3 +82,16 @@ def test_javas_default_http_client(run, server):
 
     assert [status for status, _ in lines] == ["201", "413", "200"]
     assert json.loads(lines[2][1])["predictions"] == [PREDICTION]
+
+
+def test_java(run, tmp_path):
+    options = (
+        "library=native,openApiNullable=false,useJakartaEe=true,useSingleRequestParameter=true"
+    )
+    generate(run, "java", "-p", options)
+    # The generator's own jar holds Jackson, and Debian has the rest.
+    debian = [f"/usr/share/java/{name}.jar" for name in ("httpmime", "jakarta-annotation-api")]
+    libraries = os.pathsep.join(["classes", str(GENERATOR), *debian])
+    sources = (tmp_path / "client/src/main").rglob("*.java")
+    run("javac", "-proc:none", "-cp", libraries, "-d", "classes", "Generated.java", *sources)
+    check(run(*JAVA, "-cp", libraries, "Generated"))

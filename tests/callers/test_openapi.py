@@ -1,5 +1,7 @@
 """The schema stays plain as options are added."""
 
+import json
+
 import pytest
 
 from fitline.options import FitOptions, PredictOptions
@@ -63,3 +65,14 @@ def test_an_empty_list_yields_to_the_query_but_excuses_no_mistake(server):
     assert model["features"] == ["a"]
     refusal(server.http.post("/fit", json=ROWS | {"feature": []}), 422, "unknown_option")
     refusal(server.http.post("/fit", json=ROWS | {"ridge": []}), 422, "invalid_option")
+
+
+@pytest.mark.parametrize("padding", [0, 5000], ids=["parsed-whole", "scanned"])
+def test_empty_lists_of_rows_count_as_left_out(server, padding):
+    def fit(**body):
+        return server.send("/fit", json.dumps(body) + " " * padding, "application/json")
+
+    assert expect(fit(**ROWS, records=[], weights=[]), 201)["rows"] == 4
+    records = [{"a": 1, "b": 2}, {"a": 2, "b": 4}]
+    assert expect(fit(X=[], y=[], records=records, target="b"), 201)["coefficients"] == [2]
+    refusal(fit(X=ROWS["X"], y=[]), 422, "no_target")
