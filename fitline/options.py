@@ -123,7 +123,7 @@ class FitOptions(DesignOptions):
     cv: int | None = Field(None, ge=2, le=100)
     """The number of folds for `metrics.cv`."""
     robust_errors: bool = False
-    """Give HC3 standard errors in the summary."""
+    """Use HC3 for standard errors, the F test and intervals."""
     keep_sample: bool = False
     """Keep up to 1,000 training rows with the model, for its report's plots."""
     half_life: float | None = Field(None, ge=0.01, le=1e15)

@@ -57,3 +57,5 @@ class Encoding(Stored):
     centres: dict[str, float] = {}
     interactions: list[tuple[str, str]] = []
     fit_intercept: bool = True
+    # Format 1 had no intercept here, and its powers make no use of the category's constant.
+    through_origin: bool = False

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -33,12 +33,6 @@ class Indicators:
     multiplier: int | None
     # Whether the baseline has a term too.
     complete: bool = False
-
-
-class OriginEncoding(Encoding):
-    """A format-1 model with no intercept, whose powers make no use of its category's constant."""
-
-    through_origin: Literal[True]
 
 
 class Terms:
@@ -135,7 +129,7 @@ class Terms:
         """The parameters whose terms add up to 1 in every row: the intercept, or a category's."""
         if self.encoding.fit_intercept:
             return range(1)
-        if not self.levels or isinstance(self.encoding, OriginEncoding):
+        if not self.levels or self.encoding.through_origin:
             return range(0)
         return range(self.groups[0].span.start + 1, self.groups[0].span.stop + 1)
 

@@ -9,7 +9,6 @@ from pydantic_core import to_json
 
 from service.encoding.chunks import Chunk
 from service.encoding.schema import Encoding, Stored
-from service.encoding.terms import OriginEncoding
 from solvers.arrays import Floats
 from solvers.compensated import Pair
 from solvers.lanes import spans
@@ -67,7 +66,7 @@ class StoredRelations(Stored):
 class Parameters(Stored):
     """All that a prediction loads."""
 
-    encoding: OriginEncoding | Encoding
+    encoding: Encoding
     # For the terms as they are computed: powers are about their centres.
     theta: Packed
     means: Packed

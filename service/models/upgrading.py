@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from service.encoding.terms import OriginEncoding
 from service.models.model import Model
 from service.models.stored import StoredRelations
 
@@ -23,7 +22,7 @@ def with_current_terms(model: Model, stored_format: int) -> Model:
     encoding = model.parameters.encoding
     if stored_format > 1 or encoding.fit_intercept or encoding.degree == 1 or not encoding.levels:
         return model
-    return _changed(model, encoding=OriginEncoding(**dict(encoding) | {"through_origin": True}))
+    return _changed(model, encoding=encoding.model_copy(update={"through_origin": True}))
 
 
 def _with_relations(model: Model) -> Model:

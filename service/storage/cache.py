@@ -209,7 +209,7 @@ class ModelCache:
         finally:
             self._memory.give_back(size)
         obstacle = model.why_no_inference(inference)
-        return (obstacle[1], 0) if obstacle else (inference, size)
+        return (obstacle[1], 0) if obstacle else (inference, inference.nbytes)
 
 
 def _predictor_bytes(predictor: Predictor, stored: int) -> int:

@@ -27,9 +27,10 @@ def cache_of(server, monkeypatch, request):
     def make(model, budget):
         url = server.settings["database_url"]
         measuring = Services(Settings(database_url=url))
-        size = measuring.store.model(model).inference_bytes
+        stored = measuring.store.model(model)
+        size, kept = stored.inference_bytes, factorise(stored).nbytes
         measuring.close()
-        limits = {"cache_bytes": size // 2, "memory_bytes": int(budget * size)}
+        limits = {"cache_bytes": kept // 2, "memory_bytes": int(budget * size)}
         services = Services(Settings(database_url=url).model_copy(update=limits))
         request.addfinalizer(services.close)
         return services, factorised
@@ -46,16 +47,17 @@ def intervals(services, model):
 
 
 def test_a_wide_model_is_factorised_once_and_kept_within_half_the_budget(server, cache_of):
-    first, second = fit(server), fit(server)
-    services, factorised = cache_of(first, budget=3)
+    first, *others = (fit(server) for _ in range(6))
+    services, factorised = cache_of(first, budget=1)
 
     together(lambda _: intervals(services, first), range(4))
     intervals(services, first)
     assert factorised == [first]
 
-    for model in (second, second, first):
+    for model in (others[0], first, *others, first):
         intervals(services, model)
-    assert factorised == [first, second, first]
+    assert factorised == [first, *others, first]
+    assert services.cache.size <= services.resources.memory.total // 2
     assert services.resources.memory.used == 0
 
 

@@ -67,6 +67,7 @@ def test_options_that_read_the_rows_again_match_one_machine(clustered, launch, n
     for more in (
         {"test_size": 0.2, "cv": 3, "robust_errors": True, "degree": 3},
         {"half_life": 300, "ridge": 2, "interactions": ["a:kind"]},
+        {"tune_ridge": True},
     ):
         options = OPTIONS | more | {"name": name}
         there = clustered.fit(source=name, **options)
