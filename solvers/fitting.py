@@ -4,22 +4,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from solvers import loop, selection, textbook
-from solvers.closed_form import solve_closed_form, worth_refining
+from solvers import selection
+from solvers.algorithms import loop, textbook
+from solvers.algorithms.closed_form import solve_closed_form, worth_refining
+from solvers.algorithms.row_descent import RowProblem, descend_scaled
+from solvers.algorithms.summary_descent import descend_on_summary
 from solvers.errors import InvalidDataError, NotConvergedError
-from solvers.gpu import place
-from solvers.lanes import blas_threads, reserve
+from solvers.inference.tuning import tune_ridge
+from solvers.linalg.threads import blas_threads, reserve
 from solvers.memory import working_bytes
-from solvers.moments import Centre
-from solvers.relations import Relations
-from solvers.row_descent import RowProblem, descend_scaled
-from solvers.rows import Rows
+from solvers.rows.gpu import place
+from solvers.rows.source import Rows
 from solvers.solution import History, Options, Outcome, Solution, SolverName
-from solvers.summarize import Method, summarize, summary_fits
-from solvers.summary import Summary
-from solvers.summary_descent import descend_on_summary
-from solvers.system import System
-from solvers.tuning import tune_ridge
+from solvers.summary.moments import Centre
+from solvers.summary.relations import Relations
+from solvers.summary.summarize import Method, summarize, summary_fits
+from solvers.summary.summary import Summary
+from solvers.summary.system import System
 
 
 def fit_rows(

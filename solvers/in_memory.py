@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from solvers.arrays import Floats, Matrix, is_sparse
 from solvers.errors import InvalidDataError, OutOfRangeError
 from solvers.fitting import fit_rows
-from solvers.rows import ArrayRows
+from solvers.linalg.arrays import Floats, Matrix, is_sparse
+from solvers.rows.source import ArrayRows
 from solvers.solution import Options, Solution
 
 

@@ -3,12 +3,12 @@
 It is counted in copies of the summary's factor. The counts come from measured peaks.
 """
 
-from solvers import loop
-from solvers.lanes import lane_count
-from solvers.rows import Rows, block_rows
+from solvers.algorithms import loop
+from solvers.linalg.threads import lane_count
+from solvers.rows.source import Rows, block_rows
 from solvers.selection import choose_solver, descends_on_summary
 from solvers.solution import Options
-from solvers.summarize import require_summary_fits
+from solvers.summary.summarize import require_summary_fits
 
 # Vectors, and each term's name and figures as Python objects and as JSON.
 _FIT_TERM_BYTES, _TABLE_TERM_BYTES = 600, 2000

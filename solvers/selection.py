@@ -1,8 +1,8 @@
 """Which solver runs, and why. Pure functions of the data's shape and the options."""
 
-from solvers.rows import MAX_SUMMARY_TERMS, Rows
+from solvers.rows.source import MAX_SUMMARY_TERMS, Rows
 from solvers.solution import Options, SolverName
-from solvers.summarize import summary_fits
+from solvers.summary.summarize import summary_fits
 
 WIDE_TERMS = 5000
 _CHEAP_SUMMARY_WORK = 5e10

@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from solvers.arrays import Floats
-from solvers.basis import PowerBasis
-from solvers.compensated import Pair
 from solvers.errors import InvalidOptionError
-from solvers.fading import Fading
-from solvers.relations import Relations
-from solvers.summary import Summary
-from solvers.system import System
+from solvers.linalg.arrays import Floats
+from solvers.linalg.compensated import Pair
+from solvers.rows.fading import Fading
+from solvers.summary.basis import PowerBasis
+from solvers.summary.relations import Relations
+from solvers.summary.summary import Summary
+from solvers.summary.system import System
 
 SolverName = Literal["closed_form", "gradient_descent", "gradient_descent_loop"]
 DeviceName = Literal["auto", "cpu", "gpu"]

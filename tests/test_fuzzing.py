@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fitline import media, replies
-from service.reading import json_scan
 from service.runtime.budgets import Resources
 from service.runtime.errors import ServiceError
-from service.runtime.scratch import Scratch
 from service.runtime.settings import Settings
+from service.runtime.workspace import Workspace
+from service.tables.formats import json_scan
 from tests.api.test_formats import FEATURES, WRITERS, make_frame
 from tests.oracles import npy
 
@@ -104,7 +104,7 @@ def as_floats(value):
 def test_scanning_in_pieces_agrees_with_parsing_whole(X, y, other, indent, piece_bytes, damage):
     data = json.dumps({"X": X, "other": other, "y": y}, indent=indent, ensure_ascii=False).encode()
     data = data if damage is None else mutate(data, random.Random(damage))
-    body = Scratch(Resources(Settings())).spool()
+    body = Workspace(Resources(Settings())).spool()
     body.write(data)
     try:
         expected = as_floats(orjson.loads(data))

@@ -23,10 +23,10 @@ from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from alembic.script import ScriptDirectory
 
-from service.actions.services import Services
 from service.cli.main import main
-from service.models.stored import Parameters
+from service.model.stored import Parameters
 from service.runtime.settings import Settings
+from service.services import Services
 from service.storage import backup, migrations
 from service.storage.opening import open_database
 from tests.operations.conftest import postgres  # noqa: F401

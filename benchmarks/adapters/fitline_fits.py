@@ -3,8 +3,8 @@
 import numpy as np
 
 import solvers
-from solvers.inference import Inference
-from solvers.lanes import blas_threads
+from solvers.inference.intervals import Inference
+from solvers.linalg.threads import blas_threads
 
 
 def fit(X, y, **options):

@@ -12,7 +12,7 @@ from benchmarks.harness.bench import shared
 from benchmarks.harness.cells import OURS, Cell
 from benchmarks.harness.workers import save_inputs, time_call
 from fitline import media
-from solvers.splits import Folds
+from solvers.rows.splits import Folds
 
 TITLE = "Statistics"
 METHOD = """

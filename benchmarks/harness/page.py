@@ -8,7 +8,7 @@ from benchmarks.harness import results
 from benchmarks.harness.cells import OURS
 from benchmarks.harness.environments import ROOT
 from benchmarks.harness.wording import figure_text, verdict_text
-from service.charts import labelled_bars, render
+from service.features.pages.charts import labelled_bars, render
 
 _TEMPLATE = Path(__file__).with_name("page.md.jinja")
 _MISSES = ROOT / "benchmarks" / "misses.md"

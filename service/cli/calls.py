@@ -145,7 +145,7 @@ def _compare(client: Client, arguments: Namespace, options: dict[str, Any]) -> N
 
     _show(arguments, reply, text)
     if arguments.chart:
-        from service.charts import time_chart
+        from service.features.pages.charts import time_chart
 
         arguments.chart.write_text(time_chart(reply.model_dump()), encoding="utf-8")
 

@@ -26,7 +26,7 @@ _BUSY_WORKER_SECONDS = 60
 def create_app() -> Any:
     keep_freed_memory()
     logging.captureWarnings(True)
-    from service.web.app import create_app
+    from service.app import create_app
 
     return create_app()
 
@@ -73,7 +73,7 @@ def serve(settings: Settings) -> None:
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            http="service.web.connection:Connection",
+            http="service.http.connection:Connection",
             ws="none",
             lifespan="on",
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,

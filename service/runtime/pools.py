@@ -7,8 +7,8 @@ from contextvars import Context
 from typing import Any, TypeVar
 
 from service.runtime.errors import UnavailableError
-from service.runtime.scratch import Scratch
-from solvers.lanes import checkpoint
+from service.runtime.workspace import Workspace
+from solvers.linalg.threads import checkpoint
 
 Result = TypeVar("Result")
 
@@ -51,12 +51,12 @@ class Pool:
         self._executor.shutdown(cancel_futures=True)
 
 
-def run_stoppable(work: Callable[[], Result], scratch: Scratch) -> Result:
-    """Run `work` so that it ends at its next checkpoint once `scratch` is abandoned."""
+def run_stoppable(work: Callable[[], Result], workspace: Workspace) -> Result:
+    """Run `work` so that it ends at its next checkpoint once `workspace` is abandoned."""
 
     def run() -> Result:
-        checkpoint.set(scratch.check)
-        scratch.check()
+        checkpoint.set(workspace.check)
+        workspace.check()
         return work()
 
     return Context().run(run)

@@ -13,7 +13,7 @@ from service.runtime.errors import UnavailableError
 from service.runtime.settings import MIB
 
 if TYPE_CHECKING:
-    from service.runtime.scratch import Scratch
+    from service.runtime.workspace import Workspace
 
 SPOOL_MEMORY_BYTES = 192 * MIB
 
@@ -24,9 +24,9 @@ class Spool:
     The file has no name, so it cannot outlive the process, however that ends.
     """
 
-    def __init__(self, scratch: "Scratch") -> None:
+    def __init__(self, workspace: "Workspace") -> None:
         self.size = 0
-        self._scratch = scratch
+        self._workspace = workspace
         self._pieces: list[bytes] = []
         self._starts: list[int] = []
         self._file: IO[bytes] | None = None
@@ -37,7 +37,7 @@ class Spool:
         size = self.size + len(data)
         if size > TRIVIAL_BYTES or self._file is not None:
             small = self._file is None and size <= SPOOL_MEMORY_BYTES
-            if not (small and self._scratch.try_hold(len(data))):
+            if not (small and self._workspace.try_hold(len(data))):
                 return False
         self._pieces.append(data)
         self._starts.append(self.size)
@@ -52,10 +52,10 @@ class Spool:
     def write_to_disk(self, pieces: list[Any]) -> None:
         pieces, self._pieces = self._pieces + pieces, []
         size = sum(memoryview(piece).nbytes for piece in pieces)
-        self._scratch.reserve_disk(size)
+        self._workspace.reserve_disk(size)
         try:
             if self._file is None:
-                folder = self._scratch.settings.spool_dir
+                folder = self._workspace.settings.spool_dir
                 self._file, self.size = tempfile.TemporaryFile(dir=folder), 0  # noqa: SIM115
             self._file.writelines(pieces)
             self._file.flush()

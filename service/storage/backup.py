@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from pydantic import Field, ValidationError
 
 from fitline.options import ALIAS_PATTERN, Name, Version
-from service.encoding.schema import Stored
-from service.models.exchange import check_format, export_document, read_export
-from service.models.stored import FORMAT
+from service.design.columns.schema import Stored
+from service.model.exchange import check_format, export_document, read_export
+from service.model.stored import FORMAT
 from service.runtime.errors import ConflictError, ServiceError, UnusableError, quote
 from service.runtime.settings import Settings
 from service.storage.store import Store, aliases_of, load_whole

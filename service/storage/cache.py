@@ -12,13 +12,13 @@ from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
-from service.models.predictor import Predictor
+from service.model.predictor import Predictor
 from service.runtime.budgets import Budget
 from service.runtime.errors import ConflictError, NotFoundError, UnavailableError
 from service.runtime.pools import Pool
 from service.storage.store import Store, load_parameters, resolve
-from solvers.inference import Inference
-from solvers.lanes import checkpoint
+from solvers.inference.intervals import Inference
+from solvers.linalg.threads import checkpoint
 
 # A model, and whether it is only the last known one because the store is away.
 Found: TypeAlias = tuple[Predictor, bool]

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 import orjson
 import sqlalchemy as sa
 
-from service.models.model import Model
-from service.models.stored import FORMAT, Parameters, Statistics
-from service.models.upgrading import upgraded
+from service.model.model import Model
+from service.model.stored import FORMAT, Parameters, Statistics
+from service.model.upgrading import upgraded
 from service.runtime.errors import ConflictError, NotFoundError, UnavailableError, quote
 from service.storage import pieces
 from service.storage.database import Database

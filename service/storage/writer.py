@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 import sqlalchemy as sa
 
-from service.models.stored import FORMAT
+from service.model.stored import FORMAT
 from service.runtime.errors import ConflictError, TooLargeError, listing
 from service.runtime.settings import MIB
 from service.storage import pieces

@@ -9,14 +9,14 @@ import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from solvers.estimates import std_errors
-from solvers.fading import Fading
 from solvers.fitting import fit_summary
-from solvers.inference import Inference
-from solvers.rows import ArrayRows, Block
+from solvers.inference.estimates import std_errors
+from solvers.inference.intervals import Inference
+from solvers.rows.fading import Fading
+from solvers.rows.source import ArrayRows, Block
 from solvers.solution import Options
-from solvers.summarize import summarize
-from solvers.summary import Summary
+from solvers.summary.summarize import summarize
+from solvers.summary.summary import Summary
 from tests.oracles import assert_near, codes, exact_fit, lstsq, theta_of
 from tests.servers import expect, refusal
 

@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 import pyarrow as pa
 import pytest
 
-from service.reading.dates import FORMATS, to_days
-from service.reading.style import Style
 from service.runtime.errors import RowError
+from service.tables.cells.dates import FORMATS, to_days
+from service.tables.cells.style import Style
 
 EPOCH = datetime(1970, 1, 1)
 

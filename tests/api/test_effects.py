@@ -6,10 +6,10 @@ import pytest
 import statsmodels.formula.api as smf
 from patsy import build_design_matrices
 
-from service.models.exchange import read_export
-from service.models.predictor import Predictor
+from service.features.pages.effects import Effects
+from service.model.exchange import read_export
+from service.model.predictor import Predictor
 from service.runtime.settings import Settings
-from service.web.effects import Effects
 
 
 def effects_of(server, name):

@@ -8,7 +8,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 
-from service.models.stored import FORMAT
+from service.model.stored import FORMAT
 from tests.servers import expect, refusal
 
 RNG = np.random.default_rng(0)

@@ -300,17 +300,17 @@ def test_unusual_but_clear_files(server, content, options, theta):
 
 def test_csv_spectrum_parses_as_published(reference_data):
     from fitline.options import ReadOptions
-    from service.reading.csv_table import CsvTable
     from service.runtime.budgets import Resources
-    from service.runtime.scratch import Scratch
     from service.runtime.settings import Settings
+    from service.runtime.workspace import Workspace
+    from service.tables.formats.csv_table import CsvTable
 
     folder = reference_data / "csv-spectrum"
     # That case's published JSON does not match its CSV.
     paths = [path for path in (folder / "csvs").iterdir() if path.stem != "location_coordinates"]
     assert len(paths) == 11
     for path in paths:
-        body = Scratch(Resources(Settings())).spool()
+        body = Workspace(Resources(Settings())).spool()
         body.write(path.read_bytes())
         table = CsvTable(body, ReadOptions(), [], ",")
         [batch] = (load() for load in table.loads((), range(table.width)))

@@ -12,9 +12,9 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import solvers
 from fitline import media
-from solvers.estimates import std_errors
-from solvers.inference import Inference
-from solvers.splits import Folds, Holdout
+from solvers.inference.estimates import std_errors
+from solvers.inference.intervals import Inference
+from solvers.rows.splits import Folds, Holdout
 from tests.oracles import assert_near, codes, lstsq, npy, theta_of
 from tests.servers import expect, refusal
 

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from fitline import media
-from service.web.app import in_process
+from service.app import in_process
 from tests.servers import expect, refusal
 
 LINE = {"X": [[1], [2], [3]], "y": [2, 3, 4]}

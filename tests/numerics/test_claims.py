@@ -9,9 +9,9 @@ import orjson
 import pytest
 
 from fitline import media
+from service.app import in_process
 from service.runtime.budgets import Budget
-from service.web.app import in_process
-from solvers import lanes
+from solvers.linalg import threads as lanes
 from tests.oracles import npy
 from tests.servers import expect, refusal
 

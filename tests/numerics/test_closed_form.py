@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import solvers
-from solvers import lanes
 from solvers.fitting import fit_summary
-from solvers.rows import ArrayRows
-from solvers.summarize import summarize
+from solvers.linalg import threads as lanes
+from solvers.rows.source import ArrayRows
+from solvers.summary.summarize import summarize
 from tests.oracles import assert_near, exact_fit, lstsq, theta_of
 
 

@@ -9,7 +9,7 @@ import solvers
 from solvers import fitting, selection
 from solvers.fitting import fit_rows
 from solvers.memory import working_bytes
-from solvers.rows import ArrayRows
+from solvers.rows.source import ArrayRows
 from tests.oracles import assert_near, lstsq, theta_of
 
 

@@ -9,7 +9,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from scipy import sparse
 
 import solvers
-from solvers import gpu, selection
+from solvers import selection
+from solvers.rows import gpu
 from tests.oracles import assert_near, lstsq, theta_of
 
 

@@ -4,7 +4,7 @@ from scipy import sparse
 
 import solvers
 from solvers.fitting import fit_rows
-from solvers.rows import ArrayRows
+from solvers.rows.source import ArrayRows
 
 
 def left_out_error(X, y, weights, ridge, fit_intercept):

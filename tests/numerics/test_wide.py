@@ -10,13 +10,15 @@ from pydantic_core import to_json
 from scipy import linalg, sparse
 
 import solvers
-from service.models.stored import Sample, Statistics, StoredSummary
-from solvers import estimates, householder, lanes, spectrum, triangular
-from solvers.basis import PowerBasis, working_powers
+from service.model.stored import Sample, Statistics, StoredSummary
 from solvers.fitting import fit_rows, fit_summary
-from solvers.inference import Inference
-from solvers.rows import ArrayRows
-from solvers.summarize import summarize
+from solvers.inference import estimates
+from solvers.inference.intervals import Inference
+from solvers.linalg import householder, spectrum, triangular
+from solvers.linalg import threads as lanes
+from solvers.rows.source import ArrayRows
+from solvers.summary.basis import PowerBasis, working_powers
+from solvers.summary.summarize import summarize
 from tests.oracles import assert_near, theta_of
 
 

@@ -10,14 +10,21 @@ from service.runtime.allocator import keep_freed_memory
 
 keep_freed_memory()
 
+from service.app import in_process  # noqa: E402
 from service.runtime.budgets import Budget  # noqa: E402
-from service.web.app import in_process  # noqa: E402
 
 # Loaded before the fork: code is part of the process, not of a request.
 PRELOADED = [
     __name__,
     *("pyarrow.compute", "pyarrow.csv", "pyarrow.json", "pyarrow.parquet", "python_calamine"),
-    *("scipy.linalg", "scipy.sparse.linalg", "scipy.special", "onnx", "service.charts", "jinja2"),
+    *(
+        "scipy.linalg",
+        "scipy.sparse.linalg",
+        "scipy.special",
+        "onnx",
+        "service.features.pages.charts",
+        "jinja2",
+    ),
 ]
 _PIECE_BYTES = 1 << 18
 # Threads' stacks and BLAS's buffers are mapped whole, though little of them is used.

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from service.actions.services import Services
-from service.models.model import Model
+from service.model.model import Model
 from service.runtime.errors import ConflictError, TooLargeError
 from service.runtime.settings import Settings
+from service.services import Services
 from tests.operations.helpers import NPY, as_npy, random_rows, together
 from tests.servers import expect
 

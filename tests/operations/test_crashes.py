@@ -66,7 +66,7 @@ class Writer:
 def test_a_hundred_kills_during_fits_and_appends(database_url, tmp_path, request):
     # Forked from a process that has done the imports, which are most of a server's start.
     context = multiprocessing.get_context("forkserver")
-    modules = ["service.cli.serve", "service.web.app", "scipy.linalg", "psycopg", __name__]
+    modules = ["service.cli.serve", "service.app", "scipy.linalg", "psycopg", __name__]
     context.set_forkserver_preload([*modules, "sqlalchemy.dialects.postgresql", "uvloop"])
     port, chance = free_port(), random.Random(0)
     http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)

@@ -161,8 +161,8 @@ def test_workers_need_this_fitline_and_the_scheduler_needs_none(
 
     for cause, code in {
         "No module named 'service": "import sys; sys.modules['service'] = None",
-        "version 0.0.1": "import service.encoding.cluster as c; c._version = lambda: '0.0.1'",
-        "_work_here": "import service.encoding.cluster as c; del c._work_here",
+        "version 0.0.1": "import service.design.rows.cluster as c; c._version = lambda: '0.0.1'",
+        "_work_here": "import service.design.rows.cluster as c; del c._work_here",
     }.items():
         site(f"site-{len(bare.workers)}", code)
         [worker] = bare.add_workers(1)

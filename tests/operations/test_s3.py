@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import fs
 
-from service.reading.blocks import BlockFile
 from service.runtime.settings import Settings
+from service.tables.sources.blocks import BlockFile
 from tests.operations.helpers import assert_fits, random_rows, submit_job, wait_for_job
 from tests.operations.programs import start_s3
 from tests.operations.s3_proxy import S3Proxy, list_milliseconds

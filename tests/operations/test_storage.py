@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from service.models.stored import FORMAT
+from service.model.stored import FORMAT
 from service.storage.pieces import PIECE_BYTES
 from tests.operations.helpers import (
     NPY,

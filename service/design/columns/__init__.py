@@ -1,0 +1,1 @@
+"""Which columns a model uses, and how each is read."""

@@ -1,0 +1,71 @@
+"""Refusing columns that cannot be categories, or whose levels look like mistakes."""
+
+import unicodedata
+from collections.abc import Collection
+
+from service.design.columns.schema import Schema
+from service.design.rows.profile import Profile
+from service.runtime.errors import TooLargeError, UnusableError, listing, quote, setting
+from service.runtime.settings import Settings
+from service.tables.formats.header import NUMBER
+
+MOSTLY_DIFFERENT = 0.7
+
+
+def is_free_text(different: int, rows: int) -> bool:
+    return rows >= 20 and different > MOSTLY_DIFFERENT * rows
+
+
+def confirm_categories(
+    schema: Schema, profile: Profile, guessed: Collection[str], chosen: bool
+) -> None:
+    """Columns are judged on their first rows. Refuse if all the rows tell another story."""
+    for position, labels in profile.levels.items():
+        name = schema.features[position]
+        if name not in guessed or schema.kind(name) == "code":
+            continue
+        words = [label for label in labels if not NUMBER.fullmatch(label)]
+        if 2 * len(words) < len(labels):
+            fault = (
+                f"but also {listing(sorted(words), 5)}. Add those to missing_values"
+                if words
+                else "in a doubtful form. Give decimal or thousands"
+            )
+            raise UnusableError(
+                "not_a_number",
+                f"Column {quote(name)} holds numbers, {fault}, or list the column in categorical.",
+            )
+        if not chosen and is_free_text(len(labels), profile.rows):
+            raise UnusableError(
+                "free_text",
+                f"Nearly all the values of {quote(name)} differ, so it is hardly a category. "
+                "List it in exclude, or in categorical.",
+            )
+
+
+def check_look_alikes(name: str, old: list[str], new: Collection[str]) -> None:
+    """Refuse a new level that is probably another one, typed a little differently."""
+
+    def plain(label: str) -> str:
+        wide = label if label.isascii() else unicodedata.normalize("NFKC", label)
+        return wide.casefold().removesuffix(".")
+
+    first = {plain(label): label for label in old} if new else {}
+    for label in sorted(new):
+        if (twin := first.setdefault(plain(label), label)) != label:
+            raise UnusableError(
+                "level_case",
+                f"Column {quote(name)} has the levels {quote(twin)} and {quote(label)}, which "
+                "differ only in letter case, letter width or a last dot. Make them alike, or, if "
+                f"they do differ, fit with {setting('categorical', name)}.",
+            )
+
+
+def check_levels(schema: Schema, profile: Profile, settings: Settings) -> None:
+    for position, labels in profile.levels.items():
+        if len(labels) > settings.max_levels:
+            raise TooLargeError(
+                "too_many_levels",
+                f"Column {quote(schema.features[position])} has over {settings.max_levels:,} "
+                "levels. Exclude it, or raise FITLINE_MAX_LEVELS.",
+            )

@@ -1,0 +1,1 @@
+"""Rows as numbers, in chunks that can be read again."""

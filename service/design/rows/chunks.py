@@ -1,0 +1,100 @@
+"""Rows after reading: one float64 column for each feature."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from solvers.linalg.arrays import Floats, Matrix, is_sparse
+
+
+@dataclass(slots=True)
+class Chunk:
+    """A category's column holds indices into `levels[its position]`. NaN marks a gap.
+
+    Each chunk has its own levels, so chunks can be read in any order, on any machine.
+    """
+
+    values: Matrix
+    levels: dict[int, list[str]] = field(default_factory=dict)
+    target: Floats | None = None
+    weights: Floats | None = None
+
+    def __len__(self) -> int:
+        return int(self.values.shape[0])
+
+    @property
+    def y(self) -> Floats:
+        """The target, of rows that are known to have one."""
+        assert self.target is not None
+        return self.target
+
+    @property
+    def cells(self) -> int:
+        return int(self.values.size) + len(self)
+
+    def take(self, index: Any) -> "Chunk":
+        target, weights = (None if a is None else a[index] for a in (self.target, self.weights))
+        return Chunk(self.values[index], self.levels, target, weights)
+
+    def present_levels(self, position: int) -> dict[int, str]:
+        """By code. Nothing here loops in Python, since there may be 100,000."""
+        counts = np.bincount(self.values[:, position].astype(np.intp))
+        return dict(compress(enumerate(self.levels[position]), counts.tolist()))
+
+
+def concatenate(chunks: list[Chunk]) -> Chunk:
+    """Join chunks that have no gaps."""
+    if len(chunks) == 1:
+        return chunks[0]
+    if is_sparse(chunks[0].values):
+        from scipy import sparse
+
+        values = sparse.vstack([chunk.values for chunk in chunks], format="csr")
+    else:
+        values = np.concatenate([chunk.values for chunk in chunks])
+    levels = {}
+    for position in chunks[0].levels:
+        union: dict[str, int] = {}
+        start = 0
+        for chunk in chunks:
+            codes = np.zeros(len(chunk.levels[position]))
+            for code, label in chunk.present_levels(position).items():
+                codes[code] = union.setdefault(label, len(union))
+            column = values[start : start + len(chunk), position]
+            column[:] = codes[column.astype(np.intp)]
+            start += len(chunk)
+        levels[position] = list(union)
+    target, weights = _joined([c.target for c in chunks]), _joined([c.weights for c in chunks])
+    return Chunk(values, levels, target, weights)
+
+
+def _joined(parts: list[Any]) -> Floats | None:
+    return None if parts[0] is None else np.concatenate(parts)
+
+
+def regroup(chunks: Iterable[Chunk], least: int, most: int) -> Iterator[Chunk]:
+    """The same rows in chunks of at least `least` rows, but for the last, and at most `most`."""
+    waiting: list[Chunk] = []
+    rows = 0
+
+    def flush() -> Iterator[Chunk]:
+        whole = concatenate(waiting)
+        waiting.clear()
+        pieces = math.ceil(rows / most)
+        step = math.ceil(rows / pieces)
+        for first in range(0, rows, step):
+            yield whole if step == rows else whole.take(slice(first, first + step))
+
+    for chunk in chunks:
+        if len(chunk):
+            waiting.append(chunk)
+            rows += len(chunk)
+        if rows >= least:
+            yield from flush()
+            rows = 0
+    if rows:
+        yield from flush()

@@ -1,0 +1,193 @@
+"""From a batch of any format to a chunk, the same way for every route.
+
+`FeatureReader._cells` decides what a cell is. The paths for arrays and for a few clean rows only
+agree with it sooner, or decline.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fitline.options import ReadOptions
+from service.design.columns.matching import Binding
+from service.design.columns.schema import Schema
+from service.design.rows.chunks import Chunk
+from service.runtime.errors import UnusableError
+from service.tables.cells.level_names import LevelIndex
+from service.tables.cells.spelling import PERCENT
+from service.tables.cells.style import Style
+from service.tables.table import Batch, Column, Table, as_floats
+from solvers.linalg.arrays import Floats, Matrix, densify, is_sparse
+
+_PLAIN_TYPES = {int, float, bool}
+# A model's levels, by feature position.
+Known: TypeAlias = Mapping[int, LevelIndex]
+# The readers of one request's columns, by index. They remember what earlier batches held.
+_Readers: TypeAlias = dict[int, Any]
+
+
+def style_for(schema: Schema, options: ReadOptions, table: Table, *, training: bool) -> Style:
+    """The request's style, with what the model remembers."""
+    style = Style.of(options, table)
+    decimal, usual, thousands = style.decimal, style.usual_decimal, style.thousands
+    if schema.thousands and (training or not (options.decimal or options.thousands)):
+        decimal, thousands = schema.decimal or decimal, schema.thousands
+    elif training:
+        # Only the survey assumes a mark, and never a dot for a file that gives cause for doubt.
+        decimal, usual = (
+            decimal or (schema.decimal if usual or schema.decimal == "," else None),
+            None,
+        )
+    return replace(
+        style,
+        decimal=decimal,
+        usual_decimal=usual,
+        thousands=thousands,
+        missing=(*schema.missing_values, *style.missing),
+        suffixes=(*schema.ignore_suffixes, *style.suffixes),
+        training=training,
+    )
+
+
+class FeatureReader:
+    """`known` is given when it reads for a prediction."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        table: Table,
+        binding: Binding,
+        style: Style,
+        known: Known | None = None,
+    ) -> None:
+        self.schema, self._binding, self._style = schema, binding, style
+        features = binding.features
+        special = {i for i, n in zip(features, schema.features, strict=True) if n in schema.kinds}
+        labels = [index for index in (binding.target, binding.weight) if index is not None]
+        used = {*features, *labels}
+        # A table that parses numbers itself does so by its own decimal mark.
+        plain = table.parsed_decimal in (None, style.decimal or style.usual_decimal)
+        self.others = special if plain else used
+        self.numbers = used - self.others
+        # A column of percentages must see all its cells, to refuse a mix of 5% and 5.
+        percent = PERCENT in schema.signs.values()
+        all_numbers = set(schema.kinds.values()) <= {"boolean"}
+        self._takes_arrays = all_numbers and (table.numeric or not percent)
+        other_gaps = len(style.missing) > len(schema.missing_values)
+        self._known = None if percent or other_gaps or schema.has_dates else known
+        self._levels = {position: index.labels for position, index in (known or {}).items()}
+        consecutive = list(features) == list(range(features[0], features[0] + len(features)))
+        self._columns = slice(features[0], features[-1] + 1) if consecutive else list(features)
+
+    def start(self) -> Callable[[Batch], Chunk]:
+        """What reads the batches of one table."""
+        return partial(self._read, {})
+
+    def _read(self, readers: _Readers, batch: Batch) -> Chunk:
+        schema, binding, chunk = self.schema, self._binding, None
+        if batch.matrix is not None and self._takes_arrays:
+            chunk = Chunk(self._from_matrix(batch.matrix, self._columns))
+        elif batch.matrix is not None and is_sparse(batch.matrix):
+            raise UnusableError(
+                "not_numbers", "X_sparse cannot hold categories or dates. Send records."
+            )
+        elif batch.cells is not None and self._known is not None:
+            keys = [batch.keys[index] for index in binding.features]
+            values = clean_values(batch.cells, keys, self._known, self._style)
+            chunk = None if values is None else Chunk(values, self._levels)
+        if chunk is None:
+            chunk = Chunk(np.empty((batch.rows, len(schema.features)), order="F"))
+            for position, index in enumerate(binding.features):
+                name, column = schema.features[position], batch.column(index)
+                chunk.values[:, position], levels = self._cells(readers, index, name, column)
+                if levels is not None:
+                    chunk.levels[position] = levels
+        if binding.target is not None:
+            chunk.target = self._labels(readers, batch, binding.target, schema.target)
+        if binding.weight is not None:
+            name = schema.weight_column or "weights"
+            chunk.weights = self._labels(readers, batch, binding.weight, name)
+        return chunk
+
+    def _from_matrix(self, matrix: Matrix, columns: slice | list[int]) -> Matrix:
+        whole = columns == slice(0, matrix.shape[1])
+        values = as_floats(matrix if whole else matrix[:, columns])
+        if not (whole or is_sparse(values) or values.flags.forc):
+            values = values.copy()  # Once, or every later pass would.
+        return self._style.without_missing(values)
+
+    def _labels(self, readers: _Readers, batch: Batch, index: int, name: str) -> Floats:
+        if batch.matrix is not None and (is_sparse(batch.matrix) or name not in self.schema.signs):
+            return densify(self._from_matrix(batch.matrix, [index])).ravel()
+        readers.setdefault(index, self._number_reader(name))
+        values: Floats = readers[index].read(batch.column(index))
+        return values
+
+    def read_list(self, name: str, pieces: list[Any]) -> Floats:
+        """`y` or `weights`, whose pieces are arrays of floats or Arrow columns."""
+        if all(isinstance(piece, np.ndarray) for piece in pieces):
+            values: Floats = self._style.without_missing(np.concatenate([np.empty(0), *pieces]))
+            return values
+        from service.tables.cells.columns import read_pieces
+
+        return read_pieces(pieces, self._number_reader(name).read)
+
+    def _number_reader(self, name: str, *, booleans: bool = True) -> Any:
+        from service.tables.cells.numbers import NumberReader
+
+        return NumberReader(name, self._style, self.schema.signs.get(name, ""), booleans=booleans)
+
+    def _cells(
+        self, readers: _Readers, index: int, name: str, column: Column
+    ) -> tuple[Floats, list[str] | None]:
+        """A feature's numbers; or for a category, indices and the labels that they point to."""
+        from service.tables.cells.dates import to_days
+        from service.tables.cells.levels import LevelReader
+
+        schema, style, kind = self.schema, self._style, self.schema.kind(name)
+        if kind == "date":
+            form = style.date_format or schema.date_formats.get(name)
+            return to_days(column, name, style, form), None
+        if kind in ("category", "code"):
+            if index not in readers:
+                kept = schema.not_missing.get(name, ())
+                readers.setdefault(index, LevelReader(name, style, kept, coded=kind == "code"))
+            found: tuple[Floats, list[str]] = readers[index].read(column)
+            return found
+        if index not in readers:
+            booleans = kind == "boolean" or not style.training
+            readers.setdefault(index, self._number_reader(name, booleans=booleans))
+        return readers[index].read(column), None
+
+
+def clean_values(
+    cells: Sequence[Any], keys: Sequence[Any] | None, known: Known, style: Style
+) -> Floats | None:
+    """Rows of numbers and known levels need no parsing, and Arrow's overhead would dwarf one.
+
+    `keys` pick the features from each row, if it holds more. None if any cell needs reading.
+    """
+    try:
+        rows = cells
+        if keys is not None or known:
+            rows = [list(row if keys is None else map(row.__getitem__, keys)) for row in cells]
+        for position, index in known.items():
+            codes = index.by_value
+            for row in rows:
+                if type(row[position]) is bool:  # As a key, True is 1.
+                    return None
+                row[position] = codes[row[position]]
+    except (KeyError, TypeError):
+        return None
+    if not _PLAIN_TYPES.issuperset(map(type, chain.from_iterable(rows))):
+        return None
+    values = np.array(rows, np.float64)
+    if style.missing and (
+        np.isin(values, style.missing_numbers).any() or {"true", "false"} & {*style.missing}
+    ):
+        return None
+    return values

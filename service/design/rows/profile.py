@@ -1,0 +1,63 @@
+"""What one pass learns about the rows before any term can be built."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from service.design.rows.chunks import Chunk
+from service.design.rows.labelled import Dropped
+from service.design.rows.sample import merge_samples
+from solvers.linalg.arrays import Floats, Matrix, densify, is_sparse
+
+_FOLDED_CELLS = 512
+
+
+def _by_column(operation: Any, values: Matrix) -> Floats:
+    rows, width = values.shape
+    fold = _FOLDED_CELLS // width
+    if fold > 1 and rows > fold and values.flags.c_contiguous:
+        # NumPy is slow along short rows, so treat several rows as one.
+        whole = rows // fold * fold
+        folded = operation.reduce(values[:whole].reshape(-1, fold * width)).reshape(fold, width)
+        values = np.concatenate([folded, values[whole:]])
+    result: Floats = operation.reduce(values)
+    return result
+
+
+@dataclass
+class Profile:
+    sample_rows: int
+    rows: int = 0
+    low: Any = np.inf
+    high: Any = -np.inf
+    sums: Any = 0.0
+    levels: dict[int, set[str]] = field(default_factory=dict)
+    sample: Chunk | None = None
+    dropped: Dropped = field(default_factory=Dropped)
+
+    def see(self, chunk: Chunk) -> None:
+        values = chunk.values
+        if is_sparse(values):
+            low, high = (densify(edge(axis=0)).ravel() for edge in (values.min, values.max))
+        else:
+            low, high = _by_column(np.minimum, values), _by_column(np.maximum, values)
+        with np.errstate(all="ignore"):
+            sums = np.ones(len(chunk)) @ values
+        levels = {j: set(chunk.present_levels(j).values()) for j in chunk.levels}
+        self.add(Profile(self.sample_rows, len(chunk), low, high, sums, levels, chunk))
+
+    def add(self, other: "Profile") -> None:
+        self.dropped.add(other.dropped)
+        if not other.rows:
+            return
+        if self.sample_rows and other.sample is not None:
+            mine = self.sample or other.sample.take(slice(0))
+            parts = [(mine, self.rows), (other.sample, other.rows)]
+            self.sample = merge_samples(parts, self.sample_rows)
+        self.rows += other.rows
+        self.low, self.high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        with np.errstate(all="ignore"):
+            self.sums = self.sums + other.sums
+        for position, labels in other.levels.items():
+            self.levels.setdefault(position, set()).update(labels)

@@ -1,0 +1,46 @@
+"""Noticing a row of totals by its numbers, whatever its label."""
+
+from typing import Any
+
+import numpy as np
+
+from service.design.rows.chunks import Chunk
+from service.design.rows.gaps import all_finite
+from service.tables.formats.header import totals_row
+from solvers.linalg.arrays import Floats
+
+_FEWEST_ROWS = 5
+# With no numeric feature the target is the only evidence, so chance must be less likely.
+_FEWEST_ROWS_BY_TARGET = 20
+_ROUNDING = 1e-4
+
+
+class TotalsCheck:
+    """Sees rows before any is dropped, since a spreadsheet's sums include those with gaps."""
+
+    def __init__(self) -> None:
+        self._rows = 0
+        self._sums: Any = 0.0
+        self._ends: dict[str, Floats] = {}
+
+    @np.errstate(all="ignore")
+    def see(self, chunk: Chunk) -> None:
+        values, target = chunk.values, chunk.y
+        numbers = np.delete(np.arange(values.shape[1]), list(chunk.levels))
+        sums = np.ones(len(chunk)) @ values
+        sums = sums if all_finite(sums) else np.nansum(values, axis=0)
+        self._sums = self._sums + np.append(sums[numbers], np.nansum(target))
+        labelled = np.flatnonzero(target == target)
+        self._rows += len(labelled)
+        if len(labelled):
+            first, last = (np.append(values[i, numbers], target[i]) for i in labelled[[0, -1]])
+            self._ends = {"first": first} | self._ends | {"last": last}
+
+    @np.errstate(all="ignore")
+    def check(self) -> None:
+        """Refuse an end row whose target, and most of whose numbers, add up the other rows."""
+        for end, row in self._ends.items():
+            *features, target = np.abs(self._sums - 2 * row) < _ROUNDING * np.abs(row)
+            enough = self._rows >= (_FEWEST_ROWS if features else _FEWEST_ROWS_BY_TARGET)
+            if enough and target and 2 * sum(features) >= len(features):
+                raise totals_row(end, "its numbers are the sums of the other rows")

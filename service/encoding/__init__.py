@@ -1,1 +1,0 @@
-"""Columns to float64 terms, the same way for every format and route."""

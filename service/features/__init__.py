@@ -1,0 +1,1 @@
+"""What the service offers. Each folder has its routes and their use cases."""

@@ -1,0 +1,1 @@
+"""Fit, append, import and compare."""

@@ -1,0 +1,1 @@
+"""Stored models: versions, aliases, summaries and exports."""

@@ -1,0 +1,123 @@
+"""Routes for stored models: read, list, summarise, export, delete and alias."""
+
+from functools import partial
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Response
+
+from fitline import media, replies
+from fitline.options import AliasTarget
+from fitline.tables import summary_text
+from service.features.models.loading import claim_model, load_for_inference
+from service.http.call import CurrentCall
+from service.http.documenting import ANY_OBJECT, also_returns, takes_json
+from service.http.parameters import AliasName, Limit, ModelName, NamePart, Reference
+from service.http.reply import Reply, dumps
+from service.model.exchange import export_document
+from service.model.onnx_graph import to_onnx
+from service.model.summary import summarize_model
+from service.runtime.errors import ForbiddenError
+from service.runtime.settings import MIB
+from service.tables.formats import json_scan
+from service.tables.options import read_options
+
+router = APIRouter(tags=["Models"], prefix="/models")
+
+_ONNX = "application/octet-stream"
+_EXPORTS = also_returns(_ONNX)
+_EXPORTS[200]["content"][media.JSON] = {"schema": ANY_OBJECT}
+_VERSION = {"name": "version", "in": "query", "schema": {"type": "integer", "minimum": 1}}
+
+
+@router.get("", response_model=replies.ModelList)
+async def list_models(
+    call: CurrentCall, limit: Limit = 100, cursor: NamePart = "", prefix: NamePart = ""
+) -> Response:
+    """The newest version of each name, in name order."""
+    page = await call.look_up(partial(call.services.store.list_models, limit, cursor, prefix))
+    return Reply(dumps(page))
+
+
+@router.get("/{ref}", response_model=replies.Model)
+async def read_model(call: CurrentCall, ref: Reference) -> Response:
+    """The fit reply again."""
+
+    def work() -> Reply:
+        description = call.services.store.description(ref)
+        call.workspace.reserve(len(description), "The reply")
+        return Reply(description)
+
+    return await call.look_up(work)
+
+
+@router.get("/{name}/versions", response_model=replies.VersionList)
+async def list_versions(
+    call: CurrentCall,
+    name: ModelName,
+    limit: Limit = 100,
+    cursor: Annotated[str, Query(pattern="^[0-9]{0,9}$")] = "",
+) -> Response:
+    """A name's versions, oldest first, and its aliases."""
+    work = partial(call.services.store.list_versions, name, limit, int(cursor or 0))
+    return Reply(dumps(await call.look_up(work)))
+
+
+@router.get("/{ref}/summary", response_model=replies.Summary, responses=also_returns(media.TEXT))
+async def read_summary(
+    call: CurrentCall, ref: Reference, level: Annotated[float, Query(gt=0, lt=1)] = 0.95
+) -> Response:
+    """Standard errors, tests and intervals. `Accept: text/plain` gives a table."""
+
+    def work() -> Reply:
+        model = load_for_inference(call, ref, "This summary")
+        summary = summarize_model(model, level)
+        if call.accepted((media.JSON, media.TEXT)) == media.JSON:
+            return Reply(dumps(summary))
+        return Reply(summary_text(summary, model.options).encode(), f"{media.TEXT}; charset=utf-8")
+
+    return await call.run(call.services.reads, work)
+
+
+@router.get("/{ref}/export", responses=_EXPORTS)
+async def export(
+    call: CurrentCall, ref: Reference, format: Literal["json", "onnx"] = "json"
+) -> Response:
+    """The whole model as JSON, for `/import`; or its predictions as a float64 ONNX graph."""
+    if format == "json" and not call.may_write:
+        raise ForbiddenError(
+            "read_only_key",
+            "A JSON export can reveal training rows. Use a full API key, or format=onnx.",
+        )
+
+    def work() -> Reply:
+        version = claim_model(call, ref, "This export", whole=format == "json")
+        if format == "onnx":
+            return Reply(to_onnx(call.services.cache.get(version)[0]), _ONNX)
+        return Reply(export_document(*call.services.store.whole(version)))
+
+    return await call.run(call.services.reads, work)
+
+
+@router.put(
+    "/{name}/aliases/{alias}",
+    response_model=replies.Alias,
+    openapi_extra=takes_json(AliasTarget.model_json_schema(), {"version": 1}, _VERSION),
+)
+async def move_alias(call: CurrentCall, name: ModelName, alias: AliasName) -> Response:
+    """Point an alias at a version, to promote it or to roll back."""
+    payload = await call.payload(content_type=media.JSON, limit=MIB)
+    document = json_scan.parse(payload.body, {}) if payload.body.size else {}
+    target = read_options(AliasTarget, document, payload.pairs)
+    await call.look_up(partial(call.services.store.set_alias, name, alias, target.version))
+    return Reply(dumps({"name": name, "alias": alias, "version": target.version}))
+
+
+@router.delete("/{name}/aliases/{alias}", status_code=204)
+async def delete_alias(call: CurrentCall, name: ModelName, alias: AliasName) -> None:
+    await call.look_up(partial(call.services.store.delete_alias, name, alias))
+
+
+@router.delete("/{ref}", status_code=204)
+async def delete_model(call: CurrentCall, ref: Reference) -> None:
+    """Delete one version, or with a bare name all of them. 409 while an alias holds one."""
+    await call.look_up(partial(call.services.store.delete, ref))

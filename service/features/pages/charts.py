@@ -1,0 +1,193 @@
+"""Charts as SVG. Matplotlib is slow to load, so import this only when one is wanted."""
+
+import io
+import logging
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from solvers.linalg.arrays import Floats
+from solvers.linalg.threads import checkpoint
+
+_BLUE, _ORANGE, _DARK_ORANGE, _GREY = "#2563a8", "#d9700a", "#a34f00", "#667085"
+_STYLE: Any = {
+    # Text stays text, drawn by the reader's browser, and a `$` in a name is not mathematics.
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 11,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_SOLVERS = {
+    "gradient_descent_loop": "Row-by-row loop",
+    "gradient_descent": "Vectorized descent",
+    "closed_form": "Closed form",
+}
+_LONGEST_LABEL, _LONGEST_TICK = 36, 22
+_SIZE = (5, 3.4)
+
+_lock = threading.Lock()  # Matplotlib's settings are process-wide.
+logging.getLogger("matplotlib").setLevel(logging.ERROR)
+warnings.filterwarnings("ignore", message="Glyph .* missing from font")
+
+
+class Effect(NamedTuple):
+    x: Floats
+    # Three rows: fitted values, and the lower and upper ends of their band, or NaN.
+    curves: Floats
+    # For a category, whose `x` then only counts.
+    labels: list[str] | None
+    points: tuple[Floats, Floats] | None
+
+
+def render(
+    draw: Callable[[Axes], object], x: str, y: str, size: tuple[float, float] = _SIZE
+) -> str:
+    with _lock, matplotlib.rc_context(_STYLE):
+        checkpoint.get()()
+        figure = Figure(figsize=size, layout="constrained")
+        axes = figure.subplots()
+        draw(axes)
+        axes.set(xlabel=_label(x), ylabel=_label(y))
+        stream = io.StringIO()
+        figure.savefig(
+            stream, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        )
+    svg = stream.getvalue()
+    return svg[svg.index("<svg") :]
+
+
+def _label(text: str, longest: int = _LONGEST_LABEL) -> str:
+    text = "".join(filter(str.isprintable, text))
+    # Long names often differ only at their ends.
+    return text if len(text) <= longest else text[: longest // 2] + "…" + text[1 - longest // 2 :]
+
+
+def _points(axes: Axes, x: Floats, y: Floats) -> None:
+    axes.plot(_drawable(x), _drawable(y), "o", ms=3.5, mew=0, alpha=0.45, color=_BLUE, gid="points")
+
+
+def _plain_log_ticks(axis: Any) -> None:
+    axis.set_major_formatter(lambda value, _: f"{value:g}")
+    axis.set_minor_formatter(lambda value, _: "")
+
+
+def _drawable(values: Floats) -> Floats:
+    """Matplotlib's own arithmetic overflows near the end of float64."""
+    return np.where(np.abs(values) < 1e300, values, np.nan)
+
+
+def _dots_and_bars(axes: Axes, names: Sequence[str], values: Floats) -> None:
+    """One line for each name. The rows of `values` are estimates, lower ends and upper ends."""
+    places, (middle, lower, upper) = range(len(names)), _drawable(values)
+    axes.hlines(places, lower, upper, color=_ORANGE, alpha=0.6, lw=4, zorder=3, gid="band")
+    axes.plot(middle, places, "o", markersize=5, color=_DARK_ORANGE, zorder=4, gid="fitted")
+    axes.set_yticks(places, [_label(name, _LONGEST_TICK) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.locator_params(axis="x", nbins=4)
+
+
+def _size_for(lines: int) -> tuple[float, float]:
+    return _SIZE[0], max(_SIZE[1], 0.8 + 0.2 * lines)
+
+
+def coefficients(names: Sequence[str], values: Floats, log_target: bool) -> str:
+    def draw(axes: Axes) -> None:
+        axes.axvline(0, color=_GREY, lw=1)
+        _dots_and_bars(axes, names, values)
+
+    x = "Change in the log, per unit" if log_target else "Change per unit of the term"
+    return render(draw, x, "", _size_for(len(names)))
+
+
+def effect(shown: Effect, feature: str, target: str, is_date: bool) -> str:
+    def draw_levels(axes: Axes) -> None:
+        if shown.points is not None:
+            places, values = shown.points
+            _points(axes, values, places + np.random.default_rng(0).uniform(-0.3, 0.3, len(places)))
+        _dots_and_bars(axes, shown.labels or (), shown.curves)
+
+    def draw_curve(axes: Axes) -> None:
+        fitted, lower, upper = _drawable(shown.curves)
+        if shown.points is not None:
+            _points(axes, *shown.points)
+        axes.fill_between(shown.x, lower, upper, color=_ORANGE, alpha=0.25, lw=0, gid="band")
+        axes.plot(shown.x, fitted, color=_DARK_ORANGE, gid="fitted")
+        axes.locator_params(axis="x", nbins=5)
+        if is_date:
+            days = np.linspace(shown.x[0], shown.x[-1], 3)
+            axes.set_xticks(days, _dates(days))
+
+    if shown.labels:
+        return render(draw_levels, target, "", _size_for(len(shown.labels)))
+    return render(draw_curve, feature, target)
+
+
+def _dates(days: Floats) -> list[str]:
+    """`days` count from 1970. Over a short span the time of day is shown too."""
+    moments = (days * 86_400).round().astype(np.int64).astype("datetime64[s]")
+    texts = np.datetime_as_string(moments, "D" if np.ptp(days) >= 4 else "s")
+    return [text.replace("T", "\n") for text in texts]
+
+
+def against_actual(actual: Floats, predicted: Floats, target: str) -> str:
+    def draw(axes: Axes) -> None:
+        _points(axes, actual, predicted)
+        ends = [actual.min(), actual.max()]
+        axes.plot(ends, ends, color=_ORANGE, label="Exact")
+        axes.legend(frameon=False)
+
+    return render(draw, f"Actual {target}", "Predicted")
+
+
+def residuals(predicted: Floats, errors: Floats, target: str) -> str:
+    def draw(axes: Axes) -> None:
+        _points(axes, predicted, errors)
+        axes.axhline(0, color=_ORANGE)
+
+    return render(draw, f"Predicted {target}", "Actual minus predicted")
+
+
+def loss_curve(steps: Sequence[int], loss: Floats) -> str:
+    def draw(axes: Axes) -> None:
+        axes.plot(steps, loss, color=_BLUE)
+        if loss.min() > 0 and loss.max() > 100 * loss.min():
+            axes.set_yscale("log")
+            _plain_log_ticks(axes.yaxis)
+
+    return render(draw, "Step", "Loss (SSE / 2n)")
+
+
+def labelled_bars(
+    axes: Axes, names: Sequence[str], values: Sequence[float], labels: Sequence[str]
+) -> None:
+    """Horizontal bars on a log scale. A value of 0 shows only its label."""
+    shown = [value for value in values if value > 0] or [1.0]
+    floor = 10 ** np.floor(np.log10(min(shown) / 2))
+    bars = axes.barh(
+        range(len(names)), [max(value - floor, 0) for value in values], left=floor, color=_BLUE
+    )
+    axes.bar_label(bars, labels, padding=4, color=_GREY)
+    axes.set_yticks(range(len(names)), names)
+    axes.set_xscale("log")
+    axes.set_xlim(floor, max(shown) * (max(shown) / floor) ** 0.3)
+    _plain_log_ticks(axes.xaxis)
+    axes.invert_yaxis()
+
+
+def time_chart(comparison: dict[str, Any]) -> str:
+    times = {result["solver"]: result["compute_ms"] for result in comparison["results"]}
+    skipped = {each["solver"]: each["code"].replace("_", " ") for each in comparison["skipped"]}
+    labels = [f"{times[s]:,.2f} ms" if s in times else f"skipped: {skipped[s]}" for s in _SOLVERS]
+
+    def draw(axes: Axes) -> None:
+        labelled_bars(axes, list(_SOLVERS.values()), [times.get(s, 0) for s in _SOLVERS], labels)
+        axes.set_title(f"Time to fit {comparison['rows']:,} rows")
+
+    return render(draw, "Milliseconds (log scale)", "", (6.4, 2.6))

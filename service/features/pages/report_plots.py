@@ -1,0 +1,56 @@
+"""Which plots a model's report shows, and the numbers behind them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from service.design.rows.chunks import Chunk
+from service.features.pages import charts
+from service.features.pages.effects import CURVE_POINTS, Effects
+from service.model.model import Model
+from service.model.predictor import Predictor
+from service.runtime.settings import MIB
+from solvers.inference.intervals import Inference
+
+PLOTTED_TERMS, PLOTTED_FEATURES = 20, 8
+
+
+def plotting_bytes(model: Model) -> int:
+    """Matplotlib's figures, and a few copies of a curve's rows."""
+    return 8 * MIB + 4 * 8 * CURVE_POINTS * len(model.parameters.theta)
+
+
+def plots(
+    model: Model, estimates: list[dict[str, Any]], inference: Inference | None, sample: Chunk | None
+) -> Iterator[tuple[str, str]]:
+    """(caption, SVG) pairs. `estimates` has one entry for each term; `inference` gives bands."""
+    predictor = Predictor("", 0, model.parameters)
+    schema, effects = predictor.schema, Effects(predictor, sample)
+    yield from _coefficients(estimates, schema.log_target)
+    for position in effects.largest(PLOTTED_FEATURES):
+        effect, name = effects.of(position, inference), schema.features[position]
+        caption = f"Effect of {name}"
+        if effect.labels and len(effect.labels) < len(predictor.terms.levels.get(position, ())):
+            caption += f": its {len(effect.labels)} commonest values"
+        if any(estimates[term]["estimate"] is None for term in effects.terms_of(position)):
+            caption += " (the rows cannot determine all of it)"
+        yield caption, charts.effect(effect, name, schema.target, schema.kind(name) == "date")
+    if sample is not None:
+        predicted = predictor.predict(sample.values, predictor.terms.codes(sample))
+        yield "Predicted against actual", charts.against_actual(sample.y, predicted, schema.target)
+        yield "Residuals", charts.residuals(predicted, sample.y - predicted, schema.target)
+    if (history := model.description.get("history")) and len(history["loss"]) > 1:
+        loss = np.array(history["loss"], float)
+        yield "Loss during descent", charts.loss_curve(history["iterations"], loss)
+
+
+def _coefficients(estimates: list[dict[str, Any]], log_target: bool) -> Iterator[tuple[str, str]]:
+    shown, caption = [row for row in estimates if row["estimate"] is not None], "Coefficients"
+    if len(shown) > PLOTTED_TERMS:
+        shown = sorted(shown, key=lambda row: -abs(row["estimate"]))[:PLOTTED_TERMS]
+        caption = f"The {PLOTTED_TERMS} largest coefficients"
+    if shown:
+        values = [[row.get(key) for row in shown] for key in ("estimate", "lower", "upper")]
+        names = [row["term"] for row in shown]
+        yield caption, charts.coefficients(names, np.array(values, float), log_target)

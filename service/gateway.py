@@ -1,0 +1,102 @@
+"""The outermost layer. Every request passes here for its id, access check, metrics and log line.
+
+Predictions are then dispatched directly, since FastAPI's routing would take longer than they do.
+"""
+
+import asyncio
+import itertools
+import re
+import secrets
+from collections.abc import Awaitable
+from time import perf_counter
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from service.features.predict import routes as predictions
+from service.features.predict.plain_predictions import answer_plainly
+from service.features.v2 import routes as inference_protocol
+from service.http.access import Access
+from service.http.call import Call
+from service.http.metrics import Metrics
+from service.http.refusals import problem_for
+from service.http.reply import problem_reply
+from service.http.watchdog import Watchdog
+from service.runtime.logs import log
+from service.runtime.problems import problem
+from service.services import Services
+
+_INFER = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
+_REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
+_QUIET_ROUTES = {"/predict", "/predict/batch", *inference_protocol.INFER_ROUTES}
+
+
+class Gateway:
+    def __init__(
+        self, app: ASGIApp, services: Services, metrics: Metrics, watchdog: Watchdog
+    ) -> None:
+        self._app, self._services, self._metrics, self._watchdog = app, services, metrics, watchdog
+        self._access, self._log_all = Access(services.settings), services.settings.access_log
+        self._ids = map(f"{secrets.token_hex(6)}-{{:x}}".format, itertools.count(1))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        scope.setdefault("state", {})
+        start, status, route = perf_counter(), 0, None
+        call = scope["call"] = Call(scope, receive, self._services, self._watchdog, next(self._ids))
+        if (given := call.headers.get(b"x-request-id")) and _REQUEST_ID.fullmatch(given):
+            call.id = given.decode()
+        method, path = scope["method"], call.path
+
+        def stamped(message: Message) -> Awaitable[None]:
+            nonlocal status
+            if "status" in message:
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", call.id.encode())]
+            return send(message)
+
+        try:
+            self._access.check(call, method, path)
+            app = self._app
+            if method == "POST" and path == "/predict":
+                route = path
+                app = await answer_plainly(call) or await predictions.predict(call)
+            elif (
+                method == "POST" and not scope["query_string"] and (match := _INFER.fullmatch(path))
+            ):
+                route = inference_protocol.INFER_ROUTES[match[2] is not None]
+                app = await inference_protocol.infer(call, *match.groups())
+            await app(scope, receive, stamped)
+        except asyncio.CancelledError:  # The time for shutting down is over; uvicorn would say 500.
+            if status:
+                raise
+            scope["problem"] = problem(503, "draining", "This server has stopped. Retry.")
+            await problem_reply(scope["problem"], path)(scope, receive, stamped)
+        except Exception as error:
+            if "problem" not in scope:  # FastAPI raises again what it has already answered.
+                scope["problem"] = problem_for(error, call)
+            if not status:
+                await problem_reply(scope["problem"], path)(scope, receive, stamped)
+        finally:
+            call.close()
+            seconds = perf_counter() - start
+            route = route or getattr(scope.get("route"), "path", "other")
+            self._metrics.record(route, method, status, seconds)
+            if self._log_all or status >= 400 or (method != "GET" and route not in _QUIET_ROUTES):
+                _log(call, status, seconds)
+            del scope["call"]
+
+
+def _log(call: Call, status: int, seconds: float) -> None:
+    """Not the query string or the problem's detail, which can quote training data."""
+    fields = {
+        "request_id": call.id,
+        "method": call.scope["method"],
+        "path": call.path[:300],
+        "status": status,
+        "ms": round(1000 * seconds, 2),
+    }
+    if "problem" in call.scope:
+        fields["code"] = call.scope["problem"]["code"]
+    log.info("request", extra={"fields": fields})

@@ -1,0 +1,230 @@
+"""Predictions for a table, batch by batch, with whatever else the options ask for."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fitline.options import PredictOptions
+from service.design.columns.matching import Names
+from service.design.matrix import Codes
+from service.design.rows.chunks import Chunk
+from service.design.rows.gaps import all_finite, cells_where, infinite
+from service.model.predictor import Predictor, averaged_notices, inestimable_notices
+from service.runtime.errors import RowError, UnusableError
+from service.runtime.notices import Notice, counted, notice
+from service.runtime.settings import Settings
+from service.runtime.timing import Stopwatch
+from service.tables.limits import check_size
+from service.tables.table import BATCH_CELLS, Batch, Column, Table
+from solvers.inference.intervals import Inference
+from solvers.linalg.arrays import Floats, Mask, densify, is_sparse
+
+# Columns by (group, name): NumPy arrays with NaN for null or, in the group `kept`, Arrow arrays.
+Output: TypeAlias = dict[tuple[str, str], Any]
+
+PREDICTIONS = ("", "predictions")
+_NO_INTERVAL = (
+    "the training rows cannot give an interval here, because the row breaks a pattern that all of "
+    "them follow (see the model's rank_deficient warning). Use invalid_rows=return_null, or fit "
+    "without the constant or collinear terms."
+)
+
+
+class Prediction:
+    def __init__(
+        self,
+        predictor: Predictor,
+        table: Table,
+        options: PredictOptions,
+        inference: Inference | None,
+        notices: list[Notice],
+    ) -> None:
+        """`notices` go out with whatever the rows give rise to."""
+        self.predictor, self._table, self._options = predictor, table, options
+        self._notices = notices
+        self._inference = inference
+        if inference is not None and inference.falls_back:
+            message = "These intervals are the ordinary ones. For HC3 intervals, fit afresh."
+            self._notices = [*notices, notice("no_robust_errors", message)]
+        # A caller who expects nulls lines predictions up with rows, so no row may vanish.
+        table.keeps_blank_rows = options.invalid_rows == "return_null"
+        # Whether the rows are only multiplied, with no terms built from them.
+        self._as_given = predictor.terms.plain and not (options.interval or options.explain)
+        self._reader = predictor.reader(table, options)
+        self._kept: dict[str, int] = {}
+        self._averaged = self._inestimable = self._nulls = self._blank = 0
+        if options.keep:
+            names = Names(table.names or predictor.schema.features)
+            indices = [names.require(name, "in keep") for name in options.keep]
+            self._kept = {names.names[index]: index for index in indices}
+
+    @property
+    def baseline(self) -> float | None:
+        if not self._options.explain:
+            return None
+        fitted = self.predictor.line.baseline(self.predictor.parameters.means)
+        return float(self.predictor.in_target_units(np.array(fitted)))
+
+    def outputs(self, settings: Settings, watch: Stopwatch) -> Iterator[Output]:
+        """Each batch is read and computed only when it is asked for."""
+        table, reader, rows = self._table, self._reader, 0
+        others = {*reader.others, *self._kept.values()} if self._kept else reader.others
+        for before, (chunk, kept, blank) in table.scan(
+            partial(self._read, reader.start()), reader.numbers, others
+        ):
+            rows, self._blank = before + len(chunk), self._blank + blank
+            check_size(rows, 1 if table.sparse and self._as_given else table.width, settings)
+            for first, piece in self._pieces(chunk):
+                watch.lap("parse_ms")
+                try:
+                    with np.errstate(all="ignore"):
+                        output = self._compute(piece)
+                except RowError as error:
+                    raise error.at(before + first) from None
+                for name, column in kept.items():
+                    output["kept", name] = column.slice(first, len(piece))
+                watch.lap("compute_ms")
+                yield output
+        if not rows:
+            raise UnusableError("no_rows", "The table has no rows. Send at least one.")
+
+    def _read(
+        self, read: Callable[[Batch], Chunk], batch: Batch
+    ) -> tuple[Chunk, dict[str, Any], int]:
+        kept = {
+            name: _kept_column(self._table, batch, index, name)
+            for name, index in self._kept.items()
+        }
+        return read(batch), kept, batch.blank_rows
+
+    def _pieces(self, chunk: Chunk) -> list[tuple[int, Chunk]]:
+        """Cut a chunk whose terms would be too large to build at once."""
+        terms, options = self.predictor.terms, self._options
+        width = terms.count if options.interval else terms.entries
+        if self._as_given:
+            return [(0, chunk)]
+        step = max(1, BATCH_CELLS // width)
+        if step >= len(chunk):
+            return [(0, chunk)]
+        return [(at, chunk.take(slice(at, at + step))) for at in range(0, len(chunk), step)]
+
+    def _compute(self, chunk: Chunk) -> Output:
+        predictor, options = self.predictor, self._options
+        invalid = None if all_finite(chunk.values) else self._blank_out_gaps(chunk)
+        codes = predictor.terms.codes(chunk)
+        unseen = self._unseen(chunk, codes, invalid) if codes else None
+        if unseen is not None and options.unseen_levels == "error":
+            invalid = unseen if invalid is None else invalid | unseen
+        fitted = predictor.line.predict(chunk.values, codes)
+        output: Output = {PREDICTIONS: predictor.in_target_units(fitted)}
+        unsure = predictor.inestimable(chunk.values, codes)
+        if self._inference is not None:
+            design = predictor.terms.design(densify(chunk.values), codes)
+            widths = self._inference.half_widths(
+                design, options.level, options.interval == "prediction"
+            )
+            output["", "lower"] = predictor.in_target_units(fitted - widths)
+            output["", "upper"] = predictor.in_target_units(fitted + widths)
+        self._nulls += 0 if invalid is None else int(invalid.sum())
+        if unsure is not None:
+            unsure = unsure if invalid is None else unsure & ~invalid
+            self._inestimable += int(unsure.sum())
+            if self._inference is not None:
+                if options.invalid_rows == "error":
+                    _refuse(unsure, None, "not_estimable", _NO_INTERVAL)
+                invalid = unsure if invalid is None else invalid | unsure
+        if options.explain:
+            parts = self._contributions(chunk, codes, fitted).T.copy()
+            for name, part in zip(predictor.schema.features, parts, strict=True):
+                output["contributions", name] = part
+        for column in output.values():
+            if not all_finite(column):
+                detail = "the result overflows float64. Check the row's values."
+                _refuse(~np.isfinite(column), invalid, "overflow", detail)
+            if invalid is not None:
+                column[invalid] = np.nan
+        if options.check_range:
+            output["", "extrapolated"] = self._extrapolated(chunk, unseen, unsure)
+        return output
+
+    def _blank_out_gaps(self, chunk: Chunk) -> Mask:
+        """Find the rows with a gap, and give those cells a harmless value."""
+        features = self.predictor.schema.features
+        rows, columns = cells_where(np.isinf, chunk.values)
+        if len(rows):
+            raise infinite(int(rows[0]), features[columns[0]])
+        rows, columns = cells_where(np.isnan, chunk.values)
+        if len(rows) and self._options.invalid_rows == "error":
+            detail = "the value is missing. Fill it in, or use invalid_rows=return_null."
+            raise RowError("missing_value", int(rows[0]), detail, features[columns[0]])
+        chunk.values = chunk.values.copy()
+        if not is_sparse(chunk.values):
+            filler = self.predictor.parameters.low.copy()
+            filler[list(chunk.levels)] = 0
+            chunk.values[rows, columns] = filler[columns]
+        return np.bincount(rows, minlength=len(chunk)) > 0
+
+    def _unseen(self, chunk: Chunk, codes: Codes, invalid: Mask | None) -> Mask | None:
+        found, options = None, self._options
+        for position, rows in self.predictor.unseen(chunk, codes):
+            if options.unseen_levels == options.invalid_rows == "error":
+                raise self.predictor.unseen_error(chunk, position, rows)
+            rows = rows if invalid is None else rows & ~invalid
+            found = rows if found is None else found | rows
+        if found is not None and options.unseen_levels == "average":
+            self._averaged += int(found.sum())
+        return found
+
+    def _contributions(self, chunk: Chunk, codes: Codes, fitted: Floats) -> Floats:
+        line, means = self.predictor.line, self.predictor.parameters.means
+        parts = line.contributions(densify(chunk.values), codes, means)
+        if self.predictor.schema.log_target:
+            # Keep their proportions, but make them add up in the target's own units.
+            gap = fitted - line.baseline(means)
+            stretch = np.divide(np.expm1(gap), gap, out=np.ones_like(gap), where=gap != 0)
+            parts *= (np.exp(line.baseline(means)) * stretch)[:, None]
+        return parts
+
+    def _extrapolated(self, chunk: Chunk, *others: Mask | None) -> Mask:
+        low, high = self.predictor.parameters.low.copy(), self.predictor.parameters.high.copy()
+        low[list(chunk.levels)], high[list(chunk.levels)] = -np.inf, np.inf
+        values = chunk.values
+        if is_sparse(values):
+            # An entry that is not stored is zero, which some columns' ranges leave out.
+            needed, where = (low > 0) | (high < 0), values.indices
+            far = (values.data < low[where]) | (values.data > high[where])
+            rows = np.repeat(np.arange(len(chunk)), np.diff(values.indptr))
+            outside = np.bincount(rows[far], minlength=len(chunk)) > 0
+            outside |= np.bincount(rows[needed[where]], minlength=len(chunk)) < needed.sum()
+        else:
+            outside = ((values < low) | (values > high)).any(axis=1)
+        return np.asarray(np.any([outside, *(rows for rows in others if rows is not None)], axis=0))
+
+    def notices(self) -> list[Notice]:
+        notices = averaged_notices(self._averaged) + inestimable_notices(self._inestimable)
+        if self._nulls:
+            message = f"{counted(self._nulls, 'row')} had a gap or an unseen level, and got null."
+            notices.append(notice("invalid_rows", message))
+        if self._blank:
+            message = f"Skipped {counted(self._blank, 'row')} with nothing but separators."
+            notices.append(notice("blank_rows", message))
+        return notices + self._notices
+
+
+def _kept_column(table: Table, batch: Batch, index: int, name: str) -> Column:
+    from service.tables.cells.columns import check_exact, decoded
+
+    column = decoded(batch.column(index))
+    if batch.matrix is not None:
+        check_exact(column, name)
+    elif table.rounds_long_integers:
+        check_exact(column, name, 63)
+    return column
+
+
+def _refuse(bad: Mask, excused: Mask | None, code: str, detail: str) -> None:
+    bad = bad if excused is None else bad & ~excused
+    if bad.any():
+        raise RowError(code, int(bad.argmax()), detail)

@@ -1,0 +1,120 @@
+"""A model made ready to predict."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fitline.options import ReadOptions
+from service.design.columns.matching import bind
+from service.design.line import Line
+from service.design.matrix import Codes, Terms
+from service.design.rows.chunks import Chunk
+from service.design.rows.features import FeatureReader, style_for
+from service.model.stored import Parameters
+from service.runtime.errors import RowError, listing, quote, suggestion
+from service.runtime.notices import Notice, counted, notice
+from service.tables.cells.style import Style
+from service.tables.table import BATCH_CELLS, Table
+from solvers.linalg.arrays import Floats, Mask, Matrix, densify
+from solvers.linalg.threads import spans
+from solvers.summary.relations import Relations
+
+_STYLE_OPTIONS = ReadOptions.model_fields.keys() - {"columns"}
+_CACHED_READERS = 4
+_CACHED_READER_COLUMNS = 256
+
+
+class Predictor:
+    def __init__(self, name: str, version: int, parameters: Parameters) -> None:
+        self.name, self.version, self.reference = name, version, f"{name}@{version}"
+        self.parameters, self.schema = parameters, parameters.encoding.reading
+        self.terms = Terms(parameters.encoding, parameters.means)
+        self.line = Line(self.terms, parameters.theta)
+        self.style = Style(missing=tuple(self.schema.missing_values))
+        self._readers: dict[Any, FeatureReader] = {}
+        self._relations: tuple[Relations, Line] | None = None
+        if stored := parameters.relations:
+            origin = parameters.means * parameters.encoding.fit_intercept
+            gap = Line(self.terms, np.append(-origin @ stored.null, stored.null))
+            self._relations = Relations(stored.null, origin, stored.slack), gap
+
+    def reader(self, table: Table, options: ReadOptions) -> FeatureReader:
+        """Matching names costs more than predicting a row, so recent matches are kept."""
+        names = table.width if table.names is None else tuple(table.names)
+        key = (
+            names,
+            table.decimal,
+            table.usual_decimal,
+            table.parsed_decimal,
+            type(table),
+            table.numeric,
+        )
+        plain = options.model_fields_set.isdisjoint(_STYLE_OPTIONS)
+        reusable = plain and table.width <= _CACHED_READER_COLUMNS
+        reader = self._readers.get(key) if reusable else None
+        if reader is None:
+            style = style_for(self.schema, options, table, training=False)
+            binding = bind(self.schema, table)
+            reader = FeatureReader(self.schema, table, binding, style, self.terms.known)
+            if reusable and len(str(key)) < 100 * _CACHED_READER_COLUMNS:
+                recent = self._readers if len(self._readers) < _CACHED_READERS else {}
+                self._readers = recent | {key: reader}
+        return reader
+
+    def in_target_units(self, fitted: Floats) -> Floats:
+        return np.exp(fitted) if self.schema.log_target else fitted
+
+    def predict(self, values: Matrix, codes: Codes) -> Floats:
+        return self.in_target_units(self.line.predict(values, codes))
+
+    def inestimable(self, values: Matrix, codes: Codes) -> Mask | None:
+        """The rows that break a pattern which every training row follows; None if none does."""
+        if self._relations is None:
+            return None
+        (relations, gap), terms = self._relations, self.terms
+        # A look-up clears most rows, with no need to build their terms.
+        found = np.abs(gap.predict(values, codes)) > relations.slack
+        if not found.any():
+            return None
+        suspects = np.flatnonzero(found)
+        for span in spans(
+            len(suspects), BATCH_CELLS // (terms.entries if terms.sparse else terms.count)
+        ):
+            rows = suspects[span]
+            chosen = values[rows] if terms.plain else densify(values[rows])
+            found[rows] = relations.broken(terms.design(chosen, {j: codes[j][rows] for j in codes}))
+        return found if found.any() else None
+
+    def unseen(self, chunk: Chunk, codes: Codes) -> Iterator[tuple[int, Mask]]:
+        """Each feature that has levels which training did not see, and the rows that hold them."""
+        for position, labels in self.terms.levels.items():
+            if chunk.levels[position] is not labels:
+                rows = codes[position] == len(labels)
+                if rows.any():
+                    yield position, rows
+
+    def unseen_error(self, chunk: Chunk, position: int, rows: Mask) -> RowError:
+        index, known = int(rows.argmax()), self.terms.levels[position]
+        label = chunk.levels[position][int(chunk.values[index, position])]
+        return RowError(
+            "unseen_level",
+            index,
+            f"the model never saw the level {quote(label)}.{suggestion(label, known)} It knows "
+            f"{listing(known, 10)}. Use one of those, or unseen_levels=average.",
+            self.schema.features[position],
+        )
+
+
+def inestimable_notices(rows: int, what: str = "row") -> list[Notice]:
+    message = (
+        f"{counted(rows, what)} broke a pattern that all the training rows follow (see the "
+        "model's rank_deficient warning), so the data does not determine the prediction. Fit "
+        "without the constant or collinear terms, or add rows like these."
+    )
+    return [notice("not_estimable", message)] if rows else []
+
+
+def averaged_notices(rows: int, what: str = "row") -> list[Notice]:
+    message = f"{counted(rows, what)} had a level that training did not see, and got the average."
+    return [notice("unseen_levels", message)] if rows else []

@@ -1,1 +1,0 @@
-"""A fitted model: its stored form, and what can be computed from it."""

@@ -1,1 +1,0 @@
-"""Bytes to columns: one module for each format, one `Table` interface for all."""

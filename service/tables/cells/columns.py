@@ -1,0 +1,181 @@
+"""Small operations on Arrow columns, shared by the readers of numbers, levels and dates."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from service.runtime.errors import RowError
+from service.tables.table import Column
+from solvers.linalg.arrays import Floats, Indices
+
+# Arrow cannot take from views.
+_UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
+_FEW_CELLS = 16
+
+
+def is_text(column: Column) -> bool:
+    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_number(column: Column) -> bool:
+    kind = column.type
+    return bool(
+        pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
+    )
+
+
+def is_nested(column: Column) -> bool:
+    values = column.dictionary if pa.types.is_dictionary(column.type) else column
+    return bool(pa.types.is_nested(values.type))
+
+
+def first_true(mask: Any) -> int:
+    return int(pc.index(mask, True).as_py())
+
+
+def unusable_type(column: Column, name: str, wanted: str) -> RowError:
+    held = "a list or an object" if is_nested(column) else f"{column.type} data"
+    return RowError(
+        "unusable_value",
+        max(0, first_true(column.is_valid())),
+        f"it holds {held[:80]}, where {wanted} is needed. Fix it, or exclude the column.",
+        name,
+    )
+
+
+def check_exact(column: Column, name: str, bits: int = 53) -> None:
+    """Refuse a code or an id that may have lost digits on its way into a float."""
+    for part in one_type_parts(column):
+        if part.type != pa.float64():
+            continue
+        if (large := pc.greater_equal(pc.abs(part), 2.0**bits)).true_count:
+            detail = "it is too large for a float to hold exactly. Send it as text."
+            raise RowError("inexact_value", first_true(large), detail, name)
+
+
+def one_type_parts(column: Column) -> list[Column]:
+    """For each type that its cells have, the column with null in place of the other cells."""
+    parts = [column]
+    if isinstance(column.type, pa.SparseUnionType):
+        codes = np.frombuffer(column.buffers()[1], np.int8)[column.offset :][: len(column)]
+        rows = np.arange(len(column))
+        parts = [
+            column.field(index).take(pa.array(rows, mask=codes != code))
+            for index, code in enumerate(column.type.type_codes)
+        ]
+    return [part for part in parts if part.null_count < len(part)]
+
+
+def as_one_type(column: Column) -> Column:
+    """Cells of several types as text, for a format whose columns have one."""
+    if not isinstance(column.type, pa.SparseUnionType):
+        return column
+    texts = [part.cast(pa.string()) for part in one_type_parts(column)]
+    return pc.coalesce(pa.nulls(len(column), pa.string()), *texts)
+
+
+def by_type(column: Column, convert: Callable[[Column], Floats]) -> Floats:
+    """Convert each type of cell apart, so that no cell's reading depends on its neighbours' types.
+
+    `convert` gets neither a dictionary nor bytes that are text, and must give NaN for null.
+    """
+    if pa.types.is_dictionary(column.type) and not is_nested(column):
+        return by_distinct(column, lambda values: by_type(values, convert))
+    results, errors = [], []
+    for part in one_type_parts(column):
+        try:
+            results.append(convert(as_text(part)))
+        except RowError as error:
+            errors.append(error)
+    if errors:
+        raise min(errors, key=lambda error: error.index)
+    return reduce(np.fmin, results) if results else np.full(len(column), np.nan)
+
+
+def as_text(column: Column) -> Column:
+    """Bytes as text, if they are UTF-8; any other column as it is."""
+    if column.type in _BINARY:
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.string())
+    return column
+
+
+def read_pieces(pieces: list[Any], read: Callable[[Column], Floats]) -> Floats:
+    done: list[Floats] = []
+    try:
+        for piece in pieces:
+            done.append(read(pa.array(piece)))
+    except RowError as error:
+        raise error.at(sum(map(len, done))) from None
+    return np.concatenate(done)
+
+
+def alike(text: Column) -> Iterator[tuple[str, Indices]]:
+    """Groups of cells that differ only in their digits, each as its first cell and its rows.
+
+    What holds of one spelling holds of its group, so Python need look at only a few. A leading
+    zero sets a cell apart, since 0,500 has no thousands mark.
+    """
+    shapes = text
+    if len(text) > _FEW_CELLS:
+        validity, starts, data = text.buffers()
+        codes = np.frombuffer(data or b"", np.uint8)
+        digit = codes - np.uint8(ord("0")) < 10
+        follows_digit = np.append(False, digit)
+        follows_digit[np.frombuffer(starts, np.int32, text.offset + len(text))] = False
+        masked = np.where(digit & (follows_digit[:-1] | (codes != ord("0"))), ord("9"), codes)
+        buffers = [validity, starts, pa.py_buffer(masked)]
+        shapes = pa.Array.from_buffers(pa.string(), len(text), buffers, offset=text.offset)
+    groups = pc.dictionary_encode(shapes).indices.fill_null(-1).to_numpy()
+    order, ends = groups.argsort(kind="stable"), np.bincount(groups + 1).cumsum()
+    firsts = text.take(order[ends[:-1]]).to_pylist()
+    for cell, start, end in zip(firsts, ends.tolist(), ends[1:].tolist(), strict=False):
+        yield cell, order[start:end]
+
+
+def distinct(column: Column) -> tuple[Column, Column]:
+    """The values that occur, and each row's position among them."""
+    if not pa.types.is_dictionary(column.type):
+        encoded = pc.dictionary_encode(column)
+        return encoded.dictionary, encoded.indices
+    encoded, values = pc.dictionary_encode(column.indices), column.dictionary
+    return values.cast(_UNVIEWED.get(values.type, values.type)).take(
+        encoded.dictionary
+    ), encoded.indices
+
+
+def decoded(column: Column) -> Column:
+    """A dictionary column as its plain values, if they are flat, and any other as it is."""
+    if not pa.types.is_dictionary(column.type) or is_nested(column):
+        return column
+    values, positions = distinct(column)
+    return values.take(positions)
+
+
+def spread(per_value: Floats, positions: Column) -> Floats:
+    """Give each row its value's number, and NaN where it is null."""
+    if positions.null_count:
+        positions = positions.cast(pa.int32()).fill_null(len(per_value))
+    values: Floats = np.append(per_value, np.nan).take(positions.to_numpy())
+    return values
+
+
+def floats_of(column: Column) -> Floats:
+    values: Floats = (column.fill_null(np.nan) if column.null_count else column).to_numpy()
+    return values
+
+
+def by_distinct(column: Column, convert: Callable[[Column], Floats]) -> Floats:
+    """Convert each value once, however many rows hold it."""
+    values, positions = distinct(column)
+    try:
+        return spread(convert(values), positions)
+    except RowError as error:
+        error.index = first_true(pc.equal(positions, error.index))
+        raise

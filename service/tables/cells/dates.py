@@ -1,0 +1,162 @@
+"""Reading a column of dates or timestamps as days since 1970-01-01 UTC."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from service.runtime.errors import RowError, quote, setting
+from service.tables.cells.columns import by_distinct, by_type, is_text
+from service.tables.cells.numbers import SECONDS_A_DAY, NumberReader, days_of, without_gaps
+from service.tables.cells.style import Style
+from service.tables.table import Column
+from solvers.linalg.arrays import Floats
+
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+LOOKS_LIKE_DATE = re.compile(
+    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/](\d\d)?\d\d|\d\d?\.\d\d?\.\d{4}|\d{8}T\d{6}Z?"
+    r"|[0-3]\d\.(0[1-9]|1[0-2])\.\d\d|(19|20)\d\d-(0[1-9]|1[0-2])"
+    rf"|\d\d?[- ]{_MONTH}[- ,]+(\d\d)?\d\d|{_MONTH} \d\d?,? \d{{4}})([T ,].*)?$"
+)
+_DAYS = [
+    "%Y-%m",
+    "%y-%m-%d",
+    *(f"%Y{mark}%m{mark}%d" for mark in "-/."),
+    *(
+        mark.join([*order, year])
+        for mark in "/-."
+        for order in (("%d", "%m"), ("%m", "%d"))
+        for year in ("%Y", "%y")
+    ),
+    *(f"%d{s}{m}{s}{y}" for s in " -" for m in ("%b", "%B") for y in ("%Y", "%y")),
+    *(f"{month} %d{comma} %Y" for month in ("%b", "%B") for comma in ("", ",")),
+]
+_TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+FORMATS = [day + time for day in _DAYS for time in _TIMES]
+_SHAPES = {"%Y": r"[1-9]\d{3}", "%y": r"\d\d", "%S": r"[0-5]\d", "%b": "[A-Za-z]{3}"}
+_SHAPES |= dict.fromkeys(["%B", "%p"], "[A-Za-z]+")
+_SAME_MOMENT_DAYS = 1e-9
+# Larger numbers are epoch seconds or the like.
+_FARTHEST_DAY = 200_000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def is_date(column: Column) -> bool:
+    return bool(pa.types.is_timestamp(column.type) or pa.types.is_date(column.type))
+
+
+def parse_date(text: str, form: str | None) -> float | None:
+    """By `form`, or as ISO 8601, which is always understood. Without a zone it is UTC."""
+    try:
+        moment = datetime.strptime(text, form or "")
+    except (ValueError, re.error):
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            return None
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH).total_seconds() / SECONDS_A_DAY
+
+
+class DateFormats:
+    """The formats that read every date seen so far. 13/02 settles what 01/02 cannot."""
+
+    def __init__(self) -> None:
+        self.candidates: list[str] = []
+        self.example = ""
+
+    @property
+    def settled(self) -> bool:
+        return len(self.candidates) <= 1
+
+    @property
+    def ambiguous(self) -> bool:
+        forms = (form.lower().replace("%b", "%m") for form in self.candidates)
+        return len({tuple(re.findall("%([dmy])", form)) for form in forms}) > 1
+
+    def narrow(self, texts: Column) -> None:
+        for value in texts.drop_null().to_pylist():
+            if len(self.candidates) == 1 or parse_date(value, None) is not None:
+                break
+            days = {form: parse_date(value, form) for form in self.candidates or FORMATS}
+            readable = [form for form, day in days.items() if day is not None]
+            if readable and (not self.example or len({days[form] for form in readable}) > 1):
+                self.example = value
+            if not (readable or self.candidates) and LOOKS_LIKE_DATE.match(value):
+                break  # Reading the rows will name the cell.
+            self.candidates = readable or self.candidates
+
+
+def to_days(column: Column, name: str, style: Style, form: str | None) -> Floats:
+    """NaN marks a gap. Numbers are taken to be days already, unless `form` is all digits."""
+    days = by_type(column, partial(_days_of_one_type, name, style, form))
+    for text in style.missing:
+        if (gap := parse_date(text, form)) is not None:
+            days = np.where(np.abs(days - gap) < _SAME_MOMENT_DAYS, np.nan, days)
+    return days
+
+
+def _days_of_one_type(name: str, style: Style, form: str | None, column: Column) -> Floats:
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("ms"), safe=False)
+    if is_date(column):
+        return days_of(column)
+    if not is_text(column):
+        numbers = NumberReader(name, style, booleans=False).read(column)
+        if form is None or not form.replace("%", "").isalpha():
+            return _counted_days(numbers, name, style)
+        column = pa.array([None if n != n else f"{n:.17g}" for n in numbers.tolist()], pa.string())
+    text = without_gaps(column, style)
+    if form is None:
+        # Arrow reads plain ISO dates far faster, but its strptime lets 31 February through.
+        with suppress(pa.ArrowInvalid):
+            return days_of(pc.cast(text, pa.timestamp("us")))
+    return by_distinct(text, partial(_parse_all, name, form))
+
+
+def _counted_days(days: Floats, name: str, style: Style) -> Floats:
+    wrong, cause = np.abs(days) > _FARTHEST_DAY, "cannot be days since 1970"
+    remedy = "Send dates as text, like 2024-01-31."
+    if style.spreadsheet:  # Its day numbers start from 1900 or 1904.
+        wrong, cause = days == days, "is a plain number, as when a date has lost its format"
+        remedy = "Format the cells as dates."
+    if wrong.any():
+        detail = f"{days[wrong][0]:g} {cause}. {remedy}"
+        raise RowError("not_a_date", int(wrong.argmax()), detail, name)
+    return days
+
+
+def _remedy(text: str) -> str:
+    if re.search(r"\d\D+\d|\d{6}", text):
+        return "Correct it, or give date_format, such as %d/%m/%Y."
+    return f"Correct it or, if it marks a gap, give {setting('missing_values', text)}."
+
+
+def _parse_all(name: str, form: str | None, texts: Column) -> Floats:
+    days, doubtful = np.full(len(texts), np.nan), texts.is_valid()
+    if form in FORMATS and "%d" in form and "%f" not in form:
+        # Arrow is twenty times as fast, but turns 31 February into 3 March and takes any digits.
+        moments = pc.strptime(texts, form, "s", error_is_null=True)
+        days = np.array(days_of(moments))
+        day, month = (part(moments).to_numpy(False) for part in (pc.day, pc.month))
+        shape = re.sub(
+            "%.", lambda field: _SHAPES.get(field[0], r"\d\d?"), form.replace(".", "[.]")
+        )
+        shaped = pc.match_substring_regex(texts, f"^{shape}$").fill_null(False).to_numpy(False)
+        sound = shaped & (day > np.where(month == 3, 3, 1))
+        doubtful = pc.and_(doubtful, pa.array(~sound))
+    indices = pc.indices_nonzero(doubtful)
+    for index, text in zip(indices.to_pylist(), texts.take(indices).to_pylist(), strict=True):
+        if (day := parse_date(text, form)) is None:
+            raise RowError(
+                "not_a_date",
+                index,
+                f"{quote(text)} is not a date in the form {quote(form or 'YYYY-MM-DD')}. "
+                + _remedy(text),
+                name,
+            )
+        days[index] = day
+    return days

@@ -1,0 +1,120 @@
+"""Reading a column as categories."""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from service.runtime.errors import RowError
+from service.tables.cells.columns import (
+    check_exact,
+    distinct,
+    first_true,
+    is_nested,
+    is_number,
+    is_text,
+    one_type_parts,
+    spread,
+    unusable_type,
+)
+from service.tables.cells.dates import is_date, to_days
+from service.tables.cells.level_names import plain_number
+from service.tables.cells.style import NUMBER_GAPS, TEXT_GAPS, Style
+from service.tables.names import clean_name
+from service.tables.table import Column
+from solvers.linalg.arrays import Floats
+
+MAX_LEVEL_LENGTH = 1000
+_SHORT_DICTIONARY = 256
+
+
+class _Dictionary(NamedTuple):
+    values: Column
+    too_long: Column
+    # Each value's index among the labels, or NaN for a gap.
+    codes: Floats
+    labels: list[str]
+
+
+class LevelReader:
+    """Reads one column of one request. A `coded` one is written as numbers."""
+
+    def __init__(
+        self, name: str, style: Style, not_missing: Collection[str], *, coded: bool
+    ) -> None:
+        self._name, self._style, self._coded = name, style, coded
+        usual = {*(NUMBER_GAPS if coded else TEXT_GAPS)} - {*not_missing, *style.not_missing}
+        self._gaps = {"", *usual, *style.missing}
+        # Batches often share one dictionary, which may be too long to go through each time.
+        self._latest: _Dictionary | None = None
+
+    def read(self, column: Column) -> tuple[Floats, list[str]]:
+        """Each row's index into the returned labels; NaN marks a gap."""
+        codes, labels = np.full(len(column), np.nan), list[str]()
+        for part in one_type_parts(column):
+            found, more = self._read_one_type(part)
+            codes = np.fmin(codes, found + len(labels)) if labels else found
+            labels = labels + more if labels else more
+        return codes, labels
+
+    def _read_one_type(self, column: Column) -> tuple[Floats, list[str]]:
+        if is_nested(column):
+            raise unusable_type(column, self._name, "a category")
+        try:
+            values, positions = _values_and_positions(column)
+            if (latest := self._latest) is None or not values.equals(latest.values):
+                latest = self._latest = self._convert(values)
+        except (pa.ArrowException, OverflowError, ValueError):
+            raise unusable_type(column, self._name, "a category") from None
+        if latest.too_long.true_count and (rows := latest.too_long.take(positions)).true_count:
+            detail = f"a level may have {MAX_LEVEL_LENGTH:,} characters. Exclude the column."
+            raise RowError("level_too_long", first_true(rows), detail, self._name)
+        check_exact(column, self._name)
+        return spread(latest.codes, positions), latest.labels
+
+    def _convert(self, values: Column) -> _Dictionary:
+        if pa.types.is_duration(values.type) and self._style.spreadsheet:
+            spans = values.to_pylist()
+            texts = pa.array([None if span is None else str(span) for span in spans], pa.string())
+        else:
+            texts = values.cast(pa.string())
+        if is_date(values):
+            texts = pc.replace_substring_regex(texts, r"( 00:00:00)?(\.0+)?$", "")
+            gaps = np.isnan(to_days(values, self._name, self._style, None))
+            texts = pc.if_else(pa.array(gaps), None, texts)
+        too_long = pc.greater(pc.utf8_length(texts), MAX_LEVEL_LENGTH)
+        return _Dictionary(values, too_long, *self._labels(pc.if_else(too_long, "", texts), values))
+
+    def _labels(self, texts: Column, values: Column) -> tuple[Floats, list[str]]:
+        style, typed = self._style, is_number(values)
+        if not (self._coded or typed) and _already_clean(texts, self._gaps):
+            return np.arange(float(len(texts))), texts.to_pylist()
+        commas = is_text(values) and (style.decimal or style.usual_decimal) != "."
+        labels: dict[str, int] = {}
+        codes = []
+        for text in texts.to_pylist():
+            label = clean_name(text or "")
+            gap = label in self._gaps or (typed and label == "nan")
+            dotted = label.replace(",", ".") if commas else label
+            if (self._coded or typed) and (number := plain_number(dotted)) is not None:
+                gap = gap or float(number) in style.missing_numbers
+                label = number if typed else dotted
+            codes.append(math.nan if gap else labels.setdefault(label, len(labels)))
+        return np.array(codes, np.float64), list(labels)
+
+
+def _values_and_positions(column: Column) -> tuple[Column, Column]:
+    """A dictionary is taken as it is unless it is mostly unused: such levels do no harm."""
+    longest = max(_SHORT_DICTIONARY, len(column))
+    if pa.types.is_dictionary(column.type) and len(column.dictionary) <= longest:
+        return column.dictionary, column.indices
+    return distinct(column)
+
+
+def _already_clean(texts: Column, gaps: set[str]) -> bool:
+    """Cleaning tens of thousands of labels one by one would take longer than the fit."""
+    plain = pc.match_substring_regex(texts, r"^[!-~]([ -~]*[!-~])?$").true_count == len(texts)
+    return bool(plain and not pc.is_in(texts, pa.array(list(gaps))).true_count)

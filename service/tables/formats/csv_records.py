@@ -1,0 +1,57 @@
+"""Finding where CSV records end, without parsing them."""
+
+import numpy as np
+
+from service.runtime.errors import MalformedError
+from solvers.linalg.arrays import Indices
+
+_QUOTE, _SPACE = b'" '
+
+
+def unclosed_quote(position: int) -> MalformedError:
+    return MalformedError(
+        "malformed_csv",
+        f"The quote near byte {position:,} is never closed. "
+        "The file is truncated, or a field starts with a quote that was not doubled.",
+    )
+
+
+def last_record_end(data: bytes, separator: str, offset: int, at_end: bool) -> int:
+    """The position after the last whole record, or 0. `offset` is where `data` is in its file."""
+    quotes = np.empty(0, np.intp)
+    if b'"' in data:
+        edges = np.zeros(256, bool)
+        edges[list(f"{separator}\r\n".replace(" ", " \t").encode())] = True
+        quotes = _quotes_that_count(np.frombuffer(data, np.uint8), edges)
+        # A stray quote pairs with the next one, and would swallow the rows in between.
+        after = np.frombuffer(data, np.uint8).take(quotes[1::2] + 1, mode="clip")
+        for pair in np.flatnonzero(~edges[after] & (after != _QUOTE) & (after != _SPACE)):
+            start, stop = quotes[2 * pair : 2 * pair + 2]
+            if len(data[start:stop].splitlines()) > 1:
+                raise unclosed_quote(offset + start)
+    if at_end:
+        if len(quotes) % 2:
+            raise unclosed_quote(offset + quotes[-1])
+        return len(data)
+    end = len(data) - 1  # The last byte may be the first half of a CRLF.
+    while True:
+        newline = data.rfind(b"\n", 0, end)
+        end = max(newline, data.rfind(b"\r", newline + 1, end))
+        before = int(np.searchsorted(quotes, end))
+        if before % 2 == 0:
+            return end + 1 + (data[end : end + 2] == b"\r\n")
+        end = int(quotes[before - 1])
+
+
+def _quotes_that_count(array: np.ndarray, edges: np.ndarray) -> Indices:
+    """Positions of the quotes that open or close a field; the one in `5" pipe` does neither."""
+    quotes = np.flatnonzero(array == _QUOTE)
+    before, earlier = (array.take(quotes - back, mode="clip") for back in (1, 2))
+    starts_field = edges[before] | (quotes == 0) | ((before == _SPACE) & edges[earlier])
+    if (starts_field | (before == _QUOTE))[::2].all():
+        return quotes
+    counted: list[int] = []
+    for position, starts in zip(quotes.tolist(), starts_field.tolist(), strict=True):
+        if len(counted) % 2 or starts or counted[-1:] == [position - 1]:
+            counted.append(position)
+    return np.array(counted, np.intp)

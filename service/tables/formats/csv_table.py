@@ -1,0 +1,181 @@
+"""CSV and TSV, cut at record ends so that the lanes parse pieces side by side."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import partial, reduce
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from fitline.options import ReadOptions
+from service.runtime.errors import EndOfTableError, RowError
+from service.runtime.settings import MIB
+from service.tables.cells.style import NUMBER_GAPS
+from service.tables.formats.csv_dialect import MAX_LINE_BYTES, row_too_long, sniff, split_rows
+from service.tables.formats.csv_records import last_record_end
+from service.tables.formats.header import check_ends, mentions_total, used_width
+from service.tables.formats.text_rows import TextBatch, TextRows
+from service.tables.table import ArrowBatch, Batch, Load, Source, Table
+
+# The first piece is small because it is parsed twice: once to learn the columns' kinds.
+_FIRST_PIECE_BYTES, _PIECE_BYTES = 64 * 1024, 2 * MIB
+_TAIL_BYTES = 64 * 1024
+# Arrow's parser takes some 20 KB for each column.
+_WIDE_COLUMNS = 2000
+_PLAIN_CELLS = {
+    ".": re.compile(r"(-?\d+(\.\d+)?(e[-+]?\d+)?,)+", re.ASCII),
+    None: re.compile(r"(-?\d+,)+", re.ASCII),
+}
+
+
+class CsvTable(Table):
+    spreadsheet = parallel = True
+
+    def __init__(
+        self, source: Source, options: ReadOptions, expected: Sequence[str], usual_separator: str
+    ) -> None:
+        self._source, self._options = source, options
+        self._dialect = dialect = sniff(source, options, expected, usual_separator)
+        self.names, self.width, self.decimal = dialect.names, dialect.width, dialect.decimal
+        self.usual_decimal = dialect.usual_decimal
+        dotted = self.decimal is None and any("." in "".join(row) for row in dialect.first_rows)
+        self.parsed_decimal = self.usual_decimal if dotted else self.decimal
+        self._keys = [str(index) for index in range(dialect.fields)]
+
+    def check_totals(self) -> None:
+        dialect, source = self._dialect, self._source
+        start = max(dialect.data_start, dialect.data_end - _TAIL_BYTES)
+        tail = source.read(start, dialect.data_end - start)
+        if not mentions_total(tail.decode(errors="replace") + str(dialect.first_rows[:1])):
+            return
+        lines, whole = tail.splitlines(), start == dialect.data_start
+        rows = [row for row, _ in split_rows(lines[not whole :], dialect.separator)]
+        check_ends([row for row in rows if used_width(row)], [] if whole else dialect.first_rows)
+
+    def plain_columns(self) -> set[int]:
+        pattern, plain = _PLAIN_CELLS["." if self.decimal == "." else None], set()
+        for index, cells in enumerate(zip(*self._dialect.first_rows, strict=False)):
+            text = ",".join(cells) + ","
+            one_width = "." not in text and len({*map(len, cells)}) == 1 and len(cells[0]) > 1
+            if not one_width and text.count(",") == len(cells) and pattern.fullmatch(text):
+                plain.add(index)
+        return plain
+
+    def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
+        dialect, size = self._dialect, _FIRST_PIECE_BYTES
+        at = dialect.data_start
+        stop = dialect.blank_end if self.keeps_blank_rows else dialect.data_end
+        while at < stop:
+            data = self._source.read(at, min(size, stop - at))
+            if end := last_record_end(data, dialect.separator, at, at + len(data) == stop):
+                yield partial(self._parse, memoryview(data)[:end], numbers, others)
+                at, size = at + end, max(size, _PIECE_BYTES, min(2048 * self.width, MAX_LINE_BYTES))
+                self.progress = at / stop
+            elif size >= MAX_LINE_BYTES:
+                raise row_too_long()
+            else:
+                size *= 4
+
+    def _parse(self, data: memoryview, numbers: Collection[int], others: Collection[int]) -> Batch:
+        """Three readings, each slower and more forgiving than the one before."""
+        if not self._dialect.irregular and self.width <= _WIDE_COLUMNS:
+            with suppress(pa.ArrowInvalid):
+                if typed := self._parse_typed(data, numbers, others):
+                    return typed
+            with suppress(pa.ArrowInvalid):
+                if text := self._parse_text(data):
+                    return text
+        batch = self._parse_uneven(data)
+        return batch if others else batch.with_numbers(numbers, self.parsed_decimal)
+
+    def _read(self, data: memoryview, types: dict[int, Any], **convert: Any) -> dict[int, Any]:
+        keys = [self._keys[index] for index in types]
+        table = csv.read_csv(
+            pa.py_buffer(data),
+            csv.ReadOptions(column_names=self._keys, use_threads=False, block_size=len(data) + 1),
+            csv.ParseOptions(
+                delimiter=self._dialect.separator,
+                newlines_in_values=True,
+                # With one column, an empty line is how a gap is written.
+                ignore_empty_lines=len(self._keys) > 1,
+            ),
+            csv.ConvertOptions(
+                include_columns=keys,
+                column_types=dict(zip(keys, types.values(), strict=True)),
+                **convert,
+            ),
+        )
+        return {
+            index: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            for index, column in zip(types, table.columns, strict=True)
+        }
+
+    def _parse_typed(
+        self, data: memoryview, numbers: Collection[int], others: Collection[int]
+    ) -> ArrowBatch | None:
+        """Only the wanted columns, with numbers converted as they are read."""
+        types = dict.fromkeys(numbers, pa.float64()) | dict.fromkeys(others, pa.string())
+        typed = [index for index in numbers if index not in others]
+        if not typed:
+            return None
+        # Trailing fields must be empty, which is all that the null type accepts.
+        types |= dict.fromkeys(range(self.width, self._dialect.fields), pa.null())
+        columns = self._read(
+            data,
+            types,
+            null_values=[*NUMBER_GAPS, *(self._options.missing_values or ())],
+            # While the mark is in doubt, only whole numbers pass.
+            decimal_point=self.parsed_decimal or "\x01",
+        )
+        gaps = all(columns[index].null_count for index in typed)
+        if gaps and pc.any(reduce(pc.and_, (columns[i].is_null() for i in typed))).as_py():
+            return None  # Perhaps a row of separators only; the other columns will tell.
+        return ArrowBatch(columns, len(columns[typed[0]]))
+
+    def _parse_text(self, data: memoryview) -> ArrowBatch | None:
+        columns = self._read(data, dict.fromkeys(range(self._dialect.fields), pa.string()))
+        blank = None
+        for index, column in reversed(columns.items()):
+            empty = pc.equal(pc.utf8_trim_whitespace(column), "")
+            if index >= self.width and empty.false_count:
+                return None
+            blank = empty if blank is None else pc.and_(blank, empty)
+            if not blank.true_count:
+                return ArrowBatch(columns, len(column))
+        assert blank is not None
+        if self.keeps_blank_rows:
+            return ArrowBatch(columns, len(blank))
+        kept = {index: column.filter(pc.invert(blank)) for index, column in columns.items()}
+        return ArrowBatch(kept, blank.false_count, blank.true_count)
+
+    def _ragged(self, row: list[str], index: int) -> RowError:
+        dialect, used = self._dialect, used_width(row)
+        expected = self.width if len(row) == dialect.fields else dialect.fields
+        detail = f"it has {len(row):,} fields, but the table has {expected:,}. Look for "
+        if len(row) <= dialect.fields and used <= self.width:
+            detail += "a truncated file or a missing separator."
+            return EndOfTableError("ragged_rows", index, detail)
+        detail += "a separator inside a value that is not quoted."
+        if all(len(each) == self.width + 1 for each in dialect.first_rows):
+            detail += " If each row starts with its name, as in R, give row_names=true."
+        return RowError("ragged_rows", index, detail)
+
+    def _parse_uneven(self, data: memoryview) -> TextBatch:
+        rows = TextRows(self.width)
+        for row, _ in split_rows(bytes(data).splitlines(keepends=True), self._dialect.separator):
+            used, dialect = used_width(row), self._dialect
+            # A row of another length may have shifted, unless it differs only in trailing fields.
+            trailing = used == self.width and len(row) <= dialect.most_fields
+            if not used:
+                if (len(row) > 1 or self.width == 1) and self.keeps_blank_rows:
+                    rows.append([""] * self.width)
+                elif len(row) > 1 or self.width == 1:
+                    rows.blank += 1
+            elif trailing or (len(row) == dialect.fields and used <= self.width):
+                rows.append(row[: self.width])
+            else:
+                raise self._ragged(row, rows.count)
+        return TextBatch(rows)

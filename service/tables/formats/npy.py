@@ -1,0 +1,110 @@
+"""NumPy's .npy format, read a batch at a time. Nothing is ever unpickled."""
+
+import io
+from collections.abc import Collection, Iterator
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from service.runtime.errors import MalformedError, UnusableError
+from service.runtime.settings import Settings
+from service.tables.limits import check_size
+from service.tables.names import given_names
+from service.tables.table import Load, MatrixBatch, Source, Table
+from solvers.linalg.arrays import Floats
+
+_MAX_HEADER_BYTES = 10_000
+# Smaller batches cost more in Python than they save by staying in the cache.
+_BATCH_CELLS = 1 << 19
+_PARALLEL_CELLS = 1 << 22
+
+
+@lru_cache(maxsize=256)  # Parsing a header costs more than predicting a row.
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    stream = io.BytesIO(header)
+    try:
+        if np.lib.format.read_magic(stream) == (1, 0):
+            return np.lib.format.read_array_header_1_0(stream)
+        return np.lib.format.read_array_header_2_0(stream)
+    except Exception:  # The header is a Python literal, and bad ones fail in many ways.
+        raise MalformedError(
+            "malformed_npy", "The body is not an npy array. Write it with numpy.save."
+        ) from None
+
+
+def _data_start(lead: bytes) -> int:
+    end = 10 if lead[6:7] == b"\x01" else 12
+    return min(end + int.from_bytes(lead[8:end], "little"), _MAX_HEADER_BYTES)
+
+
+def small_matrix(data: bytes) -> Floats | None:
+    """A whole array of float64 rows, uncopied. None leaves anything else to `open_npy`."""
+    start = _data_start(data)
+    try:
+        shape, fortran, dtype = _parse_header(data[:start])
+        if dtype == np.float64 and not fortran and len(shape) == 2 and min(shape) > 0:
+            return np.frombuffer(data, offset=start).reshape(shape)
+    except (MalformedError, TypeError, ValueError):
+        pass
+    return None
+
+
+def open_npy(source: Source, columns: list[str] | None, settings: Settings) -> Table:
+    start = _data_start(source.read(0, 12))
+    shape, fortran, dtype = _parse_header(source.read(0, start))
+    if dtype.kind not in "biuf":
+        held = "pickled objects, which are never loaded" if dtype.hasobject else "other things"
+        raise UnusableError(
+            "not_numbers", f"The npy array must hold real numbers, but it holds {held}."
+        )
+    if len(shape) != 2 or min(shape) < 1:
+        raise UnusableError(
+            "not_rows",
+            f"The npy array must be 2-D with at least one row and column, but its shape is "
+            f"{shape}. For one feature use reshape(-1, 1).",
+        )
+    check_size(*shape, settings)
+    expected = shape[0] * shape[1] * dtype.itemsize
+    if source.size - start != expected:
+        raise MalformedError(
+            "malformed_npy",
+            f"An npy array of shape {shape} takes {expected:,} bytes, but "
+            f"{source.size - start:,} arrived. The file is truncated or has more after it.",
+        )
+    table = RawTable(source, start, shape, dtype, fortran)
+    table.names = given_names(columns, table.width)
+    return table
+
+
+class RawTable(Table):
+    """A matrix laid out in memory order, from `start`."""
+
+    numeric = target_is_last = cheap_to_reread = True
+
+    def __init__(
+        self,
+        source: Source,
+        start: int,
+        shape: tuple[int, int],
+        dtype: np.dtype[Any],
+        fortran: bool,
+    ) -> None:
+        self._source, self._start, self._dtype, self._fortran = source, start, dtype, fortran
+        self._rows, self.width = shape
+        self.names, self.parallel = None, self._rows * self.width > _PARALLEL_CELLS
+
+    def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
+        step = max(_BATCH_CELLS // self.width, min(4096, 8 * _BATCH_CELLS // self.width), 1)
+        for first in range(0, self._rows, step):
+            self.progress = first / self._rows
+            yield partial(self._load, first, min(step, self._rows - first))
+
+    def _load(self, first: int, rows: int) -> MatrixBatch:
+        read, size, width = self._source.read, self._dtype.itemsize, self.width
+        if not self._fortran:
+            data = read(self._start + first * width * size, rows * width * size)
+            return MatrixBatch(np.frombuffer(data, self._dtype).reshape(rows, width))
+        starts = (self._start + (j * self._rows + first) * size for j in range(width))
+        data = b"".join(read(start, rows * size) for start in starts)
+        return MatrixBatch(np.frombuffer(data, self._dtype).reshape(width, rows).T)

@@ -1,0 +1,178 @@
+"""The inputs of an Open Inference Protocol request, as a table."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fitline.cells import column_of
+from service.runtime.errors import MalformedError, UnusableError, quote
+from service.runtime.workspace import Workspace
+from service.tables.formats import json_scan
+from service.tables.formats.json_scan import Layout, Piece, Pieces
+from service.tables.formats.npy import RawTable
+from service.tables.limits import check_size
+from service.tables.names import folded
+from service.tables.table import ArrowBatch, Column, MatrixBatch, MemoryTable, Source, Table
+
+_DTYPES = {
+    name: np.dtype(code)
+    for name, code in {
+        "BOOL": "u1",
+        **{f"INT{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
+        **{f"UINT{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
+        **{f"FP{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+    }.items()
+}
+_JSON_INFLATION, _TEXT_INFLATION = 10, 20
+
+
+def _flatten(piece: Piece) -> Any:
+    """Row-major values: floats, or a list if they are not all numbers."""
+    if not isinstance(piece, list):
+        return piece.ravel()
+    if type(piece[0]) is list:
+        if any(type(row) is not list or len(row) != len(piece[0]) for row in piece):
+            raise _bad_tensor("", "its rows differ in length")
+        piece = [value for row in piece for value in row]
+    if set(map(type, piece)) <= {int, float, type(None)}:
+        return np.array(piece, np.float64)
+    return piece
+
+
+_LAYOUT: Layout = {"inputs": [{"data": _flatten}]}
+
+
+def _bad_tensor(name: str, reason: str) -> MalformedError:
+    return MalformedError("malformed_tensor", f"Input {quote(name) if name else 'data'}: {reason}.")
+
+
+@dataclass(frozen=True)
+class _Head:
+    """The JSON at the start of a body."""
+
+    body: Source
+    size: int
+
+    def read(self, offset: int, length: int) -> bytes:
+        return self.body.read(offset, max(0, min(length, self.size - offset)))
+
+
+@dataclass(slots=True)
+class _Tensor:
+    name: str
+    shape: list[int]
+    datatype: str
+    data: Pieces | None
+    # Where its bytes are in the body, if it is binary.
+    start: int
+    size: int
+
+
+class InferRequest:
+    def __init__(self, body: Source, json_bytes: int, workspace: Workspace) -> None:
+        workspace.reserve(_JSON_INFLATION * json_bytes, "Parsing this JSON")
+        self._body, self._workspace = body, workspace
+        head: Any = body if json_bytes == body.size else _Head(body, json_bytes)
+        self.document = json_scan.parse(head, _LAYOUT)
+        inputs = self.document.get("inputs")
+        if type(inputs) is not list or not inputs:
+            raise MalformedError("malformed_tensor", "inputs must list at least one tensor.")
+        self._tensors = []
+        for entry in inputs:
+            self._tensors.append(_tensor(entry, json_bytes))
+            json_bytes += self._tensors[-1].size
+        if json_bytes != body.size:
+            raise MalformedError(
+                "malformed_tensor",
+                f"The JSON and the binary_data_size values add up to {json_bytes:,} bytes, but "
+                f"the body has {body.size:,}.",
+            )
+
+    def table(self, features: Sequence[str]) -> Table:
+        first, settings = self._tensors[0], self._workspace.settings
+        if len(self._tensors) == 1 and (
+            first.name == "X" or folded(first.name) not in map(folded, features)
+        ):
+            rows, width = first.shape[0], math.prod(first.shape[1:])
+            if len(first.shape) == 1 and len(features) > 1:
+                rows, width = 1, rows
+            check_size(rows, width, settings)
+            if first.data is None and first.datatype != "BYTES":
+                return RawTable(
+                    self._body, first.start, (rows, width), _DTYPES[first.datatype], False
+                )
+            values = self._values(first)
+            if isinstance(values, np.ndarray):
+                return MemoryTable([MatrixBatch(values.reshape(rows, width))], None, width)
+            columns = {j: column_of(values[j::width]) for j in range(width)}
+            return MemoryTable([ArrowBatch(columns, rows)], None, width)
+        rows = first.shape[0]
+        check_size(rows, len(self._tensors), settings)
+        for tensor in self._tensors:
+            if tensor.shape not in ([rows], [rows, 1]):
+                raise UnusableError(
+                    "length_mismatch",
+                    f"Input {quote(tensor.name)} has shape {tensor.shape}. With one input for each "
+                    f"feature, all must be [{rows}] or [{rows}, 1].",
+                )
+        columns = {j: self._column(tensor) for j, tensor in enumerate(self._tensors)}
+        return MemoryTable(
+            [ArrowBatch(columns, rows)], [t.name for t in self._tensors], len(columns)
+        )
+
+    def _column(self, tensor: _Tensor) -> Column:
+        import pyarrow as pa
+
+        if isinstance(values := self._values(tensor), list):
+            return column_of(values)
+        return pa.array(values != 0 if tensor.datatype == "BOOL" and tensor.size else values)
+
+    def _values(self, tensor: _Tensor) -> Any:
+        """An array of numbers, or a list."""
+        if tensor.data is None:
+            text = tensor.datatype == "BYTES"
+            self._workspace.reserve((_TEXT_INFLATION if text else 9) * tensor.size, "These inputs")
+            data = self._body.read(tensor.start, tensor.size)
+            return _texts(tensor, data) if text else np.frombuffer(data, _DTYPES[tensor.datatype])
+        if all(isinstance(piece, np.ndarray) for piece in tensor.data):
+            return tensor.data[0] if len(tensor.data) == 1 else np.concatenate(tensor.data)
+        return [v for p in tensor.data for v in (p if isinstance(p, list) else p.tolist())]
+
+
+def _tensor(entry: Any, start: int) -> _Tensor:
+    if type(entry) is not dict or type(name := entry.get("name")) is not str:
+        raise MalformedError("malformed_tensor", "Each input must be an object with a name.")
+    shape, datatype, data = entry.get("shape"), entry.get("datatype"), entry.get("data")
+    if type(shape) is not list or len(shape) not in (1, 2) or set(map(type, shape)) != {int}:
+        raise _bad_tensor(name, "shape must be [rows] or [rows, columns]")
+    if min(shape) < 1:
+        raise _bad_tensor(name, "it is empty; send at least one row")
+    if type(datatype) is not str or not (datatype in _DTYPES or datatype == "BYTES"):
+        raise _bad_tensor(name, f"datatype must be BYTES or one of {', '.join(_DTYPES)}")
+    parameters, count = entry.get("parameters"), math.prod(shape)
+    size = parameters.get("binary_data_size") if type(parameters) is dict else None
+    if size is None:
+        if not isinstance(data, Pieces) or sum(map(len, data)) != count:
+            raise _bad_tensor(name, f"shape {shape} needs a data list of {count:,} values")
+        return _Tensor(name, shape, datatype, data, start, 0)
+    least = 4 * count if datatype == "BYTES" else count * _DTYPES[datatype].itemsize
+    if type(size) is not int or size < least or (datatype != "BYTES" and size != least):
+        raise _bad_tensor(name, f"binary_data_size does not match its shape, which needs {least:,}")
+    return _Tensor(name, shape, datatype, None, start, size)
+
+
+def _texts(tensor: _Tensor, data: bytes) -> list[str]:
+    texts, at = [], 0
+    try:
+        for _ in range(math.prod(tensor.shape)):
+            end = at + 4 + int.from_bytes(data[at : at + 4], "little")
+            texts.append(data[at + 4 : end].decode())
+            at = end
+    except UnicodeDecodeError:
+        raise _bad_tensor(tensor.name, "its strings must be UTF-8") from None
+    if at != len(data):
+        raise _bad_tensor(tensor.name, "its strings' lengths do not add up to binary_data_size")
+    return texts

@@ -1,0 +1,1 @@
+"""Files that the server reads itself, on disk or in S3."""

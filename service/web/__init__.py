@@ -1,1 +1,0 @@
-"""HTTP: routes, access rules, replies and pages."""

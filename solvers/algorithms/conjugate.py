@@ -1,0 +1,45 @@
+"""Descent along conjugate directions with exact steps (Hestenes and Stiefel, 1952)."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.linalg.arrays import Floats
+from solvers.linalg.threads import checkpoint
+
+
+class Iterate(NamedTuple):
+    point: Floats
+    # The length of the preconditioned gradient, relative to the first.
+    gradient: float
+    # How far the sum of squares has fallen since the start.
+    fall: float
+
+
+def conjugate_steps(
+    curvature: Callable[[Floats], Floats],
+    pull: Floats,
+    precondition: Callable[[Floats], Floats],
+) -> Iterator[Iterate]:
+    """Minimise bᵀAb - 2 pullᵀb from zero, where `curvature(v)` is A @ v.
+
+    Yields the start and every step, and ends when no direction leads further down.
+    """
+    check = checkpoint.get()
+    point, fall = np.zeros_like(pull), 0.0
+    direction = precondition(pull)
+    first = size = float(pull @ direction)
+    yield Iterate(point, float(first > 0), fall)
+    while size > 1e-60 * first:
+        check()
+        bend = curvature(direction)
+        depth = float(direction @ bend)
+        if not depth > 0:
+            return
+        length = size / depth
+        point, pull, fall = point + length * direction, pull - length * bend, fall + length * size
+        steepest = precondition(pull)
+        size, previous = max(float(pull @ steepest), 0.0), size
+        direction = steepest + size / previous * direction
+        yield Iterate(point, (size / first) ** 0.5, fall)

@@ -1,0 +1,132 @@
+"""Textbook descent: a fixed step, from zero, on the raw terms, with loss SSE / 2n."""
+
+import math
+from collections.abc import Callable
+from decimal import ROUND_FLOOR, Context
+
+import numpy as np
+
+from solvers.errors import DivergedError
+from solvers.linalg.arrays import Floats, Indices
+from solvers.linalg.compensated import Pair
+from solvers.linalg.threads import checkpoint
+from solvers.rows.source import Rows
+from solvers.solution import History, Options, Outcome
+from solvers.summary.residuals import ResidualPass
+from solvers.summary.summary import Summary
+
+# θ -> ([1 X]ᵀWr, rᵀWr), where r = y - [1 X] θ.
+Gradient = Callable[[Floats], tuple[Floats, float]]
+
+DEFAULT_RATE = 0.01
+_EXACT_SPECTRUM_TERMS = 200
+
+
+def summary_gradient(summary: Summary) -> Gradient:
+    """The gradient over all the rows, from their factor: terms² a step, however many rows."""
+    factor = summary.factor_with_ones()
+    design, target = np.ascontiguousarray(factor[:, :-1]), factor[:, -1].copy()
+
+    def gradient(theta: Floats) -> tuple[Floats, float]:
+        residuals = target - design.dot(theta)
+        return residuals.dot(design), float(residuals.dot(residuals))
+
+    return gradient
+
+
+def rows_gradient(rows: Rows) -> Gradient:
+    zeros = np.zeros(rows.terms + 1)
+    residuals = ResidualPass(rows, Pair.of(zeros), zeros)
+
+    def gradient(theta: Floats) -> tuple[Floats, float]:
+        pull, error, total = residuals(theta[1:], level=theta[0])
+        return np.append(total, pull), error
+
+    return gradient
+
+
+def holding(gradient: Gradient, terms: Indices) -> Gradient:
+    """The gradient with these terms' coefficients held at zero."""
+
+    def held(theta: Floats) -> tuple[Floats, float]:
+        theta = theta.copy()
+        theta[1 + terms] = 0.0
+        pull, error = gradient(theta)
+        pull[1 + terms] = 0.0
+        return pull, error
+
+    return held if len(terms) else gradient
+
+
+def check_stable(gradient: Gradient, terms: int, weight: float, options: Options) -> None:
+    """Refuse a rate above 2 / (the loss's largest curvature), at which errors grow each step."""
+    free, ridge = _masks(terms, options)
+    at_zero = gradient(np.zeros(terms + 1))[0]
+    # A long probe, so that the target's own pull does not round the difference away.
+    reach = 1.0 + float(np.abs(at_zero).max()) / weight
+
+    def curvature(v: Floats) -> Floats:
+        return (free * (at_zero - gradient(v * free * reach)[0]) / reach + ridge * v) / weight
+
+    with np.errstate(all="ignore"):
+        largest = _largest_eigenvalue(curvature, terms + 1)
+    rate = options.learning_rate or DEFAULT_RATE
+    if rate * largest >= 2:
+        stable = Context(3, ROUND_FLOOR).create_decimal(2 / largest * (1 - 1e-9))
+        raise DivergedError(
+            f"Gradient descent diverges with learning_rate={rate:g}. The largest stable rate on "
+            f"this data is {float(stable):g}. Use a smaller one, or leave learning_rate out with "
+            "solver=gradient_descent, which picks its own steps."
+        )
+
+
+def _largest_eigenvalue(product: Callable[[Floats], Floats], size: int) -> float:
+    start = np.random.default_rng(0).normal(size=size)
+    probe = product(start)
+    if not np.isfinite(probe).all() or not probe.any():
+        return math.inf if probe.any() else 0.0
+    if size <= _EXACT_SPECTRUM_TERMS:
+        return float(np.linalg.eigvalsh([product(unit) for unit in np.eye(size)])[-1])
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    operator = LinearOperator((size, size), matvec=product, dtype=float)
+    return float(eigsh(operator, k=1, v0=start, tol=1e-6, return_eigenvectors=False)[0])
+
+
+def _masks(terms: int, options: Options) -> tuple[Floats, Floats]:
+    """Which parameters move, and the ridge on each."""
+    free, ridge = np.ones(terms + 1), np.full(terms + 1, options.ridge)
+    free[0], ridge[0] = options.fit_intercept, 0.0
+    return free, ridge
+
+
+def descend_textbook(
+    gradient: Gradient, terms: int, weight: float, options: Options, method: str
+) -> Outcome:
+    """Step until the gradient is `tolerance` times its first length, or the steps run out."""
+    check = checkpoint.get()
+    free, ridge = _masks(terms, options)
+    rate = (options.learning_rate or DEFAULT_RATE) / weight
+    history = History(terms) if options.history else None
+    theta, first = np.zeros(terms + 1), 0.0
+    for step in range(options.max_iterations + 1):
+        check()
+        pull, error = gradient(theta)
+        pull = free * pull - ridge * theta
+        size = math.hypot(*pull) if terms < 20 else float(np.linalg.norm(pull))
+        first = first or size
+        if history is not None:
+            history.record(step, (error + float(ridge @ theta**2)) / (2 * weight), theta)
+        converged = size <= options.tolerance * first
+        if step == options.max_iterations or (converged and options.tolerance):
+            break
+        theta = theta + rate * pull
+    return Outcome(
+        theta=Pair.of(theta),
+        squared_error=error,
+        method=method,
+        iterations=step,
+        # With no tolerance to meet, the default one says whether the steps were enough.
+        converged=size <= (options.tolerance or Options.tolerance) * first,
+        history=history,
+    )

@@ -1,0 +1,1 @@
+"""What follows from a fit: errors, intervals, scores and validation."""

@@ -1,0 +1,138 @@
+"""The figures of a regression table: standard errors, tests and signs of collinearity."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from solvers.inference.intervals import Inference, Root, spread
+from solvers.linalg import triangular
+from solvers.linalg.arrays import Floats, Mask, Matrix, column_norms, dot
+from solvers.linalg.threads import blas_threads, spans
+from solvers.linalg.triangular import Panels
+from solvers.rows.source import SLICE_CELLS, Block, Rows
+from solvers.summary.relations import TOLERANCE
+from solvers.summary.summarize import summarize
+from solvers.summary.summary import Summary
+from solvers.summary.system import System
+
+_FULL_LEVERAGE = 1 - 1e-10
+_EXACT_SPECTRUM_TERMS = 500
+
+
+def _to_caller(system: System) -> Matrix:
+    from scipy import sparse
+
+    terms, basis = system.summary.terms, system.basis
+    return sparse.eye_array(terms + 1, format="csr") if basis is None else basis.matrix(terms)
+
+
+def identifiable(system: System) -> Mask:
+    """For the intercept and then each coefficient. Spanned powers are not, but spoil no other."""
+    known = np.ones(system.summary.terms + 1, bool)
+    if (relations := system.relations(with_powers=False)) is not None:
+        mix = _to_caller(system)
+        slopes = mix[1:, 1:]
+        known[0] = not relations.broken(mix[:1, 1:].toarray())[0]
+        known[1:] = abs(slopes @ relations.null) <= TOLERANCE * (abs(slopes) @ abs(relations.null))
+    known[1 + system.spanned] = False
+    return known
+
+
+def std_errors(system: System, inference: Inference) -> Floats:
+    """Of θ; NaN where there is none."""
+    errors = inference.sigma * np.sqrt(inference.root.parameter_variances(_to_caller(system)))
+    return np.where(identifiable(system), errors, np.nan)
+
+
+def variance_inflation(system: System) -> Floats:
+    """For each coefficient; NaN where it is not identifiable."""
+    factor = system.summary.model_factor(system.fit_intercept)[:, :-1]
+    squares = column_norms(factor) ** 2
+    if system.basis is not None:
+        to_working = system.basis.inverse.matrix(len(squares))[1:, 1:]
+        squares = np.zeros_like(squares)
+        for span in spans(len(factor), 256):
+            squares += column_norms(factor[span] @ to_working) ** 2
+    variances = Root.of(system).parameter_variances(_to_caller(system)[1:])
+    return np.where(identifiable(system)[1:], variances * squares, np.nan)
+
+
+def f_test(system: System, inference: Inference, filling: Summary | None) -> tuple[float, float]:
+    """The statistic and p value for "every coefficient is zero"; NaN if undefined.
+
+    With the `filling` of a sandwich covariance, this is the Wald test under it.
+    """
+    from scipy import special
+
+    if not (system.rank and inference.sigma > 0):
+        return math.nan, math.nan
+    effects = system.target
+    if filling is not None:
+        covariance = triangular.triangle_of(spread(system, filling)[:, 1:])
+        if len(covariance) < system.rank or triangular.condition(covariance) > 1e12:
+            return math.nan, math.nan
+        effects = triangular.solve(covariance, effects, transposed=True)
+    statistic = float(effects @ effects) / system.rank / inference.sigma**2
+    return statistic, float(special.fdtrc(system.rank, inference.df_residual, statistic))
+
+
+def log_likelihood(system: System, squared_error: float) -> float:
+    centre = system.summary.centre
+    if not squared_error > 0:
+        return math.nan
+    scatter = math.log(2 * math.pi * squared_error / centre.rows)
+    return (centre.log_weights - centre.rows * (scatter + 1)) / 2
+
+
+def condition_number(system: System) -> float:
+    """Of the terms as the model sees them, scaled to unit length; NaN if any are collinear."""
+    if not system.rank or system.rank + len(system.spanned) < system.summary.terms:
+        return math.nan
+    norms = column_norms(system.triangle)
+    if system.rank <= _EXACT_SPECTRUM_TERMS:
+        return float(np.linalg.cond(system.triangle / norms))
+    factor, inverse = Panels.of(system.triangle), system.inverse
+    most = _top_eigenvalue(lambda v: factor.premultiplied(factor.times(v / norms)) / norms, norms)
+    least = 1 / _top_eigenvalue(
+        lambda v: inverse.times(inverse.premultiplied(v * norms)) * norms, norms
+    )
+    return math.sqrt(most / least)
+
+
+def _top_eigenvalue(times: Callable[[Floats], Floats], like: Floats) -> float:
+    """By Lanczos, to about three digits: a whole spectrum would take longer than the fit."""
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    start = np.random.default_rng(0).normal(size=len(like))
+    operator = LinearOperator((len(like), len(like)), matvec=times, dtype=float)
+    return float(eigsh(operator, k=1, v0=start, tol=3e-3, return_eigenvectors=False)[0])
+
+
+def hc3_summary(system: System, sigma: float, rows: Rows, theta: Floats) -> Summary | None:
+    """The rows weighted by their squared leave-one-out residuals, in units of sigma.
+
+    None if those are undefined, as when one row alone decides a coefficient.
+    """
+    root = Root.of(system)
+    with blas_threads(1):
+        if not sigma > 0:
+            return None
+        if rows.reduce(lambda block: _leverage(root, block).max(), max) > _FULL_LEVERAGE:
+            return None
+        factors = partial(_hc3_factors, root, system.target_origin, theta[1:], sigma)
+        return summarize(rows.reweighted(factors))[0]
+
+
+def _leverage(root: Root, block: Block) -> Floats:
+    leverage = root.variances(block.X)
+    return leverage if block.weights is None else leverage * block.weights
+
+
+def _hc3_factors(root: Root, level: float, slopes: Floats, sigma: float, block: Block) -> Floats:
+    residuals = block.y - level + root.origin.left_over(block.X) @ slopes
+    for span, shifted in root.origin.slices(block.X, max(256, SLICE_CELLS // len(slopes))):
+        residuals[span] -= dot(shifted, slopes)
+    factors: Floats = (residuals / sigma / (1 - _leverage(root, block))) ** 2
+    return factors if block.weights is None else factors * block.weights

@@ -1,0 +1,73 @@
+"""Prediction errors, as scikit-learn defines them, added up block by block."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from solvers.linalg.arrays import EPSILON, Floats
+from solvers.rows.source import Block
+from solvers.summary.moments import Moments, block_moments
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`sums` holds NaN for a metric once any row is outside its domain."""
+
+    moments: Moments
+    sums: Floats
+    # The median alone needs every row: its absolute error and its weight.
+    errors: list[tuple[Floats, Floats | None]]
+
+    @staticmethod
+    def of(actual: Floats, predicted: Floats, weights: Floats | None) -> "Scores":
+        with np.errstate(all="ignore"):
+            errors = actual - predicted
+            undefined = np.full(len(actual), np.nan)
+            least, least_predicted = actual.min(), predicted.min()
+            losses = [errors**2, np.abs(errors), undefined, undefined, undefined]
+            if min(least, least_predicted) > -1:
+                losses[2] = (np.log1p(actual) - np.log1p(predicted)) ** 2
+            if least >= 0 and least_predicted > 0:
+                ratio = actual / predicted
+                logs = np.log(np.where(actual > 0, ratio, 1.0))
+                losses[3] = 2 * (actual * logs - errors)
+                losses[4] = 2 * (ratio - logs - 1) if least > 0 else undefined
+            sums = [loss.sum() if weights is None else loss @ weights for loss in losses]
+        moments = block_moments(Block(errors[:, None], actual, weights), diagonal=True)
+        return Scores(moments, np.array(sums), [(losses[1], weights)])
+
+    def merge(self, other: "Scores") -> "Scores":
+        self.errors.extend(other.errors)
+        return Scores(self.moments.merge(other.moments), self.sums + other.sums, self.errors)
+
+    def metrics(self) -> dict[str, float]:
+        """NaN marks what is undefined."""
+        weight = self.moments.centre.weight
+        mse, mae, msle, poisson, gamma = (self.sums / weight).tolist()
+        error_variance, variance = (self.moments.squares / weight).tolist()
+        variance = variance if variance > 0 else math.nan
+        return {
+            "mse": mse,
+            "rmse": math.sqrt(mse),
+            "mae": mae,
+            "median_absolute_error": self._median(),
+            "max_error": max(float(errors.max()) for errors, _ in self.errors),
+            "msle": msle,
+            "r2": 1 - mse / variance,
+            "explained_variance": 1 - error_variance / variance,
+            "mean_poisson_deviance": poisson,
+            "mean_gamma_deviance": gamma,
+        }
+
+    def _median(self) -> float:
+        errors = np.concatenate([errors for errors, _ in self.errors])
+        weights = [weights for _, weights in self.errors if weights is not None]
+        if not weights:
+            return float(np.median(errors, overwrite_input=True))
+        order = errors.argsort()
+        running = np.concatenate(weights)[order].cumsum()
+        middle = int(np.searchsorted(running, running[-1] / 2))
+        # When half the weight ends exactly at a row, the median lies between it and the next.
+        tie = running[middle] - running[-1] / 2 <= EPSILON * running[-1]
+        return float(errors[order[middle : middle + 1 + tie]].mean())

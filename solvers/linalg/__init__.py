@@ -1,0 +1,1 @@
+"""Arrays, triangular factors and threads."""

@@ -1,0 +1,91 @@
+"""Array types shared by the solvers."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from solvers.linalg.threads import spans
+
+Floats: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+# A dense array on the host or a GPU, or a SciPy CSR array.
+Matrix: TypeAlias = Any
+
+EPSILON = float(np.finfo(np.float64).eps)
+# NumPy's `@` holds the GIL unless its result has more cells than this, however long it takes.
+_SHORT_RESULT_CELLS = 500
+_FEWEST_STACKED_ROWS = 32
+# Multiplications between checkpoints: about a fifth of a second.
+_PRODUCT_WORK = 4_000_000_000
+
+
+def is_sparse(matrix: Matrix) -> bool:
+    return hasattr(matrix, "tocsr")
+
+
+def densify(matrix: Matrix) -> Floats:
+    dense: Floats = matrix.toarray() if is_sparse(matrix) else matrix
+    return dense
+
+
+def sparse_view(kind: Any, shape: tuple[int, int], data: Any, indices: Any, starts: Any) -> Matrix:
+    """SciPy's constructors, slices and transposes all copy entries that are a view of more."""
+    view = kind(shape, dtype=data.dtype)
+    view.data, view.indices, view.indptr = data, indices, starts
+    return view
+
+
+def dot(left: Matrix, right: Matrix) -> Floats:
+    """A matrix-vector product, either way round, that releases the GIL and copies nothing."""
+    if is_sparse(right):
+        from scipy.sparse import csc_array
+
+        parts = right.data, right.indices, right.indptr
+        left, right = sparse_view(csc_array, right.shape[::-1], *parts), left
+    product: Floats = left.dot(right)
+    return product
+
+
+def crossed(left: Matrix, right: Matrix) -> Floats:
+    """leftᵀ right for tall matrices, as a stack of products if one would hold the GIL.
+
+    `dot` is no use here, since it copies a slice of Fortran-ordered rows.
+    """
+    count = _SHORT_RESULT_CELLS // (left.shape[1] * right.shape[1]) + 1
+    height = left.shape[0] // count
+    on_host = isinstance(left, np.ndarray) and isinstance(right, np.ndarray)
+    if on_host and left is right and left.size * left.shape[1] > 4 * _PRODUCT_WORK:
+        return _long_gram(left)
+    if count == 1 or height < _FEWEST_STACKED_ROWS or not on_host:
+        return densify(left.T @ right)
+    end = count * height
+    stacks = left[:end].reshape(count, height, -1).mT @ right[:end].reshape(count, height, -1)
+    product: Floats = stacks.sum(axis=0) + left[end:].T @ right[end:]
+    return product
+
+
+def _long_gram(X: Floats) -> Floats:
+    gram = np.empty((X.shape[1], X.shape[1]))
+    for span in spans(len(gram), max(256, 2 * _PRODUCT_WORK // X.size)):
+        strip, rest = X[:, span], slice(span.stop, None)
+        gram[span, span] = strip.T @ strip
+        np.matmul(strip.T, X[:, rest], out=gram[span, rest])
+        gram[rest, span] = gram[span, rest].T
+    return gram
+
+
+def product(left: Matrix, right: Floats) -> Floats:
+    """left @ right, with checkpoints if it is long."""
+    if is_sparse(left) or len(left) * right.size <= _PRODUCT_WORK:
+        return np.asarray(left @ right)
+    result = np.empty((len(left), *right.shape[1:]))
+    for span in spans(len(left), max(128, _PRODUCT_WORK // right.size)):
+        np.matmul(left[span], right, out=result[span])
+    return result
+
+
+def column_norms(matrix: Floats) -> Floats:
+    norms: Floats = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+    return norms

@@ -1,0 +1,1 @@
+"""Rows in blocks, which are reduced in parallel."""

@@ -1,0 +1,175 @@
+"""Training rows as blocks that can be read again, and reduced in parallel."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from solvers.linalg.arrays import Floats, Matrix, is_sparse, sparse_view
+from solvers.linalg.threads import ordered_map, spans
+
+Result = TypeVar("Result")
+
+_BLOCK_CELLS = 1 << 20
+# Wider data gets no Gram matrix, and is reduced to vectors.
+MAX_SUMMARY_TERMS = 8000
+# A slice and its shifted copy fit in a core's L2 cache.
+SLICE_CELLS = 1 << 15
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Consecutive rows. `start` is the position of the first among all the rows."""
+
+    X: Matrix
+    y: Floats
+    weights: Floats | None = None
+    start: int = 0
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, index: Any, start: int = 0) -> "Block":
+        weights = None if self.weights is None else self.weights[index]
+        gather = (
+            isinstance(index, np.ndarray) and isinstance(self.X, np.ndarray) and index.dtype != bool
+        )
+        if gather and self.X.strides[0] < self.X.strides[1]:
+            X = self.X.T.take(index, axis=1).T  # Twice as quick as indexing, in either order.
+        else:
+            X = self.X.take(index, axis=0) if gather else self.X[index]
+        return Block(X, self.y[index], weights, start)
+
+    def slices(self, rows: int) -> Iterator["Block"]:
+        if len(self) <= rows:
+            yield self
+            return
+        for span in spans(len(self), rows):
+            yield self.take(span, self.start + span.start)
+
+    def scaled(self, factors: Floats) -> "Block":
+        """The same rows with their weights multiplied by `factors`."""
+        weights = factors if self.weights is None else self.weights * factors
+        return Block(self.X, self.y, weights, self.start)
+
+    @property
+    def weight(self) -> float:
+        return float(len(self) if self.weights is None else self.weights.sum())
+
+
+def block_rows(terms: int, cells_per_row: float, cells: int = _BLOCK_CELLS) -> int:
+    """Rows in a block: enough that its terms-by-terms result is cheap beside making it."""
+    rows = int(cells / (cells_per_row + 1))
+    if terms > MAX_SUMMARY_TERMS:
+        return max(1, rows, 8 * terms // int(cells_per_row + 1))
+    return max(1, rows, min(4 * terms, int(16 * _BLOCK_CELLS / (cells_per_row + 1))))
+
+
+def _row_view(X: Matrix, span: slice) -> Matrix:
+    if not is_sparse(X):
+        return X[span]
+    starts = X.indptr[span.start : span.stop + 1]
+    entries, shape = slice(starts[0], starts[-1]), (len(starts) - 1, X.shape[1])
+    return sparse_view(type(X), shape, X.data[entries], X.indices[entries], starts - starts[0])
+
+
+class Rows(ABC):
+    """At least one row, all with positive weight. Memory, a spool file or a cluster holds them."""
+
+    count: int
+    terms: int
+    # The most blocks that a pass can have.
+    blocks: int
+    sparse: bool = False
+    # Whether a pass costs so much that one summary beats several cheaper passes.
+    costly_to_read: bool = False
+    device: str = "cpu"
+
+    @abstractmethod
+    def reduce(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        """Run `task` on every block and merge the results, in row order."""
+
+    def reduce_products(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        """`reduce`, for tasks that only multiply and so could run on a GPU."""
+        return self.reduce(task, merge)
+
+    def in_blocks_of(self, cells: int) -> "Rows":
+        """The same rows in blocks of about this size, if the source has the choice."""
+        return self
+
+    def reweighted(self, factors: Callable[[Block], Floats]) -> "Rows":
+        return _Reweighted(self, factors)
+
+
+class WrappedRows(Rows):
+    def __init__(self, rows: Rows) -> None:
+        self.count, self.terms, self.sparse = rows.count, rows.terms, rows.sparse
+        self.costly_to_read, self.device = rows.costly_to_read, rows.device
+        self.blocks, self._rows = rows.blocks, rows
+
+    def reduce(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        return self._rows.reduce(task, merge)
+
+
+class _Reweighted(WrappedRows):
+    def __init__(self, rows: Rows, factors: Callable[[Block], Floats]) -> None:
+        super().__init__(rows)
+        self._factors = factors
+
+    def reduce(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        factors = self._factors  # The task may travel to another machine; `self` must not.
+        return self._rows.reduce(lambda block: task(block.scaled(factors(block))), merge)
+
+
+class ArrayRows(Rows):
+    """Rows in memory. Dense ones are never copied whole."""
+
+    def __init__(
+        self, X: Matrix, y: Floats, weights: Floats | None = None, cells: int = _BLOCK_CELLS
+    ) -> None:
+        self._all = Block(X, y, weights)
+        self.count = len(y) if weights is None else int(np.count_nonzero(weights))
+        self.terms, self.sparse = X.shape[1], is_sparse(X)
+        self._step = block_rows(self.terms, X.nnz / len(y) if self.sparse else self.terms, cells)
+        self.blocks = -(-len(y) // self._step)
+
+    def in_blocks_of(self, cells: int) -> Rows:
+        return ArrayRows(self._all.X, self._all.y, self._all.weights, cells)
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        X, y, weights = self._all.X, self._all.y, self._all.weights
+        # An even number of equal blocks keeps the last lane from working alone.
+        step = -(-len(y) // max(1, self.blocks - self.blocks % 2))
+        blocks, start = [], 0
+        for first in range(0, len(y), step):
+            span = slice(first, first + step)
+            kept = None if weights is None else weights[span]
+            rows = len(y[span]) if kept is None else int(np.count_nonzero(kept))
+            if rows:
+                blocks.append(Block(_row_view(X, span), y[span], kept, start))
+            start += rows
+        return blocks
+
+    def reduce(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        def run(block: Block) -> Result:
+            if block.weights is not None and not block.weights.all():
+                block = block.take(block.weights > 0, block.start)
+            if block.X.dtype != np.float64:
+                block = Block(block.X.astype(np.float64), block.y, block.weights, block.start)
+            return task(block)
+
+        return reduce(merge, ordered_map(run, self._blocks))

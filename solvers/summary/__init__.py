@@ -1,0 +1,1 @@
+"""The sufficient statistics of least squares, and the system that they pose."""

@@ -1,0 +1,225 @@
+"""A summary recast as a square, nonsingular least-squares problem."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from solvers.linalg import triangular
+from solvers.linalg.arrays import Floats, Indices, Matrix, column_norms
+from solvers.linalg.compensated import Pair
+from solvers.linalg.threads import blas_threads, factoring_threads
+from solvers.rows.centring import Origin, far_from_zero
+from solvers.summary.basis import PowerBasis
+from solvers.summary.rank import (
+    Dependence,
+    looks_collinear,
+    noise_levels,
+    reveal_rank,
+    spanned_powers,
+)
+from solvers.summary.relations import TOLERANCE, Relations
+from solvers.summary.shortest import Lift
+from solvers.summary.summarize import SMALLEST_SQUARE
+from solvers.summary.summary import Summary, intercept_for
+
+# What only faded rows determine must be given up while it is still right: without the rows there
+# is no refinement, and standard errors use the squares of the weights.
+_FADED_RESOLUTION, _FADED_NORM = 1e-6, 1e-65
+
+
+@dataclass(frozen=True)
+class System:
+    """Minimise ||triangle @ a - target||² + floor; the coefficients are `expand(a)`.
+
+    Short of full rank those are the minimum-norm answers, among which ridge answers lie too.
+    `spanned` lists the powers that are held at zero, since the lower ones span them.
+    """
+
+    summary: Summary
+    fit_intercept: bool
+    triangle: Floats
+    target: Floats
+    floor: float
+    condition: float
+    norms: Floats
+    noise: Floats
+    basis: PowerBasis | None
+    spanned: Indices
+    dependence: Dependence | None = None
+    ridge: float = 0.0
+
+    @staticmethod
+    def of(
+        summary: Summary,
+        fit_intercept: bool,
+        basis: PowerBasis | None = None,
+        faded: bool = False,
+        spanned: list[int] | None = None,
+    ) -> "System":
+        """`spanned` is judged from the summary unless it is given."""
+        with blas_threads(factoring_threads(min(summary.factor.shape))):
+            return _reduce(summary, fit_intercept, basis, faded, spanned)
+
+    @cached_property
+    def metric(self) -> Matrix | None:
+        """Takes working coefficients to the caller's."""
+        return None if self.basis is None else self.basis.matrix(self.summary.terms)[1:, 1:]
+
+    @cached_property
+    def _lift(self) -> Lift | None:
+        ties = self.dependence
+        return None if ties is None else Lift.of(ties, self.basis, self.spanned)
+
+    @cached_property
+    def inverse(self) -> triangular.Panels:
+        with blas_threads(factoring_threads(self.rank)):
+            return triangular.Panels.inverse_of(self.triangle)
+
+    @cached_property
+    def origin(self) -> Origin:
+        """Where the model measures its terms from."""
+        centre = self.summary.centre
+        point = centre.mean[:-1] if self.fit_intercept else Pair.of(np.zeros(self.summary.terms))
+        return Origin(point, far_from_zero(point.high, self.norms**2 / centre.weight))
+
+    @property
+    def target_origin(self) -> float:
+        return float(self.summary.centre.mean.high[-1]) if self.fit_intercept else 0.0
+
+    def relations(self, *, with_powers: bool = True) -> Relations | None:
+        """What ties the training columns together, if anything does."""
+        if self.dependence is None:
+            return None
+        ties = self.dependence
+        free = ~np.isin(ties.dependent, self.spanned)
+        mixture = ties.mixture if free.all() else ties.mixture[:, free]
+        groups = [Dependence(ties.independent, ties.dependent[free], mixture)]
+        if with_powers and len(self.spanned):
+            groups += self._power_relations()
+        play = (10 * self.noise + TOLERANCE * self.norms) / self.summary.centre.weight**0.5
+        return Relations.mixing(groups, self.origin.point.high, play)
+
+    def _power_relations(self) -> list[Dependence]:
+        assert self.basis is not None
+        factor, groups = self.summary.model_factor(self.fit_intercept), []
+        for first, _ in self.basis.groups:
+            powers = np.arange(first, first + self.basis.degree)
+            mixed = np.intersect1d(powers, self.spanned)
+            if len(mixed):
+                lower = np.setdiff1d(powers[self.norms[powers] > self.noise[powers]], mixed)
+                R, size = triangular.pivoted_triangle_of(factor[:, [*lower, *mixed]]), len(lower)
+                mixture = triangular.solve(R[:size, :size], R[:size, size:])
+                groups.append(Dependence(lower, mixed, mixture))
+        return groups
+
+    @property
+    def rank(self) -> int:
+        return len(self.triangle)
+
+    @property
+    def null_error(self) -> float:
+        """The squared error of the model with no terms."""
+        return self.floor + float(self.target @ self.target)
+
+    def penalty(self) -> Floats:
+        """The matrix that takes `a` to the coefficients that ridge shrinks."""
+        lift = self.expand(np.eye(self.rank))
+        return lift if self.metric is None else self.metric @ lift
+
+    def with_ridge(self, ridge: float) -> "System":
+        if not ridge or not self.rank:
+            return self
+        size = self.rank
+        rows = np.pad(self.penalty(), ((0, 0), (0, 1)))
+        rows *= ridge**0.5
+        factor = np.zeros((size + 1, size + 1))
+        factor[:size, :size], factor[:size, size] = self.triangle, self.target
+        # Householder QR keeps small rows accurate only when the large ones lead.
+        heavy = ridge > column_norms(self.triangle).min() ** 2
+        with blas_threads(factoring_threads(size)):
+            factor = (triangular.pivoted_triangle_of if heavy else triangular.stack)(factor, rows)
+        triangle = factor[:size, :size]
+        return replace(
+            self,
+            triangle=triangle,
+            target=factor[:size, size],
+            floor=self.floor + float(factor[size, size]) ** 2,
+            condition=triangular.condition(triangle),
+            ridge=ridge,
+        )
+
+    def expand(self, reduced: Floats) -> Floats:
+        return reduced if self._lift is None else self._lift.expand(reduced)
+
+    def placed(self, reduced: Floats) -> Floats:
+        """Coefficients with the same fitted values as `expand`'s, but not the shortest."""
+        if self.dependence is None:
+            return reduced
+        full = np.zeros((self.summary.terms, *reduced.shape[1:]))
+        full[self.dependence.independent] = reduced
+        return full
+
+    def theta(self, reduced: Floats) -> Floats:
+        """The intercept followed by the coefficients."""
+        coefficients = self.expand(reduced)
+        intercept = intercept_for(self.summary.centre, coefficients) if self.fit_intercept else 0.0
+        return np.append(intercept, coefficients)
+
+    def solve(self) -> Floats:
+        return self.theta(triangular.solve(self.triangle, self.target))
+
+    def newton_step(self, gradient: Floats) -> Floats:
+        reduced = gradient if self._lift is None else self._lift.reduce(gradient)
+        return self.expand(triangular.solve_normal(self.triangle, reduced))
+
+
+def _reduce(
+    summary: Summary,
+    fit_intercept: bool,
+    basis: PowerBasis | None,
+    faded: bool,
+    given: list[int] | None,
+) -> System:
+    factor, centre = summary.model_factor(fit_intercept), summary.centre
+    norms = column_norms(factor)[:-1]
+    offsets = centre.weight**0.5 * centre.mean.high[:-1] if fit_intercept else 0.0
+    noise = noise_levels(norms, np.hypot(norms, offsets))
+    if faded:
+        noise = np.maximum(noise, np.maximum(_FADED_RESOLUTION * norms, _FADED_NORM))
+    spanned = np.array(given or [], np.intp)
+    if given is None and basis is not None:
+        spanned = spanned_powers(factor, noise, [first for first, _ in basis.groups], basis.degree)
+    usable = (norms > noise) & (norms > SMALLEST_SQUARE**0.5)
+    usable[spanned] = False
+    varying = np.flatnonzero(usable)
+    size, max_rank = len(varying), centre.rows - fit_intercept
+    dependence = None
+    if size < summary.terms:
+        dependence = Dependence.among(summary.terms, varying, varying[:0], np.zeros((size, 0)))
+
+    reduced, condition = factor, np.inf
+    if size <= min(max_rank, len(factor)):
+        if dependence is not None:
+            reduced = triangular.pivoted_triangle_of(factor.take(np.append(varying, -1), axis=1))
+        condition = triangular.condition(reduced[:size, :size])
+    if looks_collinear(condition, noise[varying], norms[varying]):
+        del reduced
+        reduced, ties = reveal_rank(factor, noise, varying, max_rank)
+        dependence, size = ties if len(ties.dependent) else None, len(ties.independent)
+        condition = triangular.condition(reduced[:size, :size])
+
+    left_over = reduced[size:, -1]
+    return System(
+        summary=summary,
+        fit_intercept=fit_intercept,
+        triangle=reduced[:size, :size],
+        target=reduced[:size, -1],
+        floor=float(left_over @ left_over),
+        condition=condition,
+        norms=norms,
+        noise=noise,
+        basis=basis,
+        spanned=spanned,
+        dependence=dependence,
+    )
