@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import orjson
 
 from fitline.options import AppendOptions
 from service.design.columns.schema import Schema
@@ -12,13 +11,12 @@ from service.design.planning import with_levels
 from service.design.recentring import moved, recentred
 from service.design.rows.labelled import LabelledRows
 from service.design.rows.sample import appended_sample
-from service.features.fit.saving import Write
+from service.features.fit.saving import Saved, Write
 from service.model.claims import claiming
 from service.model.describing import build_model
 from service.model.model import Model
 from service.model.preparing import Prepared, naming_terms, read_upload
-from service.runtime.notices import notice
-from service.storage.store import load_model, resolve
+from service.runtime.notices import Notice, notice
 from service.tables.payload import Payload
 from service.tables.request import RowRequest, decode
 from solvers.fitting import fit_summary
@@ -41,26 +39,11 @@ _NEEDS_OLD_ROWS = {"robust_errors": "HC3 errors", "test_size": "test metrics", "
 _UNREFINED_CONDITION = 1e6
 
 
-def append(name: str, payload: Payload, write: Write) -> bytes:
+def append(name: str, payload: Payload, write: Write) -> Saved:
     """Stores nothing if no row is usable, and then describes the version it found."""
     request = decode(payload, AppendOptions, write.workspace)
-    version, store = request.options.from_version, write.services.store
-    reference = name if version is None else f"{name}@{version}"
-    parent, new_rows = store.model(reference), _NewRows(request, write)
-    model = new_rows.added_to(parent)
-    if model is None:
-        message = new_rows.prepared.dataset.profile.dropped.nothing_left().detail
-        warnings = [*new_rows.prepared.notices, notice("nothing_appended", message)]
-        return orjson.dumps(parent.description | {"warnings": warnings})
-    with store.writing(name) as writer:
-        if resolve(writer.connection, reference)[1] != parent.description["version"]:
-            # Another write came first. The name is now ours, so this second try is the last.
-            model = new_rows.added_to(load_model(writer.connection, reference))
-            if model is None:
-                raise new_rows.prepared.dataset.profile.dropped.nothing_left()
-        reply = write.add(writer, model, model.contents())
-    write.preload(name, model)
-    return reply
+    new_rows = _NewRows(request, write)
+    return write.append(name, request.options.from_version, new_rows.added_to, new_rows.why_not)
 
 
 class _NewRows:
@@ -80,6 +63,10 @@ class _NewRows:
             self.prepared = read_upload(rows, self._workspace, parent.statistics.sample is not None)
             self._schema = schema
         self._watch.lap("parse_ms")
+
+    def why_not(self) -> list[Notice]:
+        message = self.prepared.dataset.profile.dropped.nothing_left().detail
+        return [*self.prepared.notices, notice("nothing_appended", message)]
 
     def added_to(self, parent: Model) -> Model | None:
         """None if no row is usable."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from fitline.options import FitOptions
 from service.design.recentring import recentred
-from service.features.fit.saving import Write
+from service.features.fit.saving import Saved, Write
 from service.model import validation
 from service.model.claims import claiming
 from service.model.describing import build_model
@@ -39,7 +39,7 @@ _NOT_ECHOED = {
 }
 
 
-def fit(payload: Payload, write: Write) -> bytes:
+def fit(payload: Payload, write: Write) -> Saved:
     request = decode(payload, FitOptions, write.workspace)
     with prepare(request, write.workspace) as prepared:
         write.watch.lap("parse_ms")

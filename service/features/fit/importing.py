@@ -1,7 +1,7 @@
 """Storing an exported model as the next version of a name."""
 
 from fitline.options import ImportOptions
-from service.features.fit.saving import Write
+from service.features.fit.saving import Saved, Write
 from service.model.exchange import read_export
 from service.runtime.errors import TooLargeError
 from service.runtime.settings import MIB
@@ -14,7 +14,7 @@ from service.tables.text import BOM
 MAX_IMPORT_BYTES = 1024 * MIB
 
 
-def import_model(payload: Payload, write: Write) -> bytes:
+def import_model(payload: Payload, write: Write) -> Saved:
     options, body = read_options(ImportOptions, {}, payload.pairs), payload.body
     if body.size > MAX_IMPORT_BYTES:
         raise TooLargeError("body_too_large", f"An export may have {MAX_IMPORT_BYTES:,} bytes.")

@@ -7,18 +7,23 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import orjson
 import sqlalchemy as sa
 
 from service.model.model import Model
 from service.runtime.errors import ServiceError
+from service.runtime.notices import Notice
 from service.runtime.timing import Stopwatch, timestamp
 from service.runtime.workspace import Workspace
 from service.services import Services
 from service.storage.receipts import AlreadyDoneError, Receipt
+from service.storage.store import load_model, resolve
 from service.storage.writer import NameWriter
 from service.tables.payload import Payload
 
-Action: TypeAlias = Callable[[Payload, "Write"], bytes]
+# What a use case gets from `save` or `append`, and returns as it is.
+Saved: TypeAlias = bytes
+Action: TypeAlias = Callable[[Payload, "Write"], Saved]
 _PRELOADED_TERMS = 1000
 
 
@@ -46,7 +51,7 @@ class Write:
         self.stored = True
         return first
 
-    def save(self, name: str | None, model: Model, *, imported: bool = False) -> bytes:
+    def save(self, name: str | None, model: Model, *, imported: bool = False) -> Saved:
         """A fit's `keep_versions` becomes the name's. An import never prunes."""
         name = name or f"model-{secrets.token_hex(6)}"
         contents = model.contents()
@@ -54,6 +59,32 @@ class Write:
             if not imported:
                 writer.set_keep_versions(model.options.get("keep_versions"))
             reply = self.add(writer, model, contents, prune=not imported)
+        self.preload(name, model)
+        return reply
+
+    def append(
+        self,
+        name: str,
+        from_version: int | None,
+        extend: Callable[[Model], Model | None],
+        why_not: Callable[[], list[Notice]],
+    ) -> Saved:
+        """Store `extend(parent)`. It is called again if another write changes the parent first.
+
+        If it gives None, nothing is stored: the reply is the parent's, with `why_not`'s warnings.
+        """
+        store = self.services.store
+        reference = name if from_version is None else f"{name}@{from_version}"
+        parent = store.model(reference)
+        if (model := extend(parent)) is not None:
+            with store.writing(name) as writer:
+                if resolve(writer.connection, reference)[1] != parent.description["version"]:
+                    # The name is now ours, so this second try is the last.
+                    model = extend(parent := load_model(writer.connection, reference))
+                if model is not None:
+                    reply = self.add(writer, model, model.contents())
+        if model is None:
+            return orjson.dumps(parent.description | {"warnings": why_not()})
         self.preload(name, model)
         return reply
 
