@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from solvers.errors import InvalidDataError, OutOfRangeError
 from solvers.fitting import fit_rows
 from solvers.linalg.arrays import Floats, Matrix, is_sparse
+from solvers.rows import gpu
 from solvers.rows.source import ArrayRows
 from solvers.solution import Options, Solution
 
@@ -20,8 +21,11 @@ def fit(X: Matrix, y: ArrayLike, *, weights: ArrayLike | None = None, **options:
     """
     settings = Options(**options)
     X, target, checked_weights = checked_arrays(X, y, weights)
+    rows = ArrayRows(X, target, checked_weights)
+    if gpu.takes_gpu(rows, settings.device):
+        rows = ArrayRows(X, target, checked_weights, gpu.BLOCK_CELLS)
     try:
-        return fit_rows(ArrayRows(X, target, checked_weights), settings)
+        return fit_rows(rows, settings)
     except OutOfRangeError as error:
         # Looking for NaN only now saves clean data a pass.
         for name, values in [("X", X.data if is_sparse(X) else X), ("y", target)]:

@@ -6,7 +6,6 @@ from typing import Literal, get_args
 
 from solvers.errors import InvalidOptionError
 from solvers.linalg.arrays import Floats
-from solvers.linalg.compensated import Pair
 from solvers.rows.fading import Fading
 from solvers.summary.basis import PowerBasis
 from solvers.summary.relations import Relations
@@ -74,18 +73,6 @@ class History:
         if len(self.points) == _HISTORY_POINTS:
             self.points, self._stride = self.points[::2], self._stride * 2
         self.points.append((step, loss, theta if self.keeps_parameters else None))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Outcome:
-    """What one algorithm found. `theta` is in the working basis."""
-
-    theta: Pair
-    squared_error: float
-    method: str
-    iterations: int = 0
-    converged: bool = True
-    history: History | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

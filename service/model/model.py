@@ -11,7 +11,7 @@ from service.model.stored import Parameters, Statistics, StoredSummary
 from service.runtime.errors import ConflictError
 from solvers.inference.intervals import Inference
 from solvers.linalg.threads import blas_threads, factoring_threads
-from solvers.memory import table_bytes
+from solvers.plan import table_bytes
 from solvers.rows.fading import Fading
 from solvers.rows.source import MAX_SUMMARY_TERMS
 from solvers.summary.summary import Summary

@@ -7,6 +7,7 @@ import numpy as np
 
 from solvers.linalg.arrays import EPSILON, Floats, column_norms, densify
 from solvers.linalg.compensated import Pair, SlicedMatrix
+from solvers.problem import Outcome, Problem
 from solvers.rows.source import SLICE_CELLS, Block, Rows
 from solvers.summary.summarize import CHOLESKY_CONDITION, keeps_gram
 from solvers.summary.system import System
@@ -16,7 +17,18 @@ _ALWAYS_REFINE_ROWS, _ALWAYS_REFINE_CELLS = 2000, 20_000
 _MAX_STEPS = 8
 
 
-def worth_refining(system: System, rows: Rows) -> bool:
+def solve(problem: Problem) -> Outcome:
+    """The shortest b, when the data leaves a choice. Each refinement costs a pass."""
+    system, rows = problem.penalized, problem.rows
+    assert system is not None
+    theta = Pair.of(system.solve())
+    error = system.summary.squared_error(theta.high[0], theta.high[1:])
+    if rows is not None and _worth_refining(system, rows):
+        theta, error = _refine(system, rows, theta, error)
+    return Outcome(theta=theta, squared_error=error, method=problem.method)
+
+
+def _worth_refining(system: System, rows: Rows) -> bool:
     if keeps_gram(rows, system.condition):
         return False
     return _is_small(rows) or system.summary.stiff or system.condition > CHOLESKY_CONDITION
@@ -26,18 +38,13 @@ def _is_small(rows: Rows) -> bool:
     return rows.count <= _ALWAYS_REFINE_ROWS and rows.count * rows.terms <= _ALWAYS_REFINE_CELLS
 
 
-def solve_closed_form(system: System, rows: Rows | None = None) -> tuple[Pair, float]:
-    """Minimise weighted SSE + ridge ||b||²; the shortest b when that leaves a choice.
+def _refine(system: System, rows: Rows, theta: Pair, error: float) -> tuple[Pair, float]:
+    """Newton steps on gradients computed in double-double arithmetic. Returns θ and its SSE.
 
-    Returns θ and its SSE. Given the rows, it takes Newton steps on gradients computed in
-    double-double arithmetic. Each shrinks the error by about condition x epsilon, so the
-    answer is that of the float64 input, correctly rounded or nearly so.
+    Each step shrinks the error by about condition x epsilon, so the answer is that of the float64
+    input, correctly rounded or nearly so.
     """
     summary = system.summary
-    theta = Pair.of(system.solve())
-    error = summary.squared_error(theta.high[0], theta.high[1:])
-    if rows is None:
-        return theta, error
     factor = summary.model_factor(system.fit_intercept)
     scale, mean = system.norms, summary.centre.mean
     previous, enough = np.inf, EPSILON * (1e-6 if _is_small(rows) else 10)
@@ -47,7 +54,7 @@ def solve_closed_form(system: System, rows: Rows | None = None) -> tuple[Pair, f
         if system.fit_intercept:
             gradient -= total * mean.high[:-1] + total.high * mean.low[:-1]
             level = total.high / summary.centre.weight
-        step = system.newton_step(gradient.high - _ridge_pull(system, theta.high[1:]))
+        step = system.newton_step(gradient.high - _ridge_gradient(system, theta.high[1:]))
         moved = factor[:, :-1] @ step
         if not moved @ moved < previous:
             break
@@ -71,7 +78,7 @@ def solve_closed_form(system: System, rows: Rows | None = None) -> tuple[Pair, f
     return theta, 0.0 if exact else float(error)
 
 
-def _ridge_pull(system: System, coefficients: Floats) -> Floats:
+def _ridge_gradient(system: System, coefficients: Floats) -> Floats:
     if system.metric is None:
         return system.ridge * coefficients
     return np.asarray(system.ridge * (system.metric @ coefficients) @ system.metric)

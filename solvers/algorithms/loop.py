@@ -1,13 +1,15 @@
 """The baseline: textbook descent's gradient, one row and one term at a time."""
 
 import operator
+from dataclasses import replace
 
 import numpy as np
 
-from solvers.algorithms.textbook import Gradient
+from solvers.algorithms import textbook
 from solvers.errors import TooMuchWorkError
 from solvers.linalg.arrays import Floats, densify
-from solvers.rows.source import Block, Rows
+from solvers.problem import Outcome, Problem
+from solvers.rows.source import Block, Shape
 
 # Rows x parameters x steps: about ten seconds of interpreted Python.
 MAX_WORK = 50_000_000
@@ -15,8 +17,8 @@ MAX_WORK = 50_000_000
 MAX_CELLS = 1_000_000
 
 
-def check_work(rows: Rows, steps: int) -> None:
-    cells = rows.count * (rows.terms + 1)
+def check_work(shape: Shape, steps: int) -> None:
+    cells = shape.count * (shape.terms + 1)
     if cells * steps > MAX_WORK or cells > MAX_CELLS:
         fewer = f", or max_iterations={MAX_WORK // cells} or less" if cells <= MAX_CELLS else ""
         raise TooMuchWorkError(
@@ -26,23 +28,25 @@ def check_work(rows: Rows, steps: int) -> None:
         )
 
 
-def loop_gradient(rows: Rows) -> Gradient:
+def solve(problem: Problem) -> Outcome:
+    rows = problem.rows
+    assert rows is not None
     table = rows.reduce(_as_lists, operator.iadd)
     positions = range(rows.terms + 1)
 
     def gradient(theta: Floats) -> tuple[Floats, float]:
         parameters = theta.tolist()
-        pull, error = [0.0 for _ in positions], 0.0
+        downhill, error = [0.0 for _ in positions], 0.0
         for row, target, weight in table:
             residual = target
             for j in positions:
                 residual -= parameters[j] * row[j]
             for j in positions:
-                pull[j] += weight * residual * row[j]
+                downhill[j] += weight * residual * row[j]
             error += weight * residual * residual
-        return np.array(pull), error
+        return np.array(downhill), error
 
-    return gradient
+    return replace(textbook.solve(problem, gradient), method="textbook_loop")
 
 
 def _as_lists(block: Block) -> list[tuple[list[float], float, float]]:

@@ -6,11 +6,12 @@ from itertools import islice
 
 import numpy as np
 
-from solvers.algorithms.conjugate import Iterate, conjugate_steps
 from solvers.linalg import triangular
 from solvers.linalg.arrays import EPSILON, Floats, column_norms
 from solvers.linalg.compensated import Pair
-from solvers.solution import History, Options, Outcome
+from solvers.linalg.conjugate import Iterate, conjugate_steps
+from solvers.problem import Outcome, Problem
+from solvers.solution import History
 from solvers.summary.system import System
 
 _ACCURACY = 1e-8
@@ -19,7 +20,7 @@ _RESTARTS, _STEPS_IN_A_RUN = 2, 30
 _CACHED_TERMS, _STEPS_IN_A_WIDE_RUN = 1000, 3
 
 
-def descend_on_summary(system: System, options: Options) -> Outcome:
+def solve(problem: Problem) -> Outcome:
     """Conjugate descent on centred, scaled columns.
 
     A small gradient proves little: on NIST's Filip a 1e-10 gradient leaves coefficients 107%
@@ -27,6 +28,8 @@ def descend_on_summary(system: System, options: Options) -> Outcome:
     condition times its residual. `converged` means that this, with the rounding that is already
     in the summary, is within 1e-8 of their length.
     """
+    system, options = problem.penalized, problem.options
+    assert system is not None
     summary, start, condition = system.summary, system.null_error, system.condition
     scale = column_norms(system.triangle)
 
@@ -75,8 +78,8 @@ def _restarted_steps(system: System) -> Iterator[Iterate]:
     most = _STEPS_IN_A_RUN if system.rank <= _CACHED_TERMS else _STEPS_IN_A_WIDE_RUN
     for precondition in runs:
         base = reached
-        pull = (system.target - triangle @ base.point) @ triangle
-        steps = conjugate_steps(lambda v: (triangle @ v) @ triangle, pull, precondition)
+        downhill = (system.target - triangle @ base.point) @ triangle
+        steps = conjugate_steps(lambda v: (triangle @ v) @ triangle, downhill, precondition)
         for point, gradient, fall in islice(steps, 1, most + 1):
             reached = Iterate(base.point + point, base.gradient * gradient, base.fall + fall)
             yield reached

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from decimal import ROUND_FLOOR, Context
 
 import numpy as np
@@ -10,8 +11,9 @@ from solvers.errors import DivergedError
 from solvers.linalg.arrays import Floats, Indices
 from solvers.linalg.compensated import Pair
 from solvers.linalg.threads import checkpoint
+from solvers.problem import Outcome, Problem
 from solvers.rows.source import Rows
-from solvers.solution import History, Options, Outcome
+from solvers.solution import History, Options
 from solvers.summary.residuals import ResidualPass
 from solvers.summary.summary import Summary
 
@@ -22,7 +24,25 @@ DEFAULT_RATE = 0.01
 _EXACT_SPECTRUM_TERMS = 200
 
 
-def summary_gradient(summary: Summary) -> Gradient:
+def solve(problem: Problem, gradient: Gradient | None = None) -> Outcome:
+    """`gradient` replaces the vectorised one in the steps."""
+    options, system, centre = problem.options, problem.penalized, problem.centre
+    assert problem.rows is not None
+    terms = problem.rows.terms
+    vectorised = _rows_gradient(problem.rows) if system is None else _gradient(system.summary)
+    _check_stable(vectorised, terms, centre.weight, options)
+    gradient = gradient or vectorised
+    if system is None:
+        return _descend(gradient, terms, centre.weight, options)
+    outcome = _descend(_holding(gradient, system.spanned), terms, centre.weight, options)
+    # On raw terms far from zero the gradient can vanish long before the answer is near.
+    slopes = outcome.theta.high[1:]
+    excess = outcome.squared_error + options.ridge * (slopes @ slopes) - system.floor
+    allowed = 1e-8 * problem.null_error + 1e-16 * centre.weight * centre.mean.high[-1] ** 2
+    return replace(outcome, converged=False) if excess > allowed else outcome
+
+
+def _gradient(summary: Summary) -> Gradient:
     """The gradient over all the rows, from their factor: terms² a step, however many rows."""
     factor = summary.factor_with_ones()
     design, target = np.ascontiguousarray(factor[:, :-1]), factor[:, -1].copy()
@@ -34,35 +54,35 @@ def summary_gradient(summary: Summary) -> Gradient:
     return gradient
 
 
-def rows_gradient(rows: Rows) -> Gradient:
+def _rows_gradient(rows: Rows) -> Gradient:
     zeros = np.zeros(rows.terms + 1)
     residuals = ResidualPass(rows, Pair.of(zeros), zeros)
 
     def gradient(theta: Floats) -> tuple[Floats, float]:
-        pull, error, total = residuals(theta[1:], level=theta[0])
-        return np.append(total, pull), error
+        downhill, error, total = residuals(theta[1:], level=theta[0])
+        return np.append(total, downhill), error
 
     return gradient
 
 
-def holding(gradient: Gradient, terms: Indices) -> Gradient:
+def _holding(gradient: Gradient, terms: Indices) -> Gradient:
     """The gradient with these terms' coefficients held at zero."""
 
     def held(theta: Floats) -> tuple[Floats, float]:
         theta = theta.copy()
         theta[1 + terms] = 0.0
-        pull, error = gradient(theta)
-        pull[1 + terms] = 0.0
-        return pull, error
+        downhill, error = gradient(theta)
+        downhill[1 + terms] = 0.0
+        return downhill, error
 
     return held if len(terms) else gradient
 
 
-def check_stable(gradient: Gradient, terms: int, weight: float, options: Options) -> None:
+def _check_stable(gradient: Gradient, terms: int, weight: float, options: Options) -> None:
     """Refuse a rate above 2 / (the loss's largest curvature), at which errors grow each step."""
     free, ridge = _masks(terms, options)
     at_zero = gradient(np.zeros(terms + 1))[0]
-    # A long probe, so that the target's own pull does not round the difference away.
+    # A long probe, so that the target's own part does not round the difference away.
     reach = 1.0 + float(np.abs(at_zero).max()) / weight
 
     def curvature(v: Floats) -> Floats:
@@ -100,9 +120,7 @@ def _masks(terms: int, options: Options) -> tuple[Floats, Floats]:
     return free, ridge
 
 
-def descend_textbook(
-    gradient: Gradient, terms: int, weight: float, options: Options, method: str
-) -> Outcome:
+def _descend(gradient: Gradient, terms: int, weight: float, options: Options) -> Outcome:
     """Step until the gradient is `tolerance` times its first length, or the steps run out."""
     check = checkpoint.get()
     free, ridge = _masks(terms, options)
@@ -111,20 +129,20 @@ def descend_textbook(
     theta, first = np.zeros(terms + 1), 0.0
     for step in range(options.max_iterations + 1):
         check()
-        pull, error = gradient(theta)
-        pull = free * pull - ridge * theta
-        size = math.hypot(*pull) if terms < 20 else float(np.linalg.norm(pull))
+        downhill, error = gradient(theta)
+        downhill = free * downhill - ridge * theta
+        size = math.hypot(*downhill) if terms < 20 else float(np.linalg.norm(downhill))
         first = first or size
         if history is not None:
             history.record(step, (error + float(ridge @ theta**2)) / (2 * weight), theta)
         converged = size <= options.tolerance * first
         if step == options.max_iterations or (converged and options.tolerance):
             break
-        theta = theta + rate * pull
+        theta = theta + rate * downhill
     return Outcome(
         theta=Pair.of(theta),
         squared_error=error,
-        method=method,
+        method="textbook",
         iterations=step,
         # With no tolerance to meet, the default one says whether the steps were enough.
         converged=size <= (options.tolerance or Options.tolerance) * first,

@@ -1,15 +1,12 @@
 """k-fold cross-validation from one summary a fold, so the rows are read once."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
-from typing import TypeVar
-
-import numpy as np
+from functools import cached_property, reduce
 
 from solvers.fitting import fit_summary
+from solvers.linalg.arrays import Indices
 from solvers.linalg.threads import blas_threads, checkpoint
-from solvers.rows.source import Block, Rows
+from solvers.rows.source import Block, Result, Rows
 from solvers.rows.splits import Folds
 from solvers.solution import Options, Solution
 from solvers.summary.moments import Moments, block_moments
@@ -23,8 +20,6 @@ from solvers.summary.summarize import (
     reserve_for_qr,
 )
 from solvers.summary.summary import Summary
-
-Part = TypeVar("Part", Moments, Summary)
 
 
 @dataclass(frozen=True)
@@ -45,9 +40,13 @@ class FoldSummaries:
 
 def summarize_folds(rows: Rows, folds: Folds) -> FoldSummaries:
     require_summary_fits(rows.count, rows.terms)
+
+    def fold_of(block: Block) -> Indices:
+        return folds.labels(block.start, block.start + len(block))
+
     with blas_threads(1):
         if rows.count > 2 * folds.folds * rows.terms:
-            moments = _by_fold(rows, folds, block_moments)
+            moments = _in_order(rows.reduce_by(fold_of, block_moments, Moments.merge))
             diagonals = (Moments(part.centre, part.squares.copy()) for part in moments)
             whole = reduce(Moments.merge, diagonals)
             check_range(rows, whole.centre, whole.squares)
@@ -56,21 +55,10 @@ def summarize_folds(rows: Rows, folds: Folds) -> FoldSummaries:
                 return FoldSummaries([factor.summary() for factor in factors], "cholesky")
             del moments, factors
         reserve_for_qr(rows, folds.folds)
-        summaries = _by_fold(rows, folds, block_summary)
+        summaries = _in_order(rows.reduce_by(fold_of, block_summary, Summary.merge))
         check_summary_range(rows, reduce(Summary.merge, summaries))
     return FoldSummaries(summaries, "qr")
 
 
-def _by_fold(rows: Rows, folds: Folds, task: Callable[[Block], Part]) -> list[Part]:
-    parts = rows.reduce(partial(_split_block, folds, task), _merge_by_fold)
-    return [parts[fold] for fold in range(folds.folds)]
-
-
-def _split_block(folds: Folds, task: Callable[[Block], Part], block: Block) -> dict[int, Part]:
-    labels = folds.labels(block.start, block.start + len(block)).astype(np.uint16)
-    members = np.split(labels.argsort(kind="stable"), np.bincount(labels).cumsum()[:-1])
-    return {fold: task(block.take(index)) for fold, index in enumerate(members) if len(index)}
-
-
-def _merge_by_fold(left: dict[int, Part], right: dict[int, Part]) -> dict[int, Part]:
-    return left | {k: left[k].merge(part) if k in left else part for k, part in right.items()}
+def _in_order(parts: dict[int, Result]) -> list[Result]:
+    return [parts[fold] for fold in sorted(parts)]

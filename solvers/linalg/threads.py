@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 # Called between blocks and steps. A caller stops a fit by setting one that raises.
 checkpoint: ContextVar[Callable[[], None]] = ContextVar("checkpoint", default=lambda: None)
 
-# Told the bytes that a fallback needs beyond `working_bytes`, and its name. It may refuse too.
+# Told the bytes that a fallback needs beyond the plan's, and its name. It may refuse too.
 reserve: ContextVar[Callable[[int, str], None]] = ContextVar("reserve", default=lambda *_: None)
 
 _THREADED_TERMS = 1000

@@ -15,14 +15,14 @@ import numpy as np
 
 from solvers.errors import InvalidOptionError
 from solvers.linalg.arrays import Floats
-from solvers.rows.source import Block, Result, Rows, WrappedRows
+from solvers.rows.source import Block, Result, Rows, Shape, WrappedRows
 
 # The copy costs rows x terms and the CPU's product rows x terms², so narrow data stays put.
 _WORTHWHILE_TERMS = 100
 _WORTHWHILE_WORK = 2e10
 _STAGE_CELLS = 1 << 20
 # Each block costs some thirty kernel launches under the GIL, so there should be few.
-_BLOCK_CELLS = 1 << 24
+BLOCK_CELLS = 1 << 24
 
 _lane = threading.local()
 
@@ -39,6 +39,10 @@ def find_cupy() -> Any:
 
 def place(rows: Rows, device: str) -> Rows:
     """Return the rows as the chosen device should read them."""
+    return GpuRows(rows, find_cupy()) if takes_gpu(rows, device) else rows
+
+
+def takes_gpu(rows: Shape, device: str) -> bool:
     eligible = not rows.sparse and rows.device == "cpu"
     if device == "gpu" and not eligible:
         raise InvalidOptionError("device=gpu takes dense rows on one machine. Use device=auto.")
@@ -48,15 +52,12 @@ def place(rows: Rows, device: str) -> Rows:
             "Use device=auto, or install the extra."
         )
     wins = rows.terms >= _WORTHWHILE_TERMS and rows.count * rows.terms**2 >= _WORTHWHILE_WORK
-    if device == "gpu" or (device == "auto" and eligible and wins and find_cupy() is not None):
-        return GpuRows(rows, find_cupy())
-    return rows
+    return device == "gpu" or (device == "auto" and eligible and wins and find_cupy() is not None)
 
 
 class GpuRows(WrappedRows):
     def __init__(self, rows: Rows, cupy: Any) -> None:
         super().__init__(rows)
-        self._staged = rows.in_blocks_of(_BLOCK_CELLS)
         # Every pass copies the rows over again.
         self._cupy, self.device, self.costly_to_read = cupy, "gpu", True
 
@@ -79,7 +80,7 @@ class GpuRows(WrappedRows):
             self._cupy.cuda.get_current_stream().synchronize()
             return merged
 
-        return cast(Result, self._download(self._staged.reduce(run, merge_and_wait)))
+        return cast(Result, self._download(self.reduce(run, merge_and_wait)))
 
     def _download(self, value: Any) -> Any:
         if is_dataclass(value) and not isinstance(value, type):

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from solvers.linalg.arrays import Floats, Matrix, is_sparse, sparse_view
+from solvers.linalg.arrays import Floats, Indices, Matrix, is_sparse, sparse_view
 from solvers.linalg.threads import ordered_map, spans
 
 Result = TypeVar("Result")
 
-_BLOCK_CELLS = 1 << 20
+BLOCK_CELLS = 1 << 20
 # Wider data gets no Gram matrix, and is reduced to vectors.
 MAX_SUMMARY_TERMS = 8000
 # A slice and its shifted copy fit in a core's L2 cache.
@@ -50,6 +50,15 @@ class Block:
         for span in spans(len(self), rows):
             yield self.take(span, self.start + span.start)
 
+    def split(self, keys: Indices) -> Iterator[tuple[int, "Block"]]:
+        """Each key with its rows, which keep their order but not their `start`."""
+        offsets = keys - keys.min()
+        # NumPy sorts integers of up to 16 bits in linear time.
+        offsets = offsets.astype(np.min_scalar_type(offsets.max()))
+        order = offsets.argsort(kind="stable")
+        for members in np.split(order, np.flatnonzero(np.diff(offsets[order])) + 1):
+            yield int(keys[members[0]]), self.take(members)
+
     def scaled(self, factors: Floats) -> "Block":
         """The same rows with their weights multiplied by `factors`."""
         weights = factors if self.weights is None else self.weights * factors
@@ -60,12 +69,12 @@ class Block:
         return float(len(self) if self.weights is None else self.weights.sum())
 
 
-def block_rows(terms: int, cells_per_row: float, cells: int = _BLOCK_CELLS) -> int:
+def block_rows(terms: int, cells_per_row: float, cells: int = BLOCK_CELLS) -> int:
     """Rows in a block: enough that its terms-by-terms result is cheap beside making it."""
     rows = int(cells / (cells_per_row + 1))
     if terms > MAX_SUMMARY_TERMS:
         return max(1, rows, 8 * terms // int(cells_per_row + 1))
-    return max(1, rows, min(4 * terms, int(16 * _BLOCK_CELLS / (cells_per_row + 1))))
+    return max(1, rows, min(4 * terms, int(16 * BLOCK_CELLS / (cells_per_row + 1))))
 
 
 def _row_view(X: Matrix, span: slice) -> Matrix:
@@ -76,17 +85,22 @@ def _row_view(X: Matrix, span: slice) -> Matrix:
     return sparse_view(type(X), shape, X.data[entries], X.indices[entries], starts - starts[0])
 
 
-class Rows(ABC):
-    """At least one row, all with positive weight. Memory, a spool file or a cluster holds them."""
+@dataclass(eq=False)
+class Shape:
+    """All that a plan needs to know about some rows."""
 
     count: int
     terms: int
     # The most blocks that a pass can have.
-    blocks: int
+    blocks: int = 1
     sparse: bool = False
     # Whether a pass costs so much that one summary beats several cheaper passes.
     costly_to_read: bool = False
     device: str = "cpu"
+
+
+class Rows(Shape, ABC):
+    """At least one row, all with positive weight. Memory, a spool file or a cluster holds them."""
 
     @abstractmethod
     def reduce(
@@ -100,9 +114,23 @@ class Rows(ABC):
         """`reduce`, for tasks that only multiply and so could run on a GPU."""
         return self.reduce(task, merge)
 
-    def in_blocks_of(self, cells: int) -> "Rows":
-        """The same rows in blocks of about this size, if the source has the choice."""
-        return self
+    def reduce_by(
+        self,
+        key: Callable[[Block], Indices],
+        task: Callable[[Block], Result],
+        merge: Callable[[Result, Result], Result],
+    ) -> dict[int, Result]:
+        """`reduce`, apart for each key that occurs. `key` gives an integer for each row."""
+
+        def run(block: Block) -> dict[int, Result]:
+            return {label: task(rows) for label, rows in block.split(key(block))}
+
+        def merge_each(left: dict[int, Result], right: dict[int, Result]) -> dict[int, Result]:
+            for label, result in right.items():
+                left[label] = merge(left[label], result) if label in left else result
+            return left
+
+        return self.reduce(run, merge_each)
 
     def reweighted(self, factors: Callable[[Block], Floats]) -> "Rows":
         return _Reweighted(self, factors)
@@ -136,16 +164,13 @@ class ArrayRows(Rows):
     """Rows in memory. Dense ones are never copied whole."""
 
     def __init__(
-        self, X: Matrix, y: Floats, weights: Floats | None = None, cells: int = _BLOCK_CELLS
+        self, X: Matrix, y: Floats, weights: Floats | None = None, cells: int = BLOCK_CELLS
     ) -> None:
         self._all = Block(X, y, weights)
         self.count = len(y) if weights is None else int(np.count_nonzero(weights))
         self.terms, self.sparse = X.shape[1], is_sparse(X)
         self._step = block_rows(self.terms, X.nnz / len(y) if self.sparse else self.terms, cells)
         self.blocks = -(-len(y) // self._step)
-
-    def in_blocks_of(self, cells: int) -> Rows:
-        return ArrayRows(self._all.X, self._all.y, self._all.weights, cells)
 
     @cached_property
     def _blocks(self) -> list[Block]:

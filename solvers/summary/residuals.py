@@ -43,7 +43,9 @@ def _products(
     rows = max(16, 2 * SLICE_CELLS // len(coefficients))
     for span, X in shifted_slices(block.X, shift[:-1], rows):
         residuals[span] -= dot(X, coefficients)
-        pull = residuals[span] if block.weights is None else residuals[span] * block.weights[span]
-        gradient += dot(pull, X)
+        weighted = (
+            residuals[span] if block.weights is None else residuals[span] * block.weights[span]
+        )
+        gradient += dot(weighted, X)
     weighted = residuals if block.weights is None else residuals * block.weights
     return np.concatenate([gradient, np.stack([np.dot(weighted, residuals), weighted.sum()])])

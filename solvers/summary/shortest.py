@@ -57,11 +57,11 @@ class Lift:
 
     def reduce(self, gradient: Floats) -> Floats:
         """The transpose of `expand`."""
-        reduced, pull = gradient[self.independent], gradient[self.touched].dot(self.left)
+        reduced, moved = gradient[self.independent], gradient[self.touched].dot(self.left)
         if self.right is None:
-            reduced[self.tied] = pull
+            reduced[self.tied] = moved
         else:
-            reduced[self.tied] += pull.dot(self.right)
+            reduced[self.tied] += moved.dot(self.right)
         return reduced
 
 

@@ -6,9 +6,9 @@ import pytest
 from scipy import sparse
 
 import solvers
-from solvers import fitting, selection
+from solvers import fitting, plan
+from solvers.algorithms import ALGORITHMS
 from solvers.fitting import fit_rows
-from solvers.memory import working_bytes
 from solvers.rows.source import ArrayRows
 from tests.oracles import assert_near, lstsq, theta_of
 
@@ -22,7 +22,7 @@ def ridge_answer(X, y, weights, ridge, fit_intercept=True):
 @pytest.fixture
 def over_rows(monkeypatch):
     """Make small data take the path of data too wide to summarise."""
-    monkeypatch.setattr(selection, "descends_on_summary", lambda *_: False)
+    monkeypatch.setattr(plan, "_descends_on_summary", lambda *_: False)
 
 
 @pytest.fixture
@@ -191,12 +191,12 @@ def test_the_closed_form_claims_its_memory_before_it_takes_over(data, monkeypatc
     solution = fit_rows(ArrayRows(X, y), options)
 
     assert solution.solver == "closed_form"
-    assert claims == [working_bytes(ArrayRows(X, y), solvers.Options())]
+    assert claims == [plan.plan(ArrayRows(X, y), solvers.Options()).peak_bytes]
 
 
 def test_descent_that_converges_never_runs_the_closed_form(data, monkeypatch):
     X, y, _ = data
-    monkeypatch.setattr(fitting, "solve_closed_form", None)
+    monkeypatch.delitem(ALGORITHMS, "closed_form")
 
     assert_near(theta_of(solvers.fit(X, y, large_cells=1)), lstsq(X, y), 1e-12)
 

@@ -9,7 +9,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from scipy import sparse
 
 import solvers
-from solvers import selection
+from solvers import plan
 from solvers.rows import gpu
 from tests.oracles import assert_near, lstsq, theta_of
 
@@ -87,7 +87,7 @@ def uploads(monkeypatch):
     cuda = SimpleNamespace(Stream=Stream, get_current_stream=Stream, alloc_pinned_memory=bytearray)
     cupy = SimpleNamespace(ndarray=DeviceArray, empty=empty, cuda=cuda)
     monkeypatch.setattr(gpu, "find_cupy", lambda: cupy)
-    monkeypatch.setattr(gpu, "_BLOCK_CELLS", 1 << 20)
+    monkeypatch.setattr(gpu, "BLOCK_CELLS", 1 << 20)
     monkeypatch.setattr(gpu, "_STAGE_CELLS", 1 << 18)
     return sizes
 
@@ -103,7 +103,7 @@ def test_blocks_staged_to_the_device_give_the_right_answer(
     y = X @ rng.normal(size=30) + 1e-3 * rng.normal(size=100_000) + 1000
     weights = rng.uniform(0.5, 2, 100_000) if weighted else None
     if route == "rows":
-        monkeypatch.setattr(selection, "descends_on_summary", lambda *_: False)
+        monkeypatch.setattr(plan, "_descends_on_summary", lambda *_: False)
     solver = "closed_form" if route == "closed_form" else "gradient_descent"
 
     solution = solvers.fit(X, y, weights=weights, solver=solver, device="gpu")

@@ -22,7 +22,7 @@ from service.tables.request import RowRequest, decode
 from solvers.fitting import fit_summary
 from solvers.linalg.arrays import Indices
 from solvers.linalg.threads import blas_threads
-from solvers.memory import working_bytes
+from solvers.plan import plan
 from solvers.rows.fading import Fading
 from solvers.rows.source import Rows
 from solvers.solution import Options
@@ -82,7 +82,7 @@ class _NewRows:
             ridge=parent.options["ridge"],
             fading=parent.fading,
         )
-        size = working_bytes(rows, options, sandwiches=parent.sandwiches, earlier=before)
+        size = plan(rows, options, sandwiches=parent.sandwiches, earlier=before).peak_bytes
         with claiming(self._workspace, terms.count, size), naming_terms(terms), blas_threads(1):
             terms, summary, squared = self._merge(parent, parent.summary(), terms, rows)
         options = replace(options, basis=terms.basis)

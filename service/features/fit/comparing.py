@@ -15,7 +15,7 @@ from service.tables.payload import Payload
 from service.tables.request import decode
 from solvers.errors import DivergedError, TooMuchWorkError
 from solvers.fitting import fit_rows
-from solvers.memory import working_bytes
+from solvers.plan import plan
 from solvers.solution import SolverName
 
 
@@ -27,13 +27,15 @@ def compare(payload: Payload, workspace: Workspace) -> dict[str, Any]:
         terms, rows = prepared.plan(request.options, raw_powers=True)
         options, notices = solver_options(request.options, workspace), prepared.notices
         options = replace(options, basis=terms.basis)
-        size = working_bytes(rows, replace(options, solver="gradient_descent_loop"))
         for solver in get_args(SolverName):
             start = perf_counter()
             try:
+                size = plan(rows, replace(options, solver=solver)).peak_bytes
                 with claiming(workspace, rows.terms, size), naming_terms(terms):
                     solution = fit_rows(rows, replace(options, solver=solver))
             except (DivergedError, TooMuchWorkError) as error:
+                if solver == "closed_form":  # The others are measured against it.
+                    raise
                 skipped.append({"solver": solver, "code": error.code, "reason": str(error)})
                 continue
             elapsed = perf_counter() - start

@@ -18,10 +18,9 @@ from solvers.fitting import fit_rows
 from solvers.inference.estimates import hc3_summary
 from solvers.inference.intervals import Inference
 from solvers.linalg.threads import blas_threads
-from solvers.memory import working_bytes
+from solvers.plan import plan
 from solvers.rows.fading import Fading
 from solvers.rows.source import Rows
-from solvers.selection import descends_on_summary
 from solvers.solution import Solution
 from solvers.summary.summarize import summarize
 from solvers.summary.summary import Summary
@@ -62,9 +61,9 @@ def _train(prepared: Prepared, options: FitOptions) -> Model:
     solving = replace(solving, basis=terms.basis, fading=fading, need_summary=need_summary)
     rows = plain_rows if fading is None else fading.apply(plain_rows)
     sandwiches = options.robust_errors + (fading is not None)
-    size = working_bytes(rows, solving, options.cv or 0, sandwiches=sandwiches)
-    lean = options.solver == "auto" and descends_on_summary(rows, solving)
-    lean &= not descends_on_summary(rows, replace(solving, solver="gradient_descent"))
+    chosen = plan(rows, solving, folds=options.cv or 0, sandwiches=sandwiches)
+    size, lean = chosen.peak_bytes, options.solver == "auto" and chosen.summarizes
+    lean = lean and not plan(rows, replace(solving, solver="gradient_descent")).summarizes
     hint = ", unless it has solver=gradient_descent," if lean else ""
 
     metrics: dict[str, Any] = {}

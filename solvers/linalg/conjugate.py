@@ -19,27 +19,28 @@ class Iterate(NamedTuple):
 
 def conjugate_steps(
     curvature: Callable[[Floats], Floats],
-    pull: Floats,
+    downhill: Floats,
     precondition: Callable[[Floats], Floats],
 ) -> Iterator[Iterate]:
-    """Minimise bᵀAb - 2 pullᵀb from zero, where `curvature(v)` is A @ v.
+    """Minimise bᵀAb - 2 bᵀdownhill from zero, where `curvature(v)` is A @ v.
 
     Yields the start and every step, and ends when no direction leads further down.
     """
     check = checkpoint.get()
-    point, fall = np.zeros_like(pull), 0.0
-    direction = precondition(pull)
-    first = size = float(pull @ direction)
+    point, fall = np.zeros_like(downhill), 0.0
+    direction = precondition(downhill)
+    first = size = float(downhill @ direction)
     yield Iterate(point, float(first > 0), fall)
     while size > 1e-60 * first:
         check()
-        bend = curvature(direction)
-        depth = float(direction @ bend)
+        curved = curvature(direction)
+        depth = float(direction @ curved)
         if not depth > 0:
             return
         length = size / depth
-        point, pull, fall = point + length * direction, pull - length * bend, fall + length * size
-        steepest = precondition(pull)
-        size, previous = max(float(pull @ steepest), 0.0), size
+        point, downhill = point + length * direction, downhill - length * curved
+        fall += length * size
+        steepest = precondition(downhill)
+        size, previous = max(float(downhill @ steepest), 0.0), size
         direction = steepest + size / previous * direction
         yield Iterate(point, (size / first) ** 0.5, fall)
