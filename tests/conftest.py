@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.servers import Server, serving
+from tests.servers import COMMAND, Server, serving
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
@@ -32,7 +32,7 @@ def reference_data():
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """One server with default settings, shared by the tests that leave it running."""
-    yield from serving(tmp_path_factory.mktemp("shared"))
+    yield from serving(tmp_path_factory.mktemp("shared"), command=COMMAND)
 
 
 @pytest.fixture

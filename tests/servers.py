@@ -6,16 +6,32 @@ import socket
 import subprocess
 import sys
 import time
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
 import httpx
 
+from tests.forking import Fork
+
+COMMAND = (sys.executable, "-m", "service")
+# A fork would not do for these: they act on imports, on exit, or on memory that a test measures.
+_NEED_THE_COMMAND = {"workers", "threads", "memory_bytes", "drain_seconds", "shutdown_seconds"}
+# Linux lets a server listen on a port that is held like this, and gives it to nobody else.
+_PORTS_HELD = 200 if sys.platform == "linux" else 0
+_holders = deque()
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that refuses connections until the caller's program listens on it."""
+    holder = socket.socket()
+    holder.bind(("127.0.0.1", 0))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    port = holder.getsockname()[1]
+    _holders.append(holder)
+    if len(_holders) > _PORTS_HELD:
+        _holders.popleft().close()
+    return port
 
 
 def wait_until(condition, seconds=30, what="the condition"):
@@ -32,9 +48,12 @@ def clean_environment():
 
 
 class Server:
-    """Keywords are settings: `workers=2` sets FITLINE_WORKERS."""
+    """Keywords are settings: `workers=2` sets FITLINE_WORKERS.
 
-    def __init__(self, folder, command=(sys.executable, "-m", "service"), env=None, **settings):
+    It is forked, which is quick, unless it is given a `command` or an `env`.
+    """
+
+    def __init__(self, folder, command=None, env=None, **settings):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.settings = {"database_url": f"sqlite:///{self.folder}/store.db", "port": free_port()}
@@ -42,7 +61,7 @@ class Server:
         self.port = self.settings["port"]
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
-        self._command, self._env = [*map(str, command), "serve"], env or {}
+        self._command, self._env = command, env or {}
         self._log = self.folder / f"server-{self.port}.log"
         self.process = None
 
@@ -52,15 +71,20 @@ class Server:
 
     def start(self, wait=True):
         settings = {f"FITLINE_{key.upper()}": str(value) for key, value in self.settings.items()}
+        env = clean_environment() | {"TMPDIR": str(self.folder)} | self._env | settings
         with self._log.open("a") as log:
-            self.process = subprocess.Popen(
-                self._command,
-                env=clean_environment() | {"TMPDIR": str(self.folder)} | self._env | settings,
-                cwd=self.folder,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+            if self._command or self._env or _NEED_THE_COMMAND & self.settings.keys():
+                command = [*map(str, self._command or COMMAND), "serve"]
+                self.process = subprocess.Popen(
+                    command,
+                    env=env,
+                    cwd=self.folder,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+            else:
+                self.process = Fork(["serve"], env, self.folder, self._log, self._log)
         return self.wait_until_ready() if wait else self
 
     def wait_until_ready(self):
@@ -79,7 +103,10 @@ class Server:
     def kill(self):
         """SIGKILL to this server's own process group, workers included."""
         if self.process is not None and self.process.poll() is None:
-            os.killpg(self.process.pid, signal.SIGKILL)
+            try:
+                os.killpg(self.process.pid, signal.SIGKILL)
+            except ProcessLookupError:  # A fork that has yet to make its group.
+                self.process.kill()
             self.process.wait()
 
     def fit(self, **body):

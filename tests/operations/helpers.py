@@ -4,15 +4,17 @@ import io
 import json
 import socket
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import sqlalchemy as sa
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.servers import clean_environment, expect, wait_until
+from tests.forking import Fork
+from tests.servers import COMMAND, clean_environment, expect, wait_until
 
 NPY = "application/x-npy"
 
@@ -145,6 +147,17 @@ def wait_for_job(server, job, status):
 
 
 def run_fitline(*arguments, env=None):
-    command = [sys.executable, "-m", "service", *map(str, arguments)]
-    environment = clean_environment() | (env or {})
+    command, environment = [*COMMAND, *map(str, arguments)], clean_environment() | (env or {})
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+
+
+def fork_fitline(*arguments):
+    """A quicker `run_fitline`, for tests that are not about how the command starts."""
+    with TemporaryDirectory() as folder:
+        outputs = Path(folder, "stdout"), Path(folder, "stderr")
+        process = Fork(arguments, clean_environment(), folder, *outputs)
+        try:
+            code = process.wait(120)
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(arguments, code, *map(Path.read_text, outputs))

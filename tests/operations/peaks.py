@@ -6,26 +6,9 @@ import resource
 from pathlib import Path
 from urllib.parse import urlencode
 
-from service.runtime.allocator import keep_freed_memory
+from service.app import in_process
+from service.runtime.budgets import Budget
 
-keep_freed_memory()
-
-from service.app import in_process  # noqa: E402
-from service.runtime.budgets import Budget  # noqa: E402
-
-# Loaded before the fork: code is part of the process, not of a request.
-PRELOADED = [
-    __name__,
-    *("pyarrow.compute", "pyarrow.csv", "pyarrow.json", "pyarrow.parquet", "python_calamine"),
-    *(
-        "scipy.linalg",
-        "scipy.sparse.linalg",
-        "scipy.special",
-        "onnx",
-        "service.features.pages.charts",
-        "jinja2",
-    ),
-]
 _PIECE_BYTES = 1 << 18
 # Threads' stacks and BLAS's buffers are mapped whole, though little of them is used.
 _UNUSED_BYTES = 512 << 20

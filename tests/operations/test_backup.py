@@ -14,13 +14,14 @@ from service.storage.opening import open_database, open_store
 from tests.operations.helpers import (
     as_json,
     assert_fits,
+    fork_fitline,
     line,
     random_rows,
     run_fitline,
     set_alias,
     version_numbers,
 )
-from tests.servers import Server, expect
+from tests.servers import COMMAND, Server, expect
 
 ROWS = random_rows(40)
 
@@ -59,14 +60,14 @@ def test_a_store_moves_whole_to_sqlite_or_postgresql(original, launch, database_
         paths += [f"/models/{reference}{part}" for part in ("", "/summary", "/export")]
     for path in paths:
         assert expect(copy.http.get(path), 200) == source.http.get(path).json()
-    run_fitline("export", tmp_path / "again.jsonl", "--database-url", database_url)
+    fork_fitline("export", tmp_path / "again.jsonl", "--database-url", database_url)
     assert (tmp_path / "again.jsonl").read_bytes() == file.read_bytes()
     assert_fits(expect(copy.http.post("/models/plain/append", json=as_json(ROWS[30:])), 201), ROWS)
     expect(copy.http.post("/models/plain/append", json=as_json(ROWS[:1])), 201)
     assert version_numbers(copy, "plain") == [2, 3]
     assert [copy.fit(name=name, **line(1))["version"] for name in ("Table", "gone")] == [5, 2]
 
-    again = run_fitline("import", file, "--database-url", database_url)
+    again = fork_fitline("import", file, "--database-url", database_url)
     assert (again.returncode, "already used the name" in again.stderr) == (1, True)
 
 
@@ -85,7 +86,7 @@ def test_a_damaged_backup_imports_nothing(original, tmp_path, reason):
     damaged = tmp_path / "damaged.jsonl"
     damaged.write_text("\n".join(DAMAGE[reason](original[1].read_text().splitlines())))
 
-    result = run_fitline("import", damaged, "--database-url", f"sqlite:///{tmp_path}/store.db")
+    result = fork_fitline("import", damaged, "--database-url", f"sqlite:///{tmp_path}/store.db")
 
     assert (result.returncode, reason in result.stderr) == (1, True), result.stderr
     with closing(sqlite3.connect(tmp_path / "store.db")) as connection:
@@ -97,7 +98,7 @@ def test_a_new_store_and_its_backup_are_the_owners_alone(launch, tmp_path, reque
     tmp_path.chmod(0o755)
     folder = tmp_path / "new"
     url = f"sqlite:///{folder}/deeper/store.db"
-    launch(database_url=url).fit(**line(1))
+    launch(database_url=url, command=COMMAND).fit(**line(1))
 
     run_fitline("export", folder / "backup.jsonl", "--database-url", url)
 

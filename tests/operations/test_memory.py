@@ -1,7 +1,6 @@
 """A request's real peak is within what it claimed, or it is refused before the work."""
 
 import io
-import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -13,6 +12,7 @@ import pytest
 from scipy import sparse
 
 from fitline import media
+from tests import forking
 from tests.operations import peaks
 from tests.tables import workbook
 
@@ -69,8 +69,8 @@ def written(columns, form):
 
 @pytest.fixture
 def call(tmp_path):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(peaks.PRELOADED)
+    # Its imports are done before the fork: code is part of the process, not of a request.
+    context = forking.context()
 
     def measured(route, body=b"", form=media.JSON, accept="*/*", **query):
         (file := tmp_path / "body").write_bytes(body)
