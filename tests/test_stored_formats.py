@@ -137,11 +137,11 @@ def test_appends_carry_on_from_where_they_were(opened):
 
 
 def test_older_versions_are_converted_wherever_they_are_loaded(tmp_path, monkeypatch):
-    def mark(model, stored_format):
-        low = np.full_like(model.parameters.low, -stored_format)
+    def mark(model):
+        low = np.full_like(model.parameters.low, -1)
         return replace(model, parameters=model.parameters.model_copy(update={"low": low}))
 
-    monkeypatch.setattr("service.storage.store.upgraded", mark)
+    monkeypatch.setattr("service.storage.store.with_relations", mark)
     shutil.copy(FORMATS[0] / "store.db", tmp_path)
     services = Services(Settings(database_url=f"sqlite:///{tmp_path}/store.db"))
     store = services.store

@@ -1,149 +1,103 @@
-"""From features to terms: powers, products and indicator columns."""
+"""A formula made ready for rows: its design matrix, and that matrix times coefficients."""
 
-import itertools
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from itertools import chain
 
 import numpy as np
 
-from service.design.columns.schema import Encoding
+from service.design.formula import Formula
 from service.design.rows.chunks import Chunk
+from service.design.terms import AnyTerm, Category, Numbers, Powers
+from service.design.terms.category import DENSE_LEVELS
+from service.design.terms.term import Codes, Effect, Key, Levels
 from service.runtime.errors import TooLargeError, UnusableError
 from service.runtime.settings import Settings
 from service.tables.cells.level_names import LevelIndex
-from solvers.linalg.arrays import Floats, Indices, Matrix, densify, is_sparse
-from solvers.summary.basis import PowerBasis, working_powers
-
-# For each categorical feature's position, every row's index among the model's levels.
-# The index after the last level stands for one that training did not see.
-Codes: TypeAlias = dict[int, Indices]
-
-_DENSE_LEVELS = 256
+from solvers.linalg.arrays import Floats, Matrix, densify, dot, is_sparse
+from solvers.summary.basis import PowerBasis
 
 
-@dataclass(frozen=True)
-class Indicators:
-    """The terms of a category, of a category times a number, or of two categories."""
+class Design:
+    """`means` are the columns' training means, which give the shares used for unseen levels."""
 
-    span: slice
-    categories: tuple[int, ...]
-    multiplier: int | None
-    # Whether the baseline has a term too.
-    complete: bool = False
-
-
-class Terms:
-    """`means` are the terms' training means, which give the mix used for unseen levels."""
-
-    def __init__(self, encoding: Encoding, means: Floats | None = None) -> None:
-        self.encoding, self._means = encoding, means
-        schema = encoding.reading
-        self.plain = not (encoding.levels or encoding.interactions) and encoding.degree == 1
-        self.levels: dict[int, list[str]] = {}
-        self.groups: list[Indicators] = []
-        # (feature, term), (feature, its first term) and (feature, feature, term).
-        self.linear: list[tuple[int, int]] = []
-        self.powered: list[tuple[int, int]] = []
-        self.products: list[tuple[int, int, int]] = []
-        self.count = len(schema.features) if self.plain else 0
-        if self.plain:
-            return
-        for j, name in enumerate(schema.features):
-            if name in encoding.levels:
-                self.levels[j] = encoding.levels[name]
-                self._add_group((j,), None, not encoding.fit_intercept and len(self.levels) == 1)
-            elif encoding.degree > 1 and schema.kind(name) != "boolean":
-                self.powered.append((j, self._claim(encoding.degree)))
-            else:
-                self.linear.append((j, self._claim(1)))
-        position = {name: j for j, name in enumerate(schema.features)}
-        for left, right in encoding.interactions:
-            pair = position[left], position[right]
-            categories = tuple(j for j in pair if j in self.levels)
-            if categories:
-                self._add_group(categories, next((j for j in pair if j not in self.levels), None))
-            else:
-                self.products.append((*pair, self._claim(1)))
-
-    def _claim(self, terms: int) -> int:
-        self.count += terms
-        return self.count - terms
-
-    def _add_group(
-        self, categories: tuple[int, ...], by: int | None, complete: bool = False
-    ) -> None:
-        size = math.prod(len(self.levels[j]) - (not complete) for j in categories)
-        self.groups.append(
-            Indicators(slice(self._claim(size), self.count), categories, by, complete)
+    def __init__(self, formula: Formula, means: Floats | None = None) -> None:
+        self.formula, self.schema = formula, formula.reading
+        names = enumerate(self.schema.features if formula.levels else ())
+        self.levels = Levels(
+            {j: formula.levels[name] for j, name in names if name in formula.levels}
         )
+        # Each term, with the columns that it fills.
+        self.spans: list[tuple[AnyTerm, slice]] = []
+        self.width = self.entries = 0
+        for term in formula.terms:
+            start, self.width = self.width, self.width + term.width(self.levels)
+            self.spans.append((term, slice(start, self.width)))
+            self.entries += term.entries(self.levels)
+        # Whether the matrix is the features themselves.
+        self.plain = len(formula.terms) == 1 and isinstance(formula.terms[0], Numbers)
+        self.sparse = self.width > max(DENSE_LEVELS // 2, 16 * self.entries)
+        if means is not None:
+            self.levels.shares = self.level_shares(means)
 
-    def check_count(self, settings: Settings) -> None:
-        if self.count > settings.max_terms:
+    def check_width(self, settings: Settings) -> None:
+        if self.width > settings.max_terms:
             raise TooLargeError(
                 "too_many_terms",
-                f"The model would have {self.count:,} terms, and the limit is "
+                f"The model would have {self.width:,} terms, and the limit is "
                 f"{settings.max_terms:,}. Use fewer levels, powers or interactions, or raise "
                 "FITLINE_MAX_TERMS.",
             )
-        if not self.count:
+        if not self.width:
             raise UnusableError(
                 "no_features",
                 "Each feature has a single level, so there is nothing to fit. "
                 "List other columns, such as a date, in features.",
             )
 
-    def factors(self) -> Iterator[tuple[tuple[str, str], ...]]:
-        """For each term, its factors as (feature, suffix). Unlike names, these cannot collide."""
-        encoding = self.encoding
-        complete = {group.categories[0] for group in self.groups if group.complete}
-        powered = {j for j, _ in self.powered}
-
-        def parts(name: str, first_level: int = 1) -> list[tuple[str, str]]:
-            if name not in encoding.levels:
-                return [(name, "")]
-            return [(name, f"[{level}]") for level in encoding.levels[name][first_level:]]
-
-        for j, name in enumerate(encoding.reading.features):
-            yield from zip(parts(name, int(j not in complete)))
-            if j in powered:
-                yield from (((name, f"^{k}"),) for k in range(2, encoding.degree + 1))
-        for left, right in encoding.interactions:
-            yield from itertools.product(parts(left), parts(right))
+    def keys(self) -> Iterator[Key]:
+        return chain.from_iterable(term.keys(self.levels) for term in self.formula.terms)
 
     @cached_property
     def names(self) -> list[str]:
+        features = self.schema.features
         if self.plain:
-            return self.encoding.reading.features
-        return [":".join(name + suffix for name, suffix in key) for key in self.factors()]
+            return features
+        return [":".join(features[j] + suffix for j, suffix in key) for key in self.keys()]
+
+    def level_shares(self, means: Floats) -> dict[int, Floats]:
+        """Each category's mix of levels, in rows whose columns have these means."""
+        return {
+            t.feature: t.shares(means[span]) for t, span in self.spans if isinstance(t, Category)
+        }
 
     @cached_property
-    def centres(self) -> Floats:
-        features = self.encoding.reading.features
-        return np.array([self.encoding.centres.get(features[j], 0.0) for j, _ in self.powered])
-
-    @cached_property
-    def constant(self) -> range:
-        """The parameters whose terms add up to 1 in every row: the intercept, or a category's."""
-        if self.encoding.fit_intercept:
-            return range(1)
-        if not self.levels or self.encoding.through_origin:
-            return range(0)
-        return range(self.groups[0].span.start + 1, self.groups[0].span.stop + 1)
+    def powers(self) -> dict[int, tuple[int, float]]:
+        """For each feature that has powers: the column of its first, and its centre."""
+        return {
+            position: (span.start + index * term.degree, term.centres[index])
+            for term, span in self.spans
+            if isinstance(term, Powers)
+            for index, position in enumerate(term.features)
+        }
 
     @cached_property
     def basis(self) -> PowerBasis | None:
-        groups = tuple((t, float(c)) for (_, t), c in zip(self.powered, self.centres, strict=True))
-        return PowerBasis(groups, self.encoding.degree, self.constant) if groups else None
+        term = next((term for term in self.formula.terms if isinstance(term, Powers)), None)
+        if term is None:
+            return None
+        # The parameters whose columns add up to 1 in every row: the intercept, or a category's.
+        constant = range(not term.through_origin)
+        for each, span in () if term.through_origin or self.formula.intercept else self.spans:
+            if isinstance(each, Category) and each.complete:
+                constant = range(span.start + 1, span.stop + 1)
+        return PowerBasis(tuple(self.powers.values()), term.degree, constant)
 
     @cached_property
     def known(self) -> dict[int, LevelIndex]:
-        schema = self.encoding.reading
         return {
-            j: LevelIndex(labels, coded=schema.kind(schema.features[j]) == "code")
-            for j, labels in self.levels.items()
+            j: LevelIndex(labels, coded=self.schema.kind(self.schema.features[j]) == "code")
+            for j, labels in self.levels.labels.items()
         }
 
     def codes(self, chunk: Chunk) -> Codes:
@@ -156,102 +110,58 @@ class Terms:
                 codes[j] = np.array(lookup, np.intp)[codes[j]]
         return codes
 
-    @cached_property
-    def numeric_slots(self) -> Indices:
-        """Where the columns of `numeric_terms` go among all the terms."""
-        degree = self.encoding.degree
-        powers = [first + k for _, first in self.powered for k in range(degree)]
-        slots = [t for _, t in self.linear] + powers + [t for *_, t in self.products]
-        return np.array(slots, np.intp)
-
-    def numeric_terms(self, values: Floats) -> Floats:
-        parts = [values[:, [j for j, _ in self.linear]]]
-        with np.errstate(all="ignore"):
-            if self.powered:
-                raw, degree = values[:, [j for j, _ in self.powered]], self.encoding.degree
-                parts.append(working_powers(raw, self.centres, degree, bool(self.constant)))
-            parts += [(values[:, a] * values[:, b])[:, None] for a, b, _ in self.products]
-        return np.hstack(parts) if len(parts) > 1 else parts[0]
-
-    def contrast_rows(self, group: Indicators, codes: Codes) -> Indices:
-        """Each row's line in the group's contrast."""
-        if len(group.categories) == 1:
-            return codes[group.categories[0]]
-        first, second = group.categories
-        return codes[first] * (len(self.levels[second]) + 1) + codes[second]
-
-    def level_shares(self, means: Floats) -> dict[int, Floats]:
-        """Each category's mix of levels in rows whose terms have these means."""
-        shares = {}
-        for group in self.groups[: len(self.levels)]:
-            mix = means[group.span]
-            shares[group.categories[0]] = mix if group.complete else np.append(1 - mix.sum(), mix)
-        return shares
-
-    @cached_property
-    def contrasts(self) -> list[Matrix]:
-        """For each group, a line of term values for every level, or pair of levels."""
-        means = np.zeros(self.count) if self._means is None else self._means
-        full = {j: _identity_above(mix) for j, mix in self.level_shares(means).items()}
-        contrasts = []
-        for group in self.groups:
-            contrast, *second = (full[j][:, int(not group.complete) :] for j in group.categories)
-            if second:
-                from scipy import sparse
-
-                contrast = sparse.kron(sparse.csr_array(contrast), second[0], format="csr")
-            contrasts.append(densify(contrast) if contrast.shape[0] <= _DENSE_LEVELS else contrast)
-        return contrasts
-
-    @property
-    def entries(self) -> int:
-        """How many terms of a row can be other than zero."""
-        return self.count if self.plain else len(self.numeric_slots) + len(self.groups)
-
-    @property
-    def sparse(self) -> bool:
-        return self.count > max(_DENSE_LEVELS // 2, 16 * self.entries)
-
     def target(self, chunk: Chunk) -> Floats:
-        return np.log(chunk.y) if self.encoding.reading.log_target else chunk.y
+        return np.log(chunk.y) if self.schema.log_target else chunk.y
 
-    def design(self, values: Matrix, codes: Codes) -> Matrix:
-        """The rows as terms: a CSR array if nearly all are zero."""
+    def matrix(self, values: Matrix, codes: Codes) -> Matrix:
+        """A CSR array if nearly all of it is zero."""
         if self.plain:
             return values
-        numeric = self.numeric_terms(values)
-        blocks = []
-        for group, contrast in zip(self.groups, self.contrasts, strict=True):
-            cells = self.contrast_rows(group, codes)
-            block = contrast[cells] if is_sparse(contrast) else contrast.T.take(cells, axis=1).T
-            if group.multiplier is not None:
-                with np.errstate(all="ignore"):
-                    block = block * values[:, [group.multiplier]]
-            blocks.append(block)
+        with np.errstate(all="ignore"):
+            blocks = [term.columns(self.levels, values, codes) for term in self.formula.terms]
         if self.sparse:
             from scipy import sparse
 
-            spans = [np.arange(group.span.start, group.span.stop) for group in self.groups]
-            parts = [_every_entry(numeric), *map(sparse.csr_array, blocks)]
-            joined = sparse.hstack(parts, format="csr")
-            slots = np.concatenate([self.numeric_slots, *spans]).astype(joined.indices.dtype)
-            return sparse.csr_array(
-                (joined.data, slots[joined.indices], joined.indptr), joined.shape
-            )
-        design = np.empty((len(values), self.count), order="F")
-        design[:, self.numeric_slots] = numeric
-        for group, block in zip(self.groups, blocks, strict=True):
-            design[:, group.span] = densify(block)
-        return design
+            pairs = zip(self.formula.terms, blocks, strict=True)
+            parts = [
+                _every_entry(block)
+                if term.entries(self.levels) == block.shape[1] and not is_sparse(block)
+                else sparse.csr_array(block)
+                for term, block in pairs
+            ]
+            return sparse.hstack(parts, format="csr")
+        matrix = np.empty((len(values), self.width), order="F")
+        for (_, span), block in zip(self.spans, blocks, strict=True):
+            matrix[:, span] = densify(block)
+        return matrix
 
+    def times(self, theta: Floats) -> Effect:
+        """The fitted values for an intercept and coefficients, with no matrix built."""
+        intercept, slopes, effects = float(theta[0]), np.zeros(len(self.schema.features)), []
+        for term, span in self.spans:
+            if isinstance(term, Numbers):  # All in one product, which copies nothing.
+                slopes[term.first : term.features.stop] = theta[1:][span]
+            else:
+                effects.append(term.effect(self.levels, theta[1:][span]))
 
-def _identity_above(row: Floats) -> Matrix:
-    size = len(row)
-    if size < _DENSE_LEVELS:
-        return np.vstack([np.eye(size), row])
-    from scipy import sparse
+        def fitted(values: Matrix, codes: Codes) -> Floats:
+            result = dot(values, slopes)
+            for effect in effects:
+                result += effect(densify(values), codes)
+            result += intercept
+            return result
 
-    return sparse.vstack([sparse.eye_array(size), sparse.csr_array(row[None])], format="csr")
+        return fitted
+
+    def contributions(self, values: Floats, codes: Codes, theta: Floats, means: Floats) -> Floats:
+        """How far each feature moves each row's fitted value from the average row's."""
+        if self.plain:
+            return (values - means) * theta[1:]
+        result = np.zeros(values.shape)
+        for term, span in self.spans:
+            shares = term.contributions(self.levels, values, codes, theta[1:][span], means[span])
+            result[:, term.features] += shares
+        return result
 
 
 def _every_entry(dense: Floats) -> Matrix:

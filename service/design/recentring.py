@@ -1,39 +1,35 @@
 """Keeping the centres of powers near the rows that count, as those move on or fade."""
 
+from dataclasses import replace
 from functools import partial
 
-from service.design.columns.schema import Encoding
-from service.design.matrix import Terms
+from service.design.matrix import Design
 from solvers.linalg.arrays import column_norms
 from solvers.rows.source import Rows
-from solvers.summary.basis import PowerBasis
 from solvers.summary.moments import Moments, block_moments
 from solvers.summary.summary import Summary
 
 
-def recentred(terms: Terms, rows: Rows, earlier: Summary | None = None) -> Encoding:
+def recentred(design: Design, rows: Rows, earlier: Summary | None) -> Design:
     """Move each centre that lies over a standard deviation from its feature's weighted mean."""
-    encoding = terms.encoding
-    if not terms.powered:
-        return encoding
+    assert design.basis is not None
     moments = rows.reduce(partial(block_moments, diagonal=True), Moments.merge)
     if earlier is not None:
         moments = moments.merge(Moments(earlier.centre, column_norms(earlier.factor) ** 2))
-    centres = dict(encoding.centres)
-    for (feature, term), centre in zip(terms.powered, terms.centres.tolist(), strict=True):
+    centres = {}
+    for position, (column, centre) in design.powers.items():
         # The first power is x - centre, or x itself if nothing supplies a constant.
-        mean = float(moments.centre.mean.high[term]) + centre * bool(terms.constant)
-        spread = abs(float(moments.squares[term]) / moments.centre.weight) ** 0.5
-        if spread < abs(mean - centre) < 1e150:
-            centres[encoding.reading.features[feature]] = mean
-    return encoding.model_copy(update={"centres": centres})
+        mean = float(moments.centre.mean.high[column]) + centre * bool(design.basis.constant)
+        spread = abs(float(moments.squares[column]) / moments.centre.weight) ** 0.5
+        centres[position] = mean if spread < abs(mean - centre) < 1e150 else centre
+    return Design(design.formula.with_centres(centres))
 
 
-def moved(summary: Summary, old: Terms, new: Terms) -> Summary:
+def moved(summary: Summary, old: Design, new: Design) -> Summary:
     """The same rows under new centres. The two must have the same terms otherwise."""
-    steps = (new.centres - old.centres).tolist()
-    groups = tuple((term, step) for (_, term), step in zip(new.powered, steps, strict=True) if step)
-    if not groups:
+    steps = ((column, centre - old.powers[j][1]) for j, (column, centre) in new.powers.items())
+    groups = tuple(group for group in steps if group[1])
+    if new.basis is None or not groups:
         return summary
-    basis = PowerBasis(groups, new.encoding.degree, range(bool(new.constant)))
-    return summary.transformed(basis.matrix(new.count))
+    basis = replace(new.basis, groups=groups, constant=range(bool(new.basis.constant)))
+    return summary.transformed(basis.matrix(new.width))

@@ -1,33 +1,26 @@
-"""From a solution to the model that is stored."""
+"""The fit reply, which is a view of a trained model."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from service.design.matrix import Terms
-from service.design.rows.chunks import Chunk
+from service.design.matrix import Design
 from service.model.model import Model
-from service.model.stored import Parameters, Sample, Statistics, StoredRelations, StoredSummary
+from service.model.scoring import defined
+from service.model.training import Trained
 from service.runtime.errors import listing
 from service.runtime.notices import Notice, notice
-from solvers.linalg.arrays import Floats
-from solvers.rows.fading import Fading
 from solvers.rows.source import MAX_SUMMARY_TERMS
 from solvers.solution import Solution
-from solvers.summary.summary import Summary
-
-
-def defined(value: float | None) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None
 
 
 def fit_metrics(mse: float, r2: float | None) -> dict[str, float | None]:
     return {"mse": defined(mse), "rmse": defined(math.sqrt(mse)), "r2": defined(r2)}
 
 
-def _short_rank(solution: Solution, terms: Terms) -> str | None:
-    system, names = solution.system, terms.names
+def _short_rank(solution: Solution, design: Design) -> str | None:
+    system, names = solution.system, design.names
     if system is None:
         if solution.relations is None:
             return None
@@ -38,7 +31,7 @@ def _short_rank(solution: Solution, terms: Terms) -> str | None:
         )
     if system.dependence is None:
         return None
-    parts = [f"The rank is {system.rank:,} of {terms.count:,} terms."]
+    parts = [f"The rank is {system.rank:,} of {design.width:,} terms."]
     if tied := np.setdiff1d(np.flatnonzero(system.dependence.involved), system.spanned).tolist():
         parts.append(
             f"{listing([names[j] for j in tied])} are constant or collinear, or the rows are too "
@@ -52,7 +45,7 @@ def _short_rank(solution: Solution, terms: Terms) -> str | None:
     return " ".join(parts)
 
 
-def solution_notices(solution: Solution, terms: Terms) -> list[Notice]:
+def solution_notices(solution: Solution, design: Design) -> list[Notice]:
     notices, system = [], solution.system
     if system is None:
         message = (
@@ -61,7 +54,7 @@ def solution_notices(solution: Solution, terms: Terms) -> list[Notice]:
             "solver=closed_form gives them."
         )
         notices.append(notice("fitted_values_only", message))
-    if shortfall := _short_rank(solution, terms):
+    if shortfall := _short_rank(solution, design):
         notices.append(notice("rank_deficient", shortfall))
     if not solution.converged:
         message = (
@@ -72,25 +65,21 @@ def solution_notices(solution: Solution, terms: Terms) -> list[Notice]:
     return notices
 
 
-def build_model(
-    solution: Solution,
-    terms: Terms,
+def described(
+    trained: Trained,
     *,
     requested: str,
     options: dict[str, Any],
-    ranges: tuple[Floats, Floats],
     dropped: int,
     notices: list[Notice],
-    metrics: dict[str, Any] | None = None,
-    sample: Chunk | None = None,
-    squared: Summary | None = None,
-    robust: Summary | None = None,
 ) -> Model:
-    schema = terms.encoding.reading
+    """With its fit reply. `requested` is the solver asked for, and `options` those to echo."""
+    design, solution, fading = trained.design, trained.solution, trained.parameters.spec.fading
+    schema, cv = design.schema, {"cv": fit_metrics(*trained.cv)} if trained.cv else {}
     description: dict[str, Any] = {
         "target": schema.target,
         "features": schema.features,
-        "terms": terms.names,
+        "terms": design.names,
         "intercept": solution.intercept,
         "coefficients": solution.coefficients.tolist(),
         "rows": solution.rows,
@@ -106,35 +95,14 @@ def build_model(
             "converged": solution.converged,
             "device": solution.device,
         },
-        "metrics": {"train": fit_metrics(solution.mse, solution.r2), **(metrics or {})},
-        "warnings": notices + solution_notices(solution, terms),
+        "metrics": {"train": fit_metrics(solution.mse, solution.r2), **cv},
+        "warnings": notices + solution_notices(solution, design),
     }
-    if "half_life" in options:
-        description["effective_rows"] = Fading(options["half_life"]).effective_rows(solution.rows)
+    if fading is not None:
+        description["effective_rows"] = fading.effective_rows(solution.rows)
     if solution.history is not None:
         steps, losses, points = zip(*solution.history.points, strict=True)
         description["history"] = {"iterations": steps, "loss": list(map(defined, losses))}
         if points[0] is not None:
             description["history"]["parameters"] = [point.tolist() for point in points]
-    low, high = ranges
-    parameters = Parameters(
-        encoding=terms.encoding,
-        theta=solution.working,
-        means=solution.means,
-        low=low,
-        high=high,
-        relations=StoredRelations.of(solution.relations),
-        spanned=[] if solution.system is None else solution.system.spanned.tolist(),
-    )
-    statistics = Statistics(
-        squared_error=solution.squared_error,
-        summary=_stored(solution.summary),
-        squared=_stored(squared),
-        robust=_stored(robust),
-        sample=None if sample is None else Sample.of(sample),
-    )
-    return Model(description, parameters, statistics)
-
-
-def _stored(summary: Summary | None) -> StoredSummary | None:
-    return None if summary is None else StoredSummary.of(summary)
+    return Model(description, trained.parameters, trained.statistics)

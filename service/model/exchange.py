@@ -1,5 +1,6 @@
 """A whole model as one JSON document, and the checks that a stranger's document must pass."""
 
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,14 @@ from pydantic import ValidationError
 from fitline import replies
 from fitline.options import FitOptions
 from service.design.columns.schema import Stored
-from service.design.matrix import Terms
+from service.design.formula import Formula
+from service.design.matrix import Design
 from service.design.rows.sample import SAMPLE_ROWS
+from service.design.terms import Category, Powers, Product
+from service.design.terms.term import Levels
 from service.model.model import Model
 from service.model.stored import FORMAT, Parameters, Sample, Statistics, StoredSummary
-from service.model.upgrading import upgraded, with_current_terms
+from service.model.upgrading import converted, with_relations
 from service.runtime.errors import ServiceError, UnusableError, quote
 from service.runtime.settings import Settings
 from service.tables.options import read_options
@@ -22,12 +26,10 @@ from solvers.linalg.compensated import Pair
 from solvers.summary.summarize import LARGEST_SQUARE
 
 
-class Export(Stored):
-    """One version of a model, whole."""
-
+class _Export(Stored):
     format: int
     description: replies.Model
-    parameters: Parameters
+    parameters: dict[str, Any]
     statistics: Statistics
 
 
@@ -57,18 +59,27 @@ def check_format(document: Any) -> None:
 def read_export(document: Any, settings: Settings) -> Model:
     check_format(document)
     try:
-        export = Export.model_validate(document)
-        replies.Model.model_validate_json(orjson.dumps(document["description"]), strict=True)
+        export, description = _Export.model_validate(document), document["description"]
+        replies.Model.model_validate_json(orjson.dumps(description), strict=True)
+        _require(export.format >= 1, "its format number is unknown")
+        options = _checked_options(export.description.options)
+        if export.format < FORMAT:
+            model = converted(description, export.parameters, export.statistics)
+        else:
+            model = Model(
+                description, Parameters.model_validate(export.parameters), export.statistics
+            )
     except orjson.JSONEncodeError:
         raise _refusal("it is nested too deeply") from None
     except ValidationError as error:
         fault = error.errors(include_input=False)[0]
         raise _refusal(f"{quote('.'.join(map(str, fault['loc'])))}: {fault['msg']}") from None
-    model = Model(document["description"], export.parameters, export.statistics)
-    model = with_current_terms(model, export.format)
     with np.errstate(all="ignore"):
-        _check(export.model_copy(update={"parameters": model.parameters}), settings)
-    return upgraded(model, export.format)
+        design = _checked_design(model.spec.formula, settings)
+        _check_parameters(model.parameters, export.description, design)
+        _check_spec(model, export.description, options)
+        _check_statistics(model, export.description, design)
+    return model if export.format == FORMAT else with_relations(model)
 
 
 def _require(holds: object, reason: str) -> None:
@@ -76,77 +87,103 @@ def _require(holds: object, reason: str) -> None:
         raise _refusal(reason)
 
 
-def _check(export: Export, settings: Settings) -> None:
-    description, parameters, statistics = export.description, export.parameters, export.statistics
-    encoding, schema = parameters.encoding, parameters.encoding.reading
-    features = set(schema.features)
-    _require(export.format >= 1, "its format number is unknown")
-    _require(0 < len(features) == len(schema.features), "its features repeat or are absent")
-    _require(features >= {*schema.kinds, *encoding.centres}, "it describes unknown features")
+def _checked_options(echoed: dict[str, Any]) -> FitOptions:
+    try:
+        options = read_options(FitOptions, echoed)
+    except ServiceError as error:
+        raise _refusal(f"its options are wrong ({error.detail})") from None
+    same = options.model_dump(include={*echoed, "ridge"}) == echoed
+    _require(same and None not in echoed.values(), "its options do not match its contents")
+    return options
+
+
+def _checked_design(formula: Formula, settings: Settings) -> Design:
+    schema, terms = formula.reading, formula.terms
+    features, count = set(schema.features), len(schema.features)
+    _require(0 < len(features) == count, "its features repeat or are absent")
+    _require(features >= schema.kinds.keys(), "it describes unknown features")
     _require(
-        set(encoding.levels) == set(filter(schema.is_categorical, schema.kinds))
-        and all(0 < len(labels) == len(set(labels)) for labels in encoding.levels.values()),
+        set(formula.levels) == set(filter(schema.is_categorical, schema.kinds))
+        and all(0 < len(labels) == len(set(labels)) for labels in formula.levels.values()),
         "its levels do not match its categories",
     )
-    _require(
-        all(a != b and features >= {a, b} for a, b in encoding.interactions),
-        "an interaction names an unknown feature",
+    levels = Levels(
+        {j: formula.levels[n] for j, n in enumerate(schema.features) if n in formula.levels}
     )
-    terms = Terms(encoding)
-    terms.check_count(settings)
+    own = chain.from_iterable(term.features for term in terms if not isinstance(term, Product))
     _require(
-        (description.terms, description.features) == (terms.names, schema.features)
-        and len(description.coefficients) == len(parameters.means) == terms.count
-        and len(parameters.theta) == terms.count + 1
+        list(islice(own, count + 1)) == list(range(count))
+        and all(max(term.features) < count and term.suits(levels) for term in terms),
+        "a term or an interaction does not match its features",
+    )
+    complete = [term for term in terms if isinstance(term, Category) and term.complete]
+    powers = {(term.degree, term.through_origin) for term in terms if isinstance(term, Powers)}
+    _require(
+        len(complete) == (bool(levels.labels) and not formula.intercept)
+        and len(powers) <= 1
+        and all(
+            not formula.intercept if origin else formula.intercept or complete
+            for _, origin in powers
+        ),
+        "its terms do not agree on the constant",
+    )
+    design = Design(formula)
+    design.check_width(settings)
+    return design
+
+
+def _check_parameters(parameters: Parameters, description: replies.Model, design: Design) -> None:
+    features, basis = design.schema.features, design.basis
+    theta, relations, spanned = parameters.theta, parameters.relations, parameters.spanned
+    _require(
+        (description.terms, description.features) == (design.names, features)
+        and len(description.coefficients) == len(parameters.means) == design.width
+        and len(theta) == design.width + 1
         and len(parameters.low) == len(parameters.high) == len(features),
         "its terms, coefficients and features differ in number or name",
     )
-    powers = {first + k for _, first in terms.powered for k in range(1, encoding.degree)}
-    theta, relations, spanned = parameters.theta, parameters.relations, parameters.spanned
+    higher = (
+        {first + k for first, _ in basis.groups for k in range(1, basis.degree)} if basis else set()
+    )
     _require(
-        (relations is None or len(relations.null) == terms.count)
-        and spanned == sorted(powers.intersection(spanned))
+        (relations is None or len(relations.null) == design.width)
+        and spanned == sorted(higher.intersection(spanned))
         and not theta[1:][spanned].any(),
         "its relations do not match its terms",
     )
-    stated = theta if terms.basis is None else terms.basis.to_caller(Pair.of(theta))
-    slack = (
-        0.0 if terms.basis is None else 1e-14 * abs(terms.basis.matrix(terms.count)) @ abs(theta)
-    )
+    stated = theta if basis is None else basis.to_caller(Pair.of(theta))
+    slack = 0.0 if basis is None else 1e-14 * abs(basis.matrix(design.width)) @ abs(theta)
     _require(
         (abs(stated - [description.intercept, *description.coefficients]) <= slack).all(),
         "its coefficients differ from its parameters",
     )
-    try:
-        options = read_options(FitOptions, description.options)
-    except ServiceError as error:
-        raise _refusal(f"its options are wrong ({error.detail})") from None
+
+
+def _check_spec(model: Model, description: replies.Model, options: FitOptions) -> None:
+    spec, statistics, history = model.spec, model.statistics, description.history
     _require(
-        options.model_dump(include=set(description.options) | {"ridge"}) == description.options
-        and None not in description.options.values()
-        and options.fit_intercept == encoding.fit_intercept
-        and (options.half_life is None) == (statistics.squared is None),
+        (options.fit_intercept, options.ridge) == (spec.formula.intercept, spec.ridge)
+        and (options.half_life, options.robust_errors) == (spec.half_life, spec.robust)
+        and (spec.half_life is None) == (statistics.squared is None)
+        and (spec.converged, spec.has_statistics)
+        == (description.solver.converged, statistics.summary is not None),
         "its options do not match its contents",
     )
-    history = description.history
     _require(history is None or len(history.loss) == len(history.iterations), "its history is cut")
+
+
+def _check_statistics(model: Model, description: replies.Model, design: Design) -> None:
+    statistics, theta = model.statistics, model.parameters.theta
     for summary in (statistics.summary, statistics.squared, statistics.robust):
         if summary is not None:
-            _check_summary(summary, terms.count, description.rows)
+            _check_summary(summary, design.width, description.rows)
     if statistics.summary is not None:
-        squares = statistics.summary.summary().squared_error(theta[0], theta[1:])
-        _require(
-            _explains(statistics, squares, theta), "its summary is not that of its coefficients"
-        )
+        whole = statistics.summary.summary()
+        size = column_norms(whole.factor_with_ones()) @ np.append(abs(theta), 1.0)
+        gap = whole.squared_error(theta[0], theta[1:]) ** 0.5 - statistics.squared_error**0.5
+        _require(abs(gap) <= 1e-6 * size, "its summary is not that of its coefficients")
     if statistics.sample is not None:
-        _check_sample(statistics.sample, terms)
-
-
-def _explains(statistics: Statistics, error: float, theta: Any) -> bool:
-    assert statistics.summary is not None
-    factor = statistics.summary.summary().factor_with_ones()
-    size = column_norms(factor) @ np.append(abs(theta), 1.0)
-    return bool(abs(error**0.5 - statistics.squared_error**0.5) <= 1e-6 * size)
+        _check_sample(statistics.sample, design)
 
 
 def _check_summary(summary: StoredSummary, terms: int, rows: int) -> None:
@@ -163,12 +200,12 @@ def _check_summary(summary: StoredSummary, terms: int, rows: int) -> None:
     _require(size < LARGEST_SQUARE * width, "its summary overflows")
 
 
-def _check_sample(sample: Sample, terms: Terms) -> None:
-    rows, width = len(sample.target), len(terms.encoding.reading.features)
+def _check_sample(sample: Sample, design: Design) -> None:
+    rows, width = len(sample.target), len(design.schema.features)
     _require(
         0 < rows <= SAMPLE_ROWS
         and len(sample.values) == rows * width
-        and sample.levels.keys() == terms.levels.keys(),
+        and sample.levels.keys() == design.levels.labels.keys(),
         "its sample has the wrong size",
     )
     for position, labels in sample.levels.items():

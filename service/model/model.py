@@ -6,14 +6,12 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from service.design.matrix import Terms
-from service.model.stored import Parameters, Statistics, StoredSummary
-from service.runtime.errors import ConflictError
+from service.design.matrix import Design
+from service.model.spec import Obstacle, Spec
+from service.model.stored import Parameters, Statistics
 from solvers.inference.intervals import Inference
 from solvers.linalg.threads import blas_threads, factoring_threads
 from solvers.plan import table_bytes
-from solvers.rows.fading import Fading
-from solvers.rows.source import MAX_SUMMARY_TERMS
 from solvers.summary.summary import Summary
 from solvers.summary.system import System
 
@@ -26,13 +24,14 @@ class Model:
     statistics: Statistics
 
     @property
-    def options(self) -> dict[str, Any]:
-        options: dict[str, Any] = self.description["options"]
-        return options
+    def spec(self) -> Spec:
+        return self.parameters.spec
 
     @property
-    def fading(self) -> Fading | None:
-        return Fading(self.options["half_life"]) if "half_life" in self.options else None
+    def options(self) -> dict[str, Any]:
+        """As the reply echoes them. What the model is, only `spec` says."""
+        options: dict[str, Any] = self.description["options"]
+        return options
 
     @property
     def sandwiches(self) -> int:
@@ -48,32 +47,23 @@ class Model:
         """The parameters and the statistics, as stored."""
         return to_json(self.parameters), self.statistics.json_bytes()
 
-    def summary(self) -> Summary:
-        return self.stored_summary().summary()
-
-    def stored_summary(self) -> StoredSummary:
-        if self.statistics.summary is None:
-            raise ConflictError(
-                "no_summary",
-                "Descent fitted this model without the sufficient statistics that intervals, "
-                f"summary and append need. They exist for up to {MAX_SUMMARY_TERMS:,} terms: fit "
-                "it again with solver=closed_form, and with fewer terms if it has more.",
-            )
-        return self.statistics.summary
-
     @cached_property
     def system(self) -> System:
-        encoding, faded = self.parameters.encoding, self.fading is not None
-        basis, spanned = Terms(encoding).basis, self.parameters.spanned
-        return System.of(self.summary(), encoding.fit_intercept, basis, faded, spanned)
+        spec, summary = self.spec, self.statistics.summary
+        spec.require_statistics()
+        assert summary is not None
+        basis, faded = Design(spec.formula).basis, spec.half_life is not None
+        return System.of(
+            summary.summary(), spec.formula.intercept, basis, faded, self.parameters.spanned
+        )
 
     @property
     def lacks_robust_errors(self) -> bool:
-        return bool(self.options.get("robust_errors")) and self.statistics.robust is None
+        return self.spec.robust and self.statistics.robust is None
 
     def inference(self) -> Inference:
         """What intervals need. It keeps no hold on the model, and takes its own `nbytes`."""
-        return self._ordinary if self.statistics.ordinary_intervals else self.table_inference
+        return self._ordinary if self.spec.covariance == "hc3_estimates" else self.table_inference
 
     @cached_property
     def table_inference(self) -> Inference:
@@ -91,18 +81,16 @@ class Model:
             return Inference(
                 self.system,
                 error,
-                self.fading,
+                self.spec.fading,
                 None if squared is None else squared.summary(),
                 robust,
-                falls_back=robust is None and bool(self.options.get("robust_errors")),
+                falls_back=robust is None and self.spec.robust,
             )
 
-    def why_no_inference(self, inference: Inference) -> tuple[str, str] | None:
-        """A code and the reason why standard errors and intervals do not exist, if they do not."""
-        if self.options["ridge"]:
-            return "ridge", "Ridge biases the estimates on purpose. Fit without it."
-        if not self.description["solver"]["converged"]:
-            return "not_converged", "Descent had not converged. Fit with solver=closed_form."
-        if not inference.sigma >= 0:
-            return "no_degrees_of_freedom", "No residual degrees of freedom are left. Add rows."
-        return None
+    def why_no_inference(self, inference: Inference) -> Obstacle | None:
+        """Why standard errors and intervals do not exist, if they do not."""
+        if (obstacle := self.spec.why_no_errors()) or inference.sigma >= 0:
+            return obstacle
+        return Obstacle(
+            "no_degrees_of_freedom", "No residual degrees of freedom are left. Add rows."
+        )

@@ -19,6 +19,7 @@ class _Graph:
         self._onnx = onnx
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
+        self.features: list[str] = []
         self._prefix = "_"
         while any(name.startswith(self._prefix) for name in taken):
             self._prefix += "_"
@@ -32,6 +33,9 @@ class _Graph:
         name = name or self._name()
         self.nodes.append(self._onnx.helper.make_node(operator, names, [name], **attributes))
         return name
+
+    def feature(self, position: int) -> str:
+        return self.features[position]
 
     def _constant(self, value: Any) -> str:
         name = self._name()
@@ -47,24 +51,27 @@ def to_onnx(predictor: Predictor) -> bytes:
         raise UnusableError(
             "missing_extra", "format=onnx needs Fitline's onnx extra on the server. Install it."
         ) from None
-    terms, features, helper = predictor.terms, predictor.schema.features, onnx.helper
+    design, features, helper = predictor.design, predictor.schema.features, onnx.helper
     double, string = onnx.TensorProto.DOUBLE, onnx.TensorProto.STRING
-    graph = _Graph(onnx, features)
-    if terms.levels:
+    graph, levels, theta = _Graph(onnx, features), design.levels.labels, predictor.parameters.theta
+    if levels:
         inputs = [
-            helper.make_tensor_value_info(name, string if j in terms.levels else double, ["rows"])
+            helper.make_tensor_value_info(name, string if j in levels else double, ["rows"])
             for j, name in enumerate(features)
         ]
-        columns = list(features)
+        graph.features = [
+            _codes(graph, name, levels[j]) if j in levels else name
+            for j, name in enumerate(features)
+        ]
     else:
         inputs = [helper.make_tensor_value_info("X", double, ["rows", len(features)])]
-        columns = [
-            graph("Gather", "X", j, axis=1) for j in range(0 if terms.plain else len(features))
-        ]
-    theta = predictor.parameters.theta
-    parts = [graph("MatMul", "X", theta[1:])] if terms.plain else _parts(graph, predictor, columns)
+        if not design.plain:
+            graph.features = [graph("Gather", "X", j, axis=1) for j in range(len(features))]
+    parts = [graph("MatMul", "X", theta[1:])] if design.plain else []
+    for term, span in () if design.plain else design.spans:
+        parts += term.onnx(design.levels, graph, theta[1:][span])
     total = graph("Add", graph("Sum", *parts), theta[0])
-    output = "predictions" + "_" * (bool(terms.levels) and "predictions" in features)
+    output = "predictions" + "_" * (bool(levels) and "predictions" in features)
     graph("Exp" if predictor.schema.log_target else "Identity", total, name=output)
     outputs = [helper.make_tensor_value_info(output, double, ["rows"])]
     model = helper.make_model(
@@ -79,38 +86,12 @@ def to_onnx(predictor: Predictor) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _parts(graph: _Graph, predictor: Predictor, columns: list[str]) -> list[str]:
-    terms, coefficients = predictor.terms, predictor.parameters.theta[1:]
-    parts = [graph("Mul", columns[j], coefficients[term]) for j, term in terms.linear]
-    for (j, first), centre in zip(terms.powered, terms.centres, strict=True):
-        shifted = graph("Sub", columns[j], centre)
-        power = shifted if terms.constant else columns[j]
-        for k in range(terms.encoding.degree):
-            power = graph("Mul", power, shifted) if k else power
-            parts.append(graph("Mul", power, coefficients[first + k]))
-    for a, b, term in terms.products:
-        parts.append(graph("Mul", graph("Mul", columns[a], columns[b]), coefficients[term]))
-    codes = {
-        j: graph(
-            "LabelEncoder",
-            columns[j],
-            domain="ai.onnx.ml",
-            keys_strings=labels,
-            values_int64s=list(range(len(labels))),
-            default_int64=len(labels),
-        )
-        for j, labels in terms.levels.items()
-    }
-    for group, contrast in zip(terms.groups, terms.contrasts, strict=True):
-        cell = codes[group.categories[0]]
-        for j in group.categories[1:]:
-            cell = graph("Add", graph("Mul", cell, len(terms.levels[j]) + 1), codes[j])
-        effects = contrast @ coefficients[group.span]
-        # A graph cannot warn, so a level that training did not see gives NaN, not a guess.
-        shape = [len(terms.levels[j]) + 1 for j in group.categories]
-        for axis in range(len(shape)):
-            np.moveaxis(effects.reshape(shape), axis, 0)[-1] = np.nan
-        effect = graph("Gather", effects, cell)
-        by = group.multiplier
-        parts.append(effect if by is None else graph("Mul", effect, columns[by]))
-    return parts
+def _codes(graph: _Graph, name: str, labels: list[str]) -> str:
+    return graph(
+        "LabelEncoder",
+        name,
+        domain="ai.onnx.ml",
+        keys_strings=labels,
+        values_int64s=list(range(len(labels))),
+        default_int64=len(labels),
+    )

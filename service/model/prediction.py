@@ -8,9 +8,9 @@ import numpy as np
 
 from fitline.options import PredictOptions
 from service.design.columns.matching import Names
-from service.design.matrix import Codes
 from service.design.rows.chunks import Chunk
 from service.design.rows.gaps import all_finite, cells_where, infinite
+from service.design.terms.term import Codes
 from service.model.predictor import Predictor, averaged_notices, inestimable_notices
 from service.runtime.errors import RowError, UnusableError
 from service.runtime.notices import Notice, counted, notice
@@ -51,7 +51,7 @@ class Prediction:
         # A caller who expects nulls lines predictions up with rows, so no row may vanish.
         table.keeps_blank_rows = options.invalid_rows == "return_null"
         # Whether the rows are only multiplied, with no terms built from them.
-        self._as_given = predictor.terms.plain and not (options.interval or options.explain)
+        self._as_given = predictor.design.plain and not (options.interval or options.explain)
         self._reader = predictor.reader(table, options)
         self._kept: dict[str, int] = {}
         self._averaged = self._inestimable = self._nulls = self._blank = 0
@@ -64,8 +64,7 @@ class Prediction:
     def baseline(self) -> float | None:
         if not self._options.explain:
             return None
-        fitted = self.predictor.line.baseline(self.predictor.parameters.means)
-        return float(self.predictor.in_target_units(np.array(fitted)))
+        return float(self.predictor.in_target_units(np.array(self.predictor.baseline)))
 
     def outputs(self, settings: Settings, watch: Stopwatch) -> Iterator[Output]:
         """Each batch is read and computed only when it is asked for."""
@@ -101,8 +100,8 @@ class Prediction:
 
     def _pieces(self, chunk: Chunk) -> list[tuple[int, Chunk]]:
         """Cut a chunk whose terms would be too large to build at once."""
-        terms, options = self.predictor.terms, self._options
-        width = terms.count if options.interval else terms.entries
+        design, options = self.predictor.design, self._options
+        width = design.width if options.interval else design.entries
         if self._as_given:
             return [(0, chunk)]
         step = max(1, BATCH_CELLS // width)
@@ -113,17 +112,17 @@ class Prediction:
     def _compute(self, chunk: Chunk) -> Output:
         predictor, options = self.predictor, self._options
         invalid = None if all_finite(chunk.values) else self._blank_out_gaps(chunk)
-        codes = predictor.terms.codes(chunk)
+        codes = predictor.design.codes(chunk)
         unseen = self._unseen(chunk, codes, invalid) if codes else None
         if unseen is not None and options.unseen_levels == "error":
             invalid = unseen if invalid is None else invalid | unseen
-        fitted = predictor.line.predict(chunk.values, codes)
+        fitted = predictor.fitted(chunk.values, codes)
         output: Output = {PREDICTIONS: predictor.in_target_units(fitted)}
         unsure = predictor.inestimable(chunk.values, codes)
         if self._inference is not None:
-            design = predictor.terms.design(densify(chunk.values), codes)
+            matrix = predictor.design.matrix(densify(chunk.values), codes)
             widths = self._inference.half_widths(
-                design, options.level, options.interval == "prediction"
+                matrix, options.level, options.interval == "prediction"
             )
             output["", "lower"] = predictor.in_target_units(fitted - widths)
             output["", "upper"] = predictor.in_target_units(fitted + widths)
@@ -178,13 +177,12 @@ class Prediction:
         return found
 
     def _contributions(self, chunk: Chunk, codes: Codes, fitted: Floats) -> Floats:
-        line, means = self.predictor.line, self.predictor.parameters.means
-        parts = line.contributions(densify(chunk.values), codes, means)
+        parts = self.predictor.contributions(densify(chunk.values), codes)
         if self.predictor.schema.log_target:
             # Keep their proportions, but make them add up in the target's own units.
-            gap = fitted - line.baseline(means)
+            gap = fitted - self.predictor.baseline
             stretch = np.divide(np.expm1(gap), gap, out=np.ones_like(gap), where=gap != 0)
-            parts *= (np.exp(line.baseline(means)) * stretch)[:, None]
+            parts *= (np.exp(self.predictor.baseline) * stretch)[:, None]
         return parts
 
     def _extrapolated(self, chunk: Chunk, *others: Mask | None) -> Mask:

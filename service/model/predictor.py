@@ -7,10 +7,10 @@ import numpy as np
 
 from fitline.options import ReadOptions
 from service.design.columns.matching import bind
-from service.design.line import Line
-from service.design.matrix import Codes, Terms
+from service.design.matrix import Design
 from service.design.rows.chunks import Chunk
 from service.design.rows.features import FeatureReader, style_for
+from service.design.terms.term import Codes, Effect
 from service.model.stored import Parameters
 from service.runtime.errors import RowError, listing, quote, suggestion
 from service.runtime.notices import Notice, counted, notice
@@ -28,15 +28,16 @@ _CACHED_READER_COLUMNS = 256
 class Predictor:
     def __init__(self, name: str, version: int, parameters: Parameters) -> None:
         self.name, self.version, self.reference = name, version, f"{name}@{version}"
-        self.parameters, self.schema = parameters, parameters.encoding.reading
-        self.terms = Terms(parameters.encoding, parameters.means)
-        self.line = Line(self.terms, parameters.theta)
+        self.parameters, formula = parameters, parameters.spec.formula
+        self.design, self.schema = Design(formula, parameters.means), formula.reading
+        # From rows to fitted values, which under log_target are logarithms.
+        self.fitted = self.design.times(parameters.theta)
         self.style = Style(missing=tuple(self.schema.missing_values))
         self._readers: dict[Any, FeatureReader] = {}
-        self._relations: tuple[Relations, Line] | None = None
+        self._relations: tuple[Relations, Effect] | None = None
         if stored := parameters.relations:
-            origin = parameters.means * parameters.encoding.fit_intercept
-            gap = Line(self.terms, np.append(-origin @ stored.null, stored.null))
+            origin = parameters.means * formula.intercept
+            gap = self.design.times(np.append(-origin @ stored.null, stored.null))
             self._relations = Relations(stored.null, origin, stored.slack), gap
 
     def reader(self, table: Table, options: ReadOptions) -> FeatureReader:
@@ -56,46 +57,59 @@ class Predictor:
         if reader is None:
             style = style_for(self.schema, options, table, training=False)
             binding = bind(self.schema, table)
-            reader = FeatureReader(self.schema, table, binding, style, self.terms.known)
+            reader = FeatureReader(self.schema, table, binding, style, self.design.known)
             if reusable and len(str(key)) < 100 * _CACHED_READER_COLUMNS:
                 recent = self._readers if len(self._readers) < _CACHED_READERS else {}
                 self._readers = recent | {key: reader}
         return reader
 
+    @property
+    def baseline(self) -> float:
+        """The fitted value of the average training row."""
+        theta = self.parameters.theta
+        return float(theta[0] + theta[1:] @ self.parameters.means)
+
+    def contributions(self, values: Floats, codes: Codes) -> Floats:
+        """How far each feature moves each fitted value from the baseline."""
+        parameters = self.parameters
+        return self.design.contributions(values, codes, parameters.theta, parameters.means)
+
     def in_target_units(self, fitted: Floats) -> Floats:
         return np.exp(fitted) if self.schema.log_target else fitted
 
     def predict(self, values: Matrix, codes: Codes) -> Floats:
-        return self.in_target_units(self.line.predict(values, codes))
+        return self.in_target_units(self.fitted(values, codes))
 
     def inestimable(self, values: Matrix, codes: Codes) -> Mask | None:
         """The rows that break a pattern which every training row follows; None if none does."""
         if self._relations is None:
             return None
-        (relations, gap), terms = self._relations, self.terms
+        (relations, gap), design = self._relations, self.design
         # A look-up clears most rows, with no need to build their terms.
-        found = np.abs(gap.predict(values, codes)) > relations.slack
+        found = np.abs(gap(values, codes)) > relations.slack
         if not found.any():
             return None
         suspects = np.flatnonzero(found)
         for span in spans(
-            len(suspects), BATCH_CELLS // (terms.entries if terms.sparse else terms.count)
+            len(suspects), BATCH_CELLS // (design.entries if design.sparse else design.width)
         ):
             rows = suspects[span]
-            chosen = values[rows] if terms.plain else densify(values[rows])
-            found[rows] = relations.broken(terms.design(chosen, {j: codes[j][rows] for j in codes}))
+            chosen = values[rows] if design.plain else densify(values[rows])
+            found[rows] = relations.broken(
+                design.matrix(chosen, {j: codes[j][rows] for j in codes})
+            )
         return found if found.any() else None
 
     def unseen(self, chunk: Chunk, codes: Codes) -> Iterator[tuple[int, Mask]]:
         """Each feature that has levels which training did not see, and the rows that hold them."""
-        for position, labels in self.terms.levels.items():
+        for position, labels in self.design.levels.labels.items():
             if chunk.levels[position] is not labels:
                 rows = codes[position] == len(labels)
                 if rows.any():
                     yield position, rows
 
     def unseen_error(self, chunk: Chunk, position: int, rows: Mask) -> RowError:
-        index, known = int(rows.argmax()), self.terms.levels[position]
+        index, known = int(rows.argmax()), self.design.levels.labels[position]
         label = chunk.levels[position][int(chunk.values[index, position])]
         return RowError(
             "unseen_level",

@@ -1,26 +1,31 @@
 """A model's errors on labelled rows."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from service.design.rows.chunks import Chunk
-from service.model.describing import defined
 from service.model.predictor import Predictor, averaged_notices, inestimable_notices
 from service.runtime.notices import Notice, notice
 from solvers.inference.scores import Scores
 
 
+def defined(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
 @dataclass
 class Tally:
-    scores: Scores | None = None
-    rows: int = 0
-    # Rows that had a level which training did not see.
-    averaged: int = 0
-    inestimable: int = 0
+    scores: Scores
+    rows: int
+    # Rows that had a level which training did not see, and rows that training cannot decide.
+    averaged: int
+    inestimable: int
 
-    def see(self, predictor: Predictor, chunk: Chunk, *, allow_unseen: bool) -> None:
-        codes = predictor.terms.codes(chunk)
+    @staticmethod
+    def of(predictor: Predictor, chunk: Chunk, *, allow_unseen: bool = True) -> "Tally":
+        codes = predictor.design.codes(chunk)
         unseen = np.zeros(len(chunk), bool)
         for position, rows in predictor.unseen(chunk, codes):
             if not allow_unseen:
@@ -30,20 +35,22 @@ class Tally:
             predicted = predictor.predict(chunk.values, codes)
             unsure = predictor.inestimable(chunk.values, codes)
         scores = Scores.of(chunk.y, predicted, chunk.weights)
-        self.add(Tally(scores, len(chunk), unseen.sum(), 0 if unsure is None else unsure.sum()))
+        return Tally(
+            scores, len(chunk), int(unseen.sum()), 0 if unsure is None else int(unsure.sum())
+        )
 
     def add(self, other: "Tally") -> "Tally":
-        if other.scores is not None:
-            self.scores = other.scores if self.scores is None else self.scores.merge(other.scores)
-        self.rows, self.averaged = self.rows + other.rows, self.averaged + int(other.averaged)
-        self.inestimable += int(other.inestimable)
-        return self
+        return Tally(
+            self.scores.merge(other.scores),
+            self.rows + other.rows,
+            self.averaged + other.averaged,
+            self.inestimable + other.inestimable,
+        )
 
     def notices(self, what: str = "row") -> list[Notice]:
         return averaged_notices(self.averaged, what) + inestimable_notices(self.inestimable, what)
 
     def metrics(self) -> dict[str, float | None]:
-        assert self.scores is not None
         with np.errstate(all="ignore"):
             return {name: defined(value) for name, value in self.scores.metrics().items()}
 

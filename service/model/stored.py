@@ -7,8 +7,9 @@ import numpy as np
 from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
 from pydantic_core import to_json
 
-from service.design.columns.schema import Encoding, Stored
+from service.design.columns.schema import Stored
 from service.design.rows.chunks import Chunk
+from service.model.spec import Spec
 from solvers.linalg.arrays import Floats
 from solvers.linalg.compensated import Pair
 from solvers.linalg.threads import spans
@@ -66,7 +67,7 @@ class StoredRelations(Stored):
 class Parameters(Stored):
     """All that a prediction loads."""
 
-    encoding: Encoding
+    spec: Spec
     # For the terms as they are computed: powers are about their centres.
     theta: Packed
     means: Packed
@@ -94,7 +95,9 @@ class StoredSummary(Stored):
     factor: Packed
 
     @staticmethod
-    def of(summary: Summary) -> "StoredSummary":
+    def of(summary: Summary | None) -> "StoredSummary | None":
+        if summary is None:
+            return None
         centre, factor = summary.centre, summary.factor
         return StoredSummary(
             rows=centre.rows,
@@ -139,8 +142,6 @@ class Statistics(Stored):
     squared: StoredSummary | None = None
     # With robust_errors: the rows under HC3's weights.
     robust: StoredSummary | None = None
-    # Format 1 gave ordinary intervals even so, and its models still do.
-    ordinary_intervals: bool = False
     sample: Sample | None = None
 
     def _with_factors(self, factors: list[Floats]) -> Self:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from fitline.tables import ESTIMATE_COLUMNS, SUMMARY_FIGURES
-from service.model.describing import defined
 from service.model.model import Model
+from service.model.scoring import defined
+from service.model.spec import Obstacle
 from service.runtime.errors import listing
 from service.runtime.notices import Notice, notice
 from solvers.inference import estimates
@@ -29,12 +30,12 @@ def summarize_model(model: Model, level: float) -> dict[str, Any]:
         figures["condition_number"] = estimates.condition_number(system)
         known = estimates.identifiable(system)
         # Ridge settles what the rows leave open, except the powers that are held at zero.
-        theta[1 + system.spanned if model.options["ridge"] else ~known] = np.nan
+        theta[1 + system.spanned if model.spec.ridge else ~known] = np.nan
         if obstacle is None:
             figures |= _figures(model, inference, figures["r2"])
             if not model.lacks_robust_errors:
                 errors = estimates.std_errors(system, inference)
-        elif obstacle[0] == "no_degrees_of_freedom":
+        elif obstacle.code == "no_degrees_of_freedom":
             figures["df_residual"] = 0
         t = np.where(errors > 0, theta / errors, np.nan)
         margin = inference.critical_value(level) * errors
@@ -48,7 +49,7 @@ def summarize_model(model: Model, level: float) -> dict[str, Any]:
         "model": description["model"],
         "rows": description["rows"],
         "level": level,
-        "robust_errors": bool(model.options.get("robust_errors")),
+        "robust_errors": model.spec.robust,
         "estimates": table[0 if system.fit_intercept else 1 :],
         **{name: defined(value) for name, value in figures.items()},
         "warnings": _reasons(model, inference, obstacle, names, known),
@@ -62,7 +63,7 @@ def _figures(model: Model, inference: Inference, r2: float | None) -> dict[str, 
         stored = statistics.robust or statistics.squared
         filling = None if stored is None else stored.summary()
         statistic, p_value = estimates.f_test(system, inference, filling)
-    if model.fading is None:
+    if model.spec.half_life is None:
         likelihood = estimates.log_likelihood(system, statistics.squared_error)
     parameters, spare = inference.parameters, inference.rows - system.fit_intercept
     return {
@@ -80,7 +81,7 @@ def _figures(model: Model, inference: Inference, r2: float | None) -> dict[str, 
 def _reasons(
     model: Model,
     inference: Inference,
-    obstacle: tuple[str, str] | None,
+    obstacle: Obstacle | None,
     names: list[str],
     known: Mask,
 ) -> list[Notice]:
@@ -89,12 +90,12 @@ def _reasons(
     tied = [names[j] for j in unknown if j or model.system.fit_intercept]
     reasons = {}
     if obstacle is not None:
-        reasons[obstacle[0]] = f"Errors and tests are null. {obstacle[1]}"
+        reasons[obstacle.code] = f"Errors and tests are null. {obstacle.reason}"
     if model.description["metrics"]["train"]["r2"] is None:
         reasons["constant_target"] = "The target is constant, so R² and the tests are null."
     causes = []
     if tied:
-        figures = "errors" if model.options["ridge"] else "estimates"
+        figures = "errors" if model.spec.ridge else "estimates"
         causes.append(
             f"The rows cannot tell apart {listing(tied)}, so their {figures} and the condition "
             "number are null. Drop a collinear or constant term."
@@ -114,7 +115,7 @@ def _reasons(
             else "HC3 is undefined, because the fit is exact or one row alone decides a "
             "coefficient. Fit without robust_errors."
         )
-    if model.fading is not None:
+    if model.spec.half_life is not None:
         reasons["no_likelihood"] = (
             "With half_life there is no likelihood, so it, AIC and BIC are null."
         )

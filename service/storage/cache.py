@@ -214,6 +214,6 @@ class ModelCache:
 
 def _predictor_bytes(predictor: Predictor, stored: int) -> int:
     """Measured roughly: Python objects take several times their JSON."""
-    terms = predictor.terms
-    tables = sum(16 * contrast.size for contrast in terms.contrasts)
-    return 8000 + 6 * stored + 300 * sum(map(len, terms.levels.values())) + tables
+    levels = predictor.design.levels
+    tables = sum(16 * table.size for table in levels.tables.values())
+    return 8000 + 6 * stored + 300 * sum(map(len, levels.labels.values())) + tables

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from service.model.model import Model
 from service.model.stored import FORMAT, Parameters, Statistics
-from service.model.upgrading import upgraded
+from service.model.upgrading import converted, with_relations
 from service.runtime.errors import ConflictError, NotFoundError, UnavailableError, quote
 from service.storage import pieces
 from service.storage.database import Database
@@ -74,12 +74,11 @@ class _StoredVersion(NamedTuple):
                 f"A newer Fitline stored this model in format {self.format}, and this one reads "
                 f"up to {FORMAT}. Upgrade Fitline.",
             )
-        model = Model(
-            orjson.loads(self.description),
-            Parameters.model_validate_json(self.parameters),
-            Statistics.model_validate_json(self.statistics),
-        )
-        return model if self.format == FORMAT else upgraded(model, self.format)
+        description = orjson.loads(self.description)
+        statistics = Statistics.model_validate_json(self.statistics)
+        if self.format < FORMAT:
+            return with_relations(converted(description, orjson.loads(self.parameters), statistics))
+        return Model(description, Parameters.model_validate_json(self.parameters), statistics)
 
 
 def _description(connection: sa.Connection, name: str, version: int) -> bytes | None:

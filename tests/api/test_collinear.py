@@ -81,6 +81,9 @@ def test_relations_are_checked_on_import_and_worked_out_for_format_1(server, nam
     server.fit(**DOUBLED, name=name)
     export = server.http.get(f"/models/{name}/export").json()
     old = copy.deepcopy(export) | {"format": 1}
+    reading = old["parameters"].pop("spec")["formula"]["reading"]
+    plain = {"levels": {}, "degree": 1, "centres": {}, "interactions": [], "fit_intercept": True}
+    old["parameters"]["encoding"] = {"reading": reading} | plain
     del old["parameters"]["relations"], old["parameters"]["spanned"]
 
     for document in (export, old):
@@ -152,3 +155,13 @@ def test_format_1_powers_keep_their_meaning(server, name):
         flag = server.http.get(f"/models/{name}/summary").json()["estimates"][2]["estimate"]
         assert flag == (None if shared else pytest.approx(theta[2]))
         expect(server.http.post(f"/models/{name}/append", json={"X": X[12:], "y": y[12:]}), 201)
+
+
+def test_a_small_npy_reply_carries_the_warning(server, name):
+    server.fit(**DOUBLED, name=name)
+
+    for _ in range(2):
+        body, accept = {"model": name, "X": [[1, 0]]}, {"Accept": "application/x-npy"}
+        reply = server.http.post("/predict", json=body, headers=accept)
+
+        assert reply.headers["fitline-warnings"] == "not_estimable"

@@ -1,9 +1,9 @@
-"""What a model remembers about its columns, and how they become terms."""
+"""What a model remembers about its columns."""
 
 from functools import cached_property
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 # A `code` is a category written as numbers.
 Kind = Literal["number", "boolean", "date", "category", "code"]
@@ -46,16 +46,3 @@ class Schema(Stored):
 
     def is_categorical(self, feature: str) -> bool:
         return self.kinds.get(feature) in ("category", "code")
-
-
-class Encoding(Stored):
-    reading: Schema
-    # The baseline comes first.
-    levels: dict[str, list[str]] = {}
-    degree: int = Field(default=1, ge=1, le=20)
-    # Where each feature's powers are measured from; zero if absent.
-    centres: dict[str, float] = {}
-    interactions: list[tuple[str, str]] = []
-    fit_intercept: bool = True
-    # Format 1 had no intercept here, and its powers make no use of the category's constant.
-    through_origin: bool = False

@@ -1,4 +1,4 @@
-"""Running a data set's shares on dask.distributed. Workers read the files; results travel."""
+"""Running a data set's parts on dask.distributed. Workers read the files; results travel."""
 
 import logging
 import pickle
@@ -48,11 +48,11 @@ def connect(address: str) -> Iterator[Runner]:
             client.close(timeout=_CONNECT_SECONDS)
 
 
-def _run(client: Any, task: Callable[[Any], Result], shares: Sequence[Any]) -> Iterator[Result]:
+def _run(client: Any, task: Callable[[Any], Result], parts: Sequence[Any]) -> Iterator[Result]:
     check = checkpoint.get()
     futures = [
-        client.submit(pickle.loads, _sealed(partial(task, share)), pure=False, priority=-index)
-        for index, share in enumerate(shares)
+        client.submit(pickle.loads, _sealed(partial(task, part)), pure=False, priority=-index)
+        for index, part in enumerate(parts)
     ]
     futures.reverse()
     while futures:

@@ -1,98 +1,187 @@
-"""A request's rows in shares, whether this machine reads them or a cluster."""
+"""The one source of a fit's rows, whether they were uploaded or lie in files on a cluster."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Protocol, TypeVar
+from functools import partial, reduce
+from typing import Any, Self, TypeAlias, TypeVar
 
 from service.design.columns.categories import check_levels
 from service.design.columns.schema import Schema
+from service.design.matrix import Design
 from service.design.rows.chunks import Chunk, regroup
 from service.design.rows.labelled import Dropped
-from service.design.rows.parts import Part
 from service.design.rows.profile import Profile
+from service.design.rows.sample import sample_size
+from service.runtime.errors import UnusableError
+from service.runtime.notices import Notice
 from service.runtime.settings import Settings
 from service.runtime.workspace import Workspace
+from solvers.linalg.threads import ordered_map
+from solvers.rows.source import Block, Rows, block_rows
 from solvers.rows.splits import Holdout
 
 Result = TypeVar("Result")
-
-
-class Runner(Protocol):
-    """Runs a task on every share, here or elsewhere, and yields the results in order."""
-
-    def __call__(
-        self, task: Callable[[Any], Result], shares: Sequence[Any]
-    ) -> Iterable[Result]: ...
+# Runs a task on every part, on a cluster, and yields the results in order.
+Runner: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+_KEPT_SPARSE_BYTES = 1 << 30
+_FEW_CELLS = 1 << 15
 
 
 @dataclass(frozen=True)
-class Share:
-    """One part's training rows, or its held-out ones."""
+class Part:
+    """An upload or a stretch of a file. A file's can travel, since it holds no rows."""
 
-    part: Part
-    # Where the part starts among all usable rows, and where the share starts among its like.
-    offset: int = 0
+    # Gives the usable rows. The first pass, at least, counts the others.
+    read: Callable[[Dropped], Iterator[Chunk]]
+    # Where it starts among the data set's rows, and among all rows before any were held out.
     start: int = 0
+    offset: int = 0
     holdout: Holdout | None = None
     held: bool = False
 
-    def chunks(self, dropped: Dropped | None = None) -> Iterator[Chunk]:
+    def chunks(self, dropped: Dropped) -> Iterator[Chunk]:
         at = self.offset
-        for chunk in self.part.chunks(dropped or Dropped()):
+        for chunk in self.read(dropped):
             at += len(chunk)
             if self.holdout is not None:
                 chunk = chunk.take(self.holdout.mask(at - len(chunk), at) == self.held)
             if len(chunk):
                 yield chunk
 
-    def numbered(self, least: int, most: int) -> Iterator[tuple[int, Chunk]]:
-        start = self.start
-        for chunk in regroup(self.chunks(), least, most):
-            yield start, chunk
-            start += len(chunk)
+
+class Dataset(Rows):
+    """Creating one reads every row once, for `profile`. The solvers take it once `encoded`."""
+
+    design: Design
+
+    def __init__(
+        self,
+        parts: list[Part],
+        schema: Schema,
+        workspace: Workspace,
+        *,
+        keep_sample: bool = False,
+        runner: Runner | None = None,
+        entries_per_row: float | None = None,
+    ) -> None:
+        """`entries_per_row` is the mean count, for rows that came sparse."""
+        self.schema, self.workspace, self._runner = schema, workspace, runner
+        self._entries_per_row, self._parts = entries_per_row, parts
+        self.costly_to_read = runner is not None or len(parts) > 1
+        self.device = "cpu" if runner is None else "dask"
+        self.notices: list[Notice] = []
+        self._read_profile(sample_size(len(schema.features)) if keep_sample else 0)
+
+    def _map_parts(self, task: Callable[[Part], Result]) -> Iterable[Result]:
+        return (self._runner or map)(task, self._parts)
+
+    def _read_profile(self, sample_rows: int) -> None:
+        settings, total, parts = self.workspace.settings, None, list[Part]()
+        profiles = self._map_parts(partial(_profile, self.schema, sample_rows, settings))
+        for done, (part, profile) in enumerate(zip(self._parts, profiles, strict=True), 1):
+            start = 0 if total is None else total.rows
+            if profile.rows:
+                offset = start if part.holdout is None else part.offset
+                parts.append(Part(part.read, start, offset, part.holdout))
+            total = profile if total is None else total.add(profile)
+            check_levels(self.schema, total, settings)
+            self.workspace.advance(0.5 * done / len(self._parts))
+        assert total is not None
+        self.profile, self.count, self._parts = total, total.rows, parts
+
+    def split(self, holdout: Holdout) -> tuple[Self, Self]:
+        """The training rows, profiled afresh so that they owe nothing to the rest; the rest."""
+        training, held = copy(self), copy(self)
+        training._parts = [replace(part, holdout=holdout) for part in self._parts]
+        held._parts = [replace(part, held=True) for part in training._parts]
+        training._read_profile(self.profile.sample_rows)
+        training.profile.dropped = self.profile.dropped
+        return training, held
+
+    def encoded(self, design: Design) -> Self:
+        """The same rows, as blocks of this design's columns."""
+        design.check_width(self.workspace.settings)
+        if self._entries_per_row is not None and not design.plain:
+            raise UnusableError(
+                "conflicting_option",
+                "X_sparse takes no degree or interactions. Send them as columns.",
+            )
+        rows = copy(self)
+        rows._encode(design)
+        return rows
+
+    def _encode(self, design: Design) -> None:
+        self.design, self.terms = design, design.width
+        self.sparse = design.sparse or self._entries_per_row is not None
+        entries = (self._entries_per_row or design.entries) if self.sparse else design.width
+        most = block_rows(design.width, entries)
+        self._sizes = min(most, max(most // 10, 0 if self.sparse else 4 * design.width)), most
+        self.blocks = self.count // max(1, min(self._sizes[0], most // 2)) + len(self._parts)
+        # Descent reads sparse rows many times, and they are small but slow to build.
+        size = int(self.count * (16 * entries + 24))
+        self._keeps_blocks = self._runner is None and (
+            self.count * design.width <= _FEW_CELLS
+            or (self.sparse and self.workspace.try_hold(size, _KEPT_SPARSE_BYTES))
+        )
+        self._blocks: list[Block] = []
+
+    def reduce(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        design = self.design  # A task may travel to another machine; `self` must not.
+        if not self._keeps_blocks:
+            return self.reduce_chunks(lambda *at: task(_block(design, *at)), merge, self._sizes)
+        self._blocks = self._blocks or self.reduce_chunks(
+            lambda *at: [_block(design, *at)], list.__iadd__, self._sizes
+        )
+        return reduce(merge, ordered_map(task, self._blocks))
+
+    def reduce_chunks(
+        self,
+        task: Callable[[int, Chunk], Result],
+        merge: Callable[[Result, Result], Result],
+        sizes: tuple[int, int] = (1, 1 << 14),
+    ) -> Result:
+        """`reduce` over the features themselves. `task` also gets the count of rows before."""
+
+        def results() -> Iterator[Result]:
+            each = self._map_parts(partial(_reduce_part, task, merge, sizes))
+            for done, found in enumerate(each, 1):
+                self.workspace.advance(0.5 + 0.45 * done / len(self._parts))
+                yield from found
+
+        return reduce(merge, results())
 
 
-def _profile(schema: Schema, sample_rows: int, settings: Settings, share: Share) -> Profile:
+def _profile(schema: Schema, sample_rows: int, settings: Settings, part: Part) -> Profile:
     profile = Profile(sample_rows)
-    for chunk in share.chunks(profile.dropped):
+    for chunk in part.chunks(profile.dropped):
         profile.see(chunk)
         check_levels(schema, profile, settings)
     return profile
 
 
-class Dataset:
-    """Creating one reads every row once, for `profile`."""
+def _reduce_part(
+    task: Callable[[int, Chunk], Result],
+    merge: Callable[[Result, Result], Result],
+    sizes: tuple[int, int],
+    part: Part,
+) -> list[Result]:
+    """One result, or none if the part has no held-out rows."""
 
-    def __init__(
-        self,
-        shares: list[Share],
-        schema: Schema,
-        sample_rows: int,
-        workspace: Workspace,
-        runner: Runner | None = None,
-    ) -> None:
-        self.schema, self.workspace, self.runner = schema, workspace, runner
-        self.profile = Profile(sample_rows)
-        self.shares = []
-        task = partial(_profile, schema, sample_rows, workspace.settings)
-        for done, profile in enumerate(self.run(task, shares)):
-            if profile.rows:
-                start = self.profile.rows
-                offset = start if shares[done].holdout is None else shares[done].offset
-                self.shares.append(replace(shares[done], start=start, offset=offset))
-            self.profile.add(profile)
-            check_levels(schema, self.profile, workspace.settings)
-            workspace.advance(0.5 * (done + 1) / len(shares))
+    def numbered() -> Iterator[tuple[int, Chunk]]:
+        start = part.start
+        for chunk in regroup(part.chunks(Dropped()), *sizes):
+            yield start, chunk
+            start += len(chunk)
 
-    def run(self, task: Callable[[Share], Result], shares: list[Share]) -> Iterable[Result]:
-        return map(task, shares) if self.runner is None else self.runner(task, shares)
+    total: list[Result] = []
+    for result in ordered_map(lambda item: task(*item), numbered()):
+        total = [merge(total.pop(), result) if total else result]
+    return total
 
-    def split(self, holdout: Holdout) -> tuple["Dataset", list[Share]]:
-        """The training rows, profiled afresh so that they owe nothing to the rest; the rest."""
-        shares = [replace(share, holdout=holdout) for share in self.shares]
-        training = Dataset(
-            shares, self.schema, self.profile.sample_rows, self.workspace, self.runner
-        )
-        training.profile.dropped = self.profile.dropped
-        return training, [replace(share, held=True) for share in shares]
+
+def _block(design: Design, start: int, chunk: Chunk) -> Block:
+    matrix = design.matrix(chunk.values, design.codes(chunk))
+    return Block(matrix, design.target(chunk), chunk.weights, start)

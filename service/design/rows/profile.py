@@ -1,7 +1,7 @@
 """What one pass learns about the rows before any term can be built."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -45,19 +45,30 @@ class Profile:
         with np.errstate(all="ignore"):
             sums = np.ones(len(chunk)) @ values
         levels = {j: set(chunk.present_levels(j).values()) for j in chunk.levels}
-        self.add(Profile(self.sample_rows, len(chunk), low, high, sums, levels, chunk))
+        self._include(len(chunk), low, high, sums, levels, chunk)
 
-    def add(self, other: "Profile") -> None:
+    def add(self, other: "Profile") -> Self:
         self.dropped.add(other.dropped)
-        if not other.rows:
-            return
-        if self.sample_rows and other.sample is not None:
-            mine = self.sample or other.sample.take(slice(0))
-            parts = [(mine, self.rows), (other.sample, other.rows)]
-            self.sample = merge_samples(parts, self.sample_rows)
-        self.rows += other.rows
-        self.low, self.high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        with np.errstate(all="ignore"):
-            self.sums = self.sums + other.sums
-        for position, labels in other.levels.items():
+        if other.rows:
+            self._include(other.rows, other.low, other.high, other.sums, other.levels, other.sample)
+        return self
+
+    def _include(
+        self,
+        rows: int,
+        low: Any,
+        high: Any,
+        sums: Any,
+        levels: dict[int, set[str]],
+        sample: Chunk | None,
+    ) -> None:
+        if self.sample_rows and sample is not None:
+            mine = self.sample or sample.take(slice(0))
+            self.sample = merge_samples([(mine, self.rows), (sample, rows)], self.sample_rows)
+        if self.rows:
+            low, high = np.minimum(self.low, low), np.maximum(self.high, high)
+            with np.errstate(all="ignore"):
+                sums = self.sums + sums
+        self.rows, self.low, self.high, self.sums = self.rows + rows, low, high, sums
+        for position, labels in levels.items():
             self.levels.setdefault(position, set()).update(labels)

@@ -7,15 +7,14 @@ from typing import Any, get_args
 import numpy as np
 
 from fitline.options import CompareOptions
-from service.model.claims import claiming
-from service.model.describing import defined, solution_notices
-from service.model.preparing import naming_terms, prepare, solver_options
+from service.design.rows.reading import training_rows
+from service.model.describing import solution_notices
+from service.model.scoring import defined
+from service.model.training import new_spec, solver_options, train
 from service.runtime.workspace import Workspace
 from service.tables.payload import Payload
 from service.tables.request import decode
 from solvers.errors import DivergedError, TooMuchWorkError
-from solvers.fitting import fit_rows
-from solvers.plan import plan
 from solvers.solution import SolverName
 
 
@@ -23,25 +22,23 @@ def compare(payload: Payload, workspace: Workspace) -> dict[str, Any]:
     request = decode(payload.unwrapped(workspace), CompareOptions, workspace)
     results: list[dict[str, Any]] = []
     skipped, exact = [], None
-    with prepare(request, workspace) as prepared:
-        terms, rows = prepared.plan(request.options, raw_powers=True)
-        options, notices = solver_options(request.options, workspace), prepared.notices
-        options = replace(options, basis=terms.basis)
+    with training_rows(request, workspace) as rows:
+        solving = solver_options(request.options, workspace.settings)
+        spec = new_spec(request.options, rows, solving)
+        notices = rows.notices + rows.profile.dropped.notices()
         for solver in get_args(SolverName):
             start = perf_counter()
             try:
-                size = plan(rows, replace(options, solver=solver)).peak_bytes
-                with claiming(workspace, rows.terms, size), naming_terms(terms):
-                    solution = fit_rows(rows, replace(options, solver=solver))
+                trained = train(spec, rows, replace(solving, solver=solver))
             except (DivergedError, TooMuchWorkError) as error:
                 if solver == "closed_form":  # The others are measured against it.
                     raise
                 skipped.append({"solver": solver, "code": error.code, "reason": str(error)})
                 continue
-            elapsed = perf_counter() - start
+            elapsed, solution, design = perf_counter() - start, trained.solution, trained.design
             theta = np.append(solution.intercept, solution.coefficients)
             exact = theta if exact is None else exact
-            notices += [each for each in solution_notices(solution, terms) if each not in notices]
+            notices += [each for each in solution_notices(solution, design) if each not in notices]
             with np.errstate(all="ignore"):
                 difference = np.linalg.norm(theta - exact) / (np.linalg.norm(exact) or 1.0)
             results.append(
@@ -56,9 +53,9 @@ def compare(payload: Payload, workspace: Workspace) -> dict[str, Any]:
                     "difference": defined(float(difference)),
                 }
             )
-            del solution  # Or its summary would be held while the next solver builds one.
+            del solution, trained  # Or its summary would be held while the next solver builds one.
     return {
-        "terms": terms.names,
+        "terms": design.names,
         "rows": rows.count,
         "results": results[::-1],
         "skipped": skipped[::-1],

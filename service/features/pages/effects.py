@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from service.design.matrix import Codes
 from service.design.rows.chunks import Chunk
+from service.design.terms.term import Codes
 from service.features.pages.charts import Effect
 from service.model.predictor import Predictor
 from solvers.inference.intervals import Inference
@@ -18,27 +18,27 @@ _SHOWN_LEVELS = 15
 class Effects:
     def __init__(self, predictor: Predictor, sample: Chunk | None) -> None:
         self._predictor, self._sample = predictor, sample
-        terms, means = predictor.terms, predictor.parameters.means
-        self._shares = terms.level_shares(means)
-        self._terms_by_feature: defaultdict[str, list[int]] = defaultdict(list)
-        for term, factors in enumerate(terms.factors()):
-            for feature, _ in factors:
-                self._terms_by_feature[feature].append(term)
-        self._average = means if terms.plain else np.zeros(len(predictor.schema.features))
-        # A feature's first term is the feature itself, less any centre.
+        design, means = predictor.design, predictor.parameters.means
+        self._shares = design.levels.shares
+        self._terms_by_feature: defaultdict[int, list[int]] = defaultdict(list)
+        self._average = means if design.plain else np.zeros(len(predictor.schema.features))
         at_zero = self._average_terms()
-        for position, term in terms.linear + terms.powered:
-            self._average[position] = means[term] - at_zero[term]
+        for column, key in enumerate(design.keys()):
+            for position, _ in key:
+                self._terms_by_feature[position].append(column)
+            # A number's first term is the feature itself, less any centre.
+            if key == ((position, ""),) and not design.plain:
+                self._average[position] = means[column] - at_zero[column]
 
     def terms_of(self, position: int) -> list[int]:
-        return self._terms_by_feature[self._predictor.schema.features[position]]
+        return self._terms_by_feature[position]
 
     def largest(self, count: int) -> list[int]:
         """The features that move predictions most. One that never varied has no effect to show."""
         parameters = self._predictor.parameters
         values = np.linspace(parameters.low, parameters.high, _SHOWN_LEVELS)
         codes = {j: np.resize(self._commonest(j), len(values)) for j in self._shares}
-        moves = np.ptp(self._predictor.line.contributions(values, codes, parameters.means), axis=0)
+        moves = np.ptp(self._predictor.contributions(values, codes), axis=0)
         varies = parameters.high > parameters.low
         varies[list(self._shares)] = [len(shares) > 1 for shares in self._shares.values()]
         order = np.argsort(-moves, kind="stable")
@@ -50,16 +50,16 @@ class Effects:
         labels = None
         if position in self._shares:
             at = self._commonest(position).astype(float)
-            labels = [predictor.terms.levels[position][int(code)] for code in at]
+            labels = [predictor.design.levels.labels[position][int(code)] for code in at]
         elif predictor.schema.kind(predictor.schema.features[position]) == "boolean":
             at, labels = np.array([0.0, 1.0]), ["false", "true"]
         else:
             at = np.linspace(parameters.low[position], parameters.high[position], CURVE_POINTS)
-        others = np.ones(predictor.terms.count, bool)
+        others = np.ones(predictor.design.width, bool)
         others[self.terms_of(position)] = False
         fitted, widths = self._fitted(position, at, others), np.full(len(at), np.nan)
         if inference is not None:
-            design = np.array(densify(predictor.terms.design(*self._rows(position, at))))
+            design = np.array(densify(predictor.design.matrix(*self._rows(position, at))))
             design[:, others] = parameters.means[others]
             widths = inference.half_widths(design, 0.95, False)
         curves = predictor.in_target_units(np.array([fitted, fitted - widths, fitted + widths]))
@@ -73,9 +73,9 @@ class Effects:
         if (sample := self._sample) is None:
             return None
         predictor = self._predictor
-        codes = predictor.terms.codes(sample)
+        codes = predictor.design.codes(sample)
         x = codes[position].astype(float) if position in codes else sample.values[:, position]
-        residuals = predictor.terms.target(sample) - predictor.line.predict(sample.values, codes)
+        residuals = predictor.design.target(sample) - predictor.fitted(sample.values, codes)
         y = predictor.in_target_units(self._fitted(position, x, others) + residuals)
         if shown is None:
             return x, y
@@ -87,7 +87,7 @@ class Effects:
         # The average of a power or a product is not that of the averages.
         gaps = parameters.means - self._average_terms()
         shift = float(gaps[others] @ parameters.theta[1:][others])
-        return self._predictor.line.predict(*self._rows(position, at)) + shift
+        return self._predictor.fitted(*self._rows(position, at)) + shift
 
     def _commonest(self, position: int) -> Indices:
         return np.sort(np.argsort(-self._shares[position], kind="stable")[:_SHOWN_LEVELS])
@@ -98,7 +98,7 @@ class Effects:
         return np.tile(self._average, (count, 1)), codes
 
     def _average_terms(self) -> Floats:
-        row: Floats = densify(self._predictor.terms.design(*self._average_rows(1)))[0]
+        row: Floats = densify(self._predictor.design.matrix(*self._average_rows(1)))[0]
         return row
 
     def _rows(self, position: int, at: Floats) -> tuple[Floats, Codes]:

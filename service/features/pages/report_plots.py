@@ -31,13 +31,15 @@ def plots(
     for position in effects.largest(PLOTTED_FEATURES):
         effect, name = effects.of(position, inference), schema.features[position]
         caption = f"Effect of {name}"
-        if effect.labels and len(effect.labels) < len(predictor.terms.levels.get(position, ())):
+        if effect.labels and len(effect.labels) < len(
+            predictor.design.levels.labels.get(position, ())
+        ):
             caption += f": its {len(effect.labels)} commonest values"
         if any(estimates[term]["estimate"] is None for term in effects.terms_of(position)):
             caption += " (the rows cannot determine all of it)"
         yield caption, charts.effect(effect, name, schema.target, schema.kind(name) == "date")
     if sample is not None:
-        predicted = predictor.predict(sample.values, predictor.terms.codes(sample))
+        predicted = predictor.predict(sample.values, predictor.design.codes(sample))
         yield "Predicted against actual", charts.against_actual(sample.y, predicted, schema.target)
         yield "Residuals", charts.residuals(predicted, sample.y - predicted, schema.target)
     if (history := model.description.get("history")) and len(history["loss"]) > 1:

@@ -46,5 +46,5 @@ async def answer(call: Call, payload: Payload, read: Reader) -> Reply:
     options = request.options
     predictor, stale = await services.cache.get_soon(options.model, services.lookups)
     work = partial(finish, request, write, predictor, stale)
-    slow = options.interval or options.explain or predictor.terms.count > _INLINE_TERMS
+    slow = options.interval or options.explain or predictor.design.width > _INLINE_TERMS
     return await call.run(services.reads, work) if slow else work()

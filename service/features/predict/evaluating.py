@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fitline.options import EvaluateOptions
-from service.design.rows.labelled import Dropped, LabelledRows
+from service.design.rows.labelled import Dropped, labelled_rows
 from service.features.predict.predicting import store_notices
 from service.model.scoring import Tally, undefined_notices
 from service.runtime.errors import RowError
@@ -27,20 +27,21 @@ def evaluate(payload: Payload, services: Services, workspace: Workspace) -> dict
     # Scoring is in the target's own units, where zero and less are as good as any value.
     schema = predictor.schema.model_copy(update={"log_target": False})
     table = request.table([*schema.features, options.target or schema.target])
-    rows = LabelledRows(table, schema, options, request.lists, workspace.settings)
-    tally, dropped = Tally(), Dropped()
-    for before, kept, chunk in rows.numbered_chunks(dropped):
+    tally, dropped, settings = None, Dropped(), workspace.settings
+    rows = labelled_rows(table, schema, options, request.lists, settings, False, dropped)
+    for before, kept, chunk in rows:
         watch.lap("parse_ms")
         size = _BYTES_PER_ROW if chunk.weights is None else _BYTES_PER_WEIGHTED_ROW
         workspace.reserve(size * len(chunk), "The median error")
         try:
             if len(chunk):
-                tally.see(predictor, chunk, allow_unseen=options.unseen_levels == "average")
+                more = Tally.of(predictor, chunk, allow_unseen=options.unseen_levels == "average")
+                tally = more if tally is None else tally.add(more)
         except RowError as error:
             error.index = error.index if kept is None else int(np.flatnonzero(kept)[error.index])
             raise error.at(before) from None
         watch.lap("compute_ms")
-    if not tally.rows:
+    if tally is None:
         raise dropped.nothing_left()
     metrics = tally.metrics()
     watch.lap("compute_ms")

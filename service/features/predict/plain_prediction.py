@@ -31,7 +31,9 @@ def predict_document(document: Any, cache: ModelCache, watch: Stopwatch) -> dict
     for row in rows:
         if not (type(row) is dict if named else type(row) is list and len(row) == len(features)):
             return None
-    values = clean_values(rows, features if named else None, predictor.terms.known, predictor.style)
+    values = clean_values(
+        rows, features if named else None, predictor.design.known, predictor.style
+    )
     return None if values is None else _reply(predictor, values, watch)
 
 
@@ -49,8 +51,8 @@ def predict_array(
 
 def _reply(predictor: Predictor, values: Floats, watch: Stopwatch) -> dict[str, Any] | None:
     """None if the result overflows. The caller has told NumPy not to warn of that."""
-    terms = predictor.terms
-    codes = terms.codes(Chunk(values, terms.levels)) if terms.levels else {}
+    design = predictor.design
+    codes = design.codes(Chunk(values, design.levels.labels)) if design.known else {}
     watch.lap("parse_ms")
     predictions = predictor.predict(values, codes).tolist()
     if not math.isfinite(sum(predictions)):

@@ -53,4 +53,6 @@ async def answer_plainly(call: Call) -> Reply | None:
     else:
         values = np.array(reply["predictions"], "<f8")
         body = npy_header(values.shape) + values.tobytes()
-    return Reply(body, accepted, 200, prediction_headers(reply["model"], [], reply["timing"]))
+    return Reply(
+        body, accepted, 200, prediction_headers(reply["model"], reply["warnings"], reply["timing"])
+    )

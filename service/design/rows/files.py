@@ -1,0 +1,113 @@
+"""The rows in the files that `source` names."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+
+from fitline import media
+from fitline.options import FitOptions
+from service.design.columns.inferring import InferredSchema, survey
+from service.design.columns.schema import Schema
+from service.design.rows.chunks import Chunk
+from service.design.rows.dataset import Dataset, Part, Runner
+from service.design.rows.labelled import Dropped, usable_rows
+from service.runtime.budgets import Resources
+from service.runtime.errors import ServiceError, quote
+from service.runtime.settings import Settings
+from service.runtime.workspace import Workspace
+from service.tables.formats.columnar import ParquetTable
+from service.tables.opening import open_table
+from service.tables.sources.partitions import with_keys
+from service.tables.sources.source_file import SourceFile
+from service.tables.table import Table
+
+_PART_CELLS = 1 << 26
+
+
+class Files:
+    def __init__(
+        self,
+        files: list[SourceFile],
+        options: FitOptions,
+        expected: Sequence[str],
+        workspace: Workspace,
+        runner: Runner | None,
+    ) -> None:
+        self._files, self._options, self._expected = files, options, expected
+        self._workspace, self._runner = workspace, runner
+
+    def infer(self, whole: Collection[str] | None) -> InferredSchema:
+        latest = self._files[0]
+
+        def tables() -> Iterator[Table]:
+            nonlocal latest
+            for latest in self._files:
+                table = _open(latest, None, self._options, self._expected, self._workspace)
+                table.origin = latest.name
+                yield table
+
+        try:
+            others = tables()
+            return survey(next(others), self._options, {}, self._workspace, others, whole)
+        except ServiceError as error:
+            raise error.within(quote(latest.name)) from None
+
+    def read(self, schema: Schema, *, keep_sample: bool) -> Dataset:
+        # Parts may travel, and the keys and the database's address must not go with them.
+        settings = self._workspace.settings.without_secrets()
+        parts = [
+            Part(partial(_read, file, groups, schema, self._options, settings))
+            for file in self._files
+            for groups in self._split(file)
+        ]
+        return Dataset(parts, schema, self._workspace, keep_sample=keep_sample, runner=self._runner)
+
+    def _split(self, file: SourceFile) -> Iterator[range | None]:
+        """Ranges of row groups small enough to share out among workers. None is the whole file."""
+        if file.media_type != media.PARQUET or file.size < _PART_CELLS:
+            yield None
+            return
+        with _naming(file, None):
+            table = ParquetTable(file.open(self._workspace.settings), self._workspace)
+        first = rows = 0
+        for index, count in enumerate(table.group_rows, 1):
+            rows += count
+            if rows * table.width >= _PART_CELLS or index == len(table.group_rows):
+                yield range(first, index)
+                first, rows = index, 0
+
+
+@contextmanager
+def _naming(file: SourceFile, groups: range | None) -> Iterator[None]:
+    try:
+        yield
+    except ServiceError as error:
+        start = f", from row group {groups.start}" if groups and groups.start else ""
+        raise error.within(quote(file.name) + start) from None
+
+
+def _open(
+    file: SourceFile,
+    groups: range | None,
+    options: FitOptions,
+    expected: Sequence[str],
+    workspace: Workspace,
+) -> Table:
+    source = file.open(workspace.settings)
+    if file.media_type == media.PARQUET:
+        return with_keys(ParquetTable(source, workspace, groups), file.keys)
+    return with_keys(open_table(source, file.media_type, options, expected, workspace), file.keys)
+
+
+def _read(
+    file: SourceFile,
+    groups: range | None,
+    schema: Schema,
+    options: FitOptions,
+    settings: Settings,
+    dropped: Dropped,
+) -> Iterator[Chunk]:
+    workspace = Workspace(Resources(settings))
+    with closing(workspace), _naming(file, groups), file.staying_unchanged():
+        table = _open(file, groups, options, [*schema.features, schema.target], workspace)
+        yield from usable_rows(table, schema, options, {}, settings, True, dropped)

@@ -1,0 +1,194 @@
+"""The one way that a model is trained: for a fit, its folds, an append, a comparison or a job."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fitline.options import DesignOptions
+from service.design.formula import formula_for
+from service.design.matrix import Design
+from service.design.recentring import moved, recentred
+from service.design.rows.dataset import Dataset
+from service.design.rows.sample import appended_sample
+from service.model.model import Model
+from service.model.spec import Spec
+from service.model.stored import Parameters, Sample, Statistics, StoredRelations, StoredSummary
+from service.model.validation import cross_validated_error
+from service.runtime.settings import Settings
+from solvers.errors import OutOfRangeError
+from solvers.fitting import fit_rows, fit_summary
+from solvers.inference.cross_validation import summarize_folds
+from solvers.inference.estimates import hc3_summary
+from solvers.inference.intervals import Inference
+from solvers.linalg.threads import blas_threads, reserve
+from solvers.plan import plan
+from solvers.rows.fading import Fading
+from solvers.rows.source import Rows
+from solvers.rows.splits import Folds
+from solvers.solution import Options, Solution
+from solvers.summary.summarize import check_summary_range, summarize
+from solvers.summary.summary import Summary
+
+_SOLVER_OPTIONS = (
+    *("solver", "tune_ridge", "learning_rate", "max_iterations", "tolerance", "history", "device"),
+)
+
+
+@dataclass
+class Trained:
+    design: Design
+    solution: Solution
+    parameters: Parameters
+    statistics: Statistics
+    # With folds: the mean squared error and R² of the out-of-fold predictions.
+    cv: tuple[float, float | None] | None
+
+
+def solver_options(options: DesignOptions, settings: Settings) -> Options:
+    """How to solve. What to solve is the spec's to say."""
+    given = {name: value for name, value in vars(options).items() if name in _SOLVER_OPTIONS}
+    return Options(**given, large_cells=settings.large_cells)
+
+
+def takes_raw_powers(solving: Options) -> bool:
+    """Textbook descent is defined on the terms as the caller wrote them, not about centres."""
+    return solving.textbook and solving.solver != "closed_form"
+
+
+def new_spec(options: DesignOptions, dataset: Dataset, solving: Options) -> Spec:
+    raw = takes_raw_powers(solving)
+    return Spec.of(formula_for(options, dataset.schema, dataset.profile, raw_powers=raw), options)
+
+
+def train(
+    spec: Spec,
+    dataset: Dataset,
+    solving: Options,
+    *,
+    folds: Folds | None = None,
+    parent: Model | None = None,
+) -> Trained:
+    """With a `parent`, its rows count too, through the statistics that it stores."""
+    rows, fading = dataset.encoded(Design(spec.formula.with_levels(dataset.profile))), spec.fading
+    solving = replace(
+        solving,
+        fit_intercept=spec.formula.intercept,
+        ridge=spec.ridge,
+        fading=fading,
+        basis=rows.design.basis,
+        need_summary=bool(folds or fading or spec.robust),
+    )
+    with _guarded(rows, spec, solving, folds, parent), blas_threads(1):
+        earlier, earlier_squared = _inherited(parent, rows)
+        first = rows.design
+        if first.powers and (parent or (fading and not takes_raw_powers(solving))):
+            rows = dataset.encoded(recentred(first, _faded(rows, fading), earlier))
+            solving = replace(solving, basis=rows.design.basis)
+
+        def merged(summary: Summary | None, by: Fading | None) -> Summary:
+            new = summarize(_faded(rows, by))[0]
+            if summary is not None:
+                new = moved(summary, first, rows.design).merge(new)
+                check_summary_range(rows, new)
+            return new
+
+        cv = robust = None
+        if parent is not None:
+            reason = f"Appended to {parent.description['model']}."
+            solution = fit_summary(merged(earlier, fading), solving, reason)
+        elif folds is None:
+            solution = fit_rows(_faded(rows, fading), solving)
+        else:
+            summaries = summarize_folds(_faded(rows, fading), folds)
+            solution = fit_rows(_faded(rows, fading), solving, summaries.whole)
+            solving = replace(solving, tune_ridge=False, ridge=solution.ridge)
+            cv = cross_validated_error(rows, summaries, folds, solving)
+        squared = None if fading is None else merged(earlier_squared, fading.squared)
+        outcome = {"converged": solution.converged, "has_statistics": solution.system is not None}
+        spec = spec.model_copy(
+            update={"formula": rows.design.formula, "ridge": solution.ridge, **outcome}
+        )
+        if spec.robust and parent is None and solution.system and not spec.why_no_errors():
+            sigma = Inference(solution.system, solution.squared_error, fading, squared).sigma
+            robust = hc3_summary(solution.system, sigma, _faded(rows, fading), solution.working)
+    statistics = Statistics(
+        squared_error=solution.squared_error,
+        summary=StoredSummary.of(solution.summary),
+        squared=StoredSummary.of(squared),
+        robust=StoredSummary.of(robust),
+        sample=_sample(rows, parent),
+    )
+    return Trained(rows.design, solution, _parameters(spec, solution, rows, parent), statistics, cv)
+
+
+def _faded(rows: Rows, fading: Fading | None) -> Rows:
+    return rows if fading is None else fading.apply(rows)
+
+
+@contextmanager
+def _guarded(
+    rows: Dataset, spec: Spec, solving: Options, folds: Folds | None, parent: Model | None
+) -> Iterator[None]:
+    """Claim the solver's memory before it starts, and name the column in any refusal of its."""
+    chosen = plan(
+        rows,
+        solving,
+        folds=folds.folds if folds else 0,
+        sandwiches=spec.robust + (spec.half_life is not None),
+        earlier=parent.description["rows"] if parent else 0,
+    )
+    lean = chosen.fallback is not None and chosen.summarizes
+    lean = lean and not plan(rows, replace(solving, solver="gradient_descent")).summarizes
+    claim, purpose = rows.workspace.reserve_at_least, f"A fit of {rows.terms:,} terms"
+    claim(chosen.peak_bytes, purpose + ", unless it has solver=gradient_descent," * lean)
+    token = reserve.set(lambda more, way: claim(more, f"{purpose} by {way}"))
+    try:
+        yield
+    except OutOfRangeError as error:
+        names = [*rows.design.names, rows.schema.target]
+        raise OutOfRangeError(names[int(error.column)][:100], error.size) from None
+    finally:
+        reserve.reset(token)
+
+
+def _inherited(parent: Model | None, rows: Dataset) -> tuple[Summary | None, Summary | None]:
+    """The parent's summary and its squared twin, with room for new levels and aged by the rows."""
+    if parent is None:
+        return None, None
+    design, fading, places = rows.design, parent.spec.fading, np.arange(rows.terms)
+    if len(parent.parameters.means) != design.width:
+        position = {key: index for index, key in enumerate(design.keys())}
+        places = np.array([position[key] for key in Design(parent.spec.formula).keys()])  # noqa: SIM118
+
+    def aged(stored: StoredSummary | None, by: Fading | None) -> Summary | None:
+        if stored is None:
+            return None
+        summary = stored.summary().widened(places, design.width)
+        return summary if by is None else summary.faded(by.share(rows.count))
+
+    statistics = parent.statistics
+    return aged(statistics.summary, fading), aged(statistics.squared, fading and fading.squared)
+
+
+def _parameters(spec: Spec, solution: Solution, rows: Dataset, parent: Model | None) -> Parameters:
+    low, high = rows.profile.low, rows.profile.high
+    if parent is not None:
+        low, high = np.minimum(parent.parameters.low, low), np.maximum(parent.parameters.high, high)
+    return Parameters(
+        spec=spec,
+        theta=solution.working,
+        means=solution.means,
+        low=low,
+        high=high,
+        relations=StoredRelations.of(solution.relations),
+        spanned=[] if solution.system is None else solution.system.spanned.tolist(),
+    )
+
+
+def _sample(rows: Dataset, parent: Model | None) -> Sample | None:
+    new, kept = rows.profile.sample, parent.statistics.sample if parent else None
+    if new is not None and parent and kept:
+        new = appended_sample(kept.chunk(), parent.description["rows"], new, rows.count)
+    return kept if new is None else Sample.of(new)
