@@ -11,7 +11,7 @@ from solvers.summary.relations import Relations
 from solvers.summary.system import System
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Problem:
     """Minimise the weighted SSE + `options.ridge` x ||b||²."""
 
@@ -29,7 +29,7 @@ class Problem:
     squares: Floats | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Outcome:
     """`theta` is the intercept and then the coefficients, in the working basis."""
 

@@ -1,18 +1,19 @@
 """The closed form: solve the summary's triangle, then refine if digits are at stake."""
 
+import math
 import operator
 from functools import partial, reduce
 
 import numpy as np
 
-from solvers.linalg.arrays import EPSILON, Floats, column_norms, densify
+from solvers.linalg.arrays import EPSILON, Floats, densify
 from solvers.linalg.compensated import Pair, SlicedMatrix
 from solvers.problem import Outcome, Problem
 from solvers.rows.source import SLICE_CELLS, Block, Rows
 from solvers.summary.summarize import CHOLESKY_CONDITION, keeps_gram
 from solvers.summary.system import System
 
-# Below this size refinement takes about a millisecond, so every fit gets it.
+# Below this size refinement takes a fraction of a millisecond, so every fit gets it.
 _ALWAYS_REFINE_ROWS, _ALWAYS_REFINE_CELLS = 2000, 20_000
 _MAX_STEPS = 8
 
@@ -22,9 +23,11 @@ def solve(problem: Problem) -> Outcome:
     system, rows = problem.penalized, problem.rows
     assert system is not None
     theta = Pair.of(system.solve())
-    error = system.summary.squared_error(theta.high[0], theta.high[1:])
+    error = None
     if rows is not None and _worth_refining(system, rows):
-        theta, error = _refine(system, rows, theta, error)
+        theta, error = _refine(system, rows, theta)
+    if error is None:
+        error = system.summary.squared_error(theta.high[0], theta.high[1:])
     return Outcome(theta=theta, squared_error=error, method=problem.method)
 
 
@@ -38,44 +41,42 @@ def _is_small(rows: Rows) -> bool:
     return rows.count <= _ALWAYS_REFINE_ROWS and rows.count * rows.terms <= _ALWAYS_REFINE_CELLS
 
 
-def _refine(system: System, rows: Rows, theta: Pair, error: float) -> tuple[Pair, float]:
+def _refine(system: System, rows: Rows, theta: Pair) -> tuple[Pair, float | None]:
     """Newton steps on gradients computed in double-double arithmetic. Returns θ and its SSE.
 
     Each step shrinks the error by about condition x epsilon, so the answer is that of the float64
-    input, correctly rounded or nearly so.
+    input, correctly rounded or nearly so. Well-conditioned terms need one step.
     """
-    summary = system.summary
-    factor = summary.model_factor(system.fit_intercept)
-    scale, mean = system.norms, summary.centre.mean
-    previous, enough = np.inf, EPSILON * (1e-6 if _is_small(rows) else 10)
+    centre = system.summary.centre
+    factor, mean = system.summary.model_factor(system.fit_intercept), centre.mean[:-1]
+    error, previous, enough = None, math.inf, EPSILON * (1e-6 if _is_small(rows) else 10)
     for _ in range(_MAX_STEPS):
         totals = rows.reduce(partial(_exact_totals, theta), operator.add)
-        total, gradient, level = totals[0], totals[1:-1], 0.0
+        total, gradient, level = float(totals.high[0]), totals.high[1:-1], 0.0
         if system.fit_intercept:
-            gradient -= total * mean.high[:-1] + total.high * mean.low[:-1]
-            level = total.high / summary.centre.weight
-        step = system.newton_step(gradient.high - _ridge_gradient(system, theta.high[1:]))
-        moved = factor[:, :-1] @ step
-        if not moved @ moved < previous:
+            gradient = totals[1:-1].minus(mean * total) - totals.low[0] * mean.high
+            level = total / centre.weight
+        penalty = system.ridge and _ridge_gradient(system, theta.high[1:])
+        step = system.newton_step(gradient - penalty)
+        change = factor[:, :-1].dot(step)
+        moved = float(change.dot(change))
+        if not moved < previous:
             break
-        previous = float(moved @ moved)
-        shift = level - mean.high[:-1] @ step if system.fit_intercept else 0.0
-        theta += np.append(shift, step)
-        error = totals.high[-1] - level * total.high - 2 * step @ gradient.high + previous
+        shift = level - mean.high.dot(step) if system.fit_intercept else 0.0
+        theta += np.concatenate(([shift], step))
+        error = float(totals.high[-1] - level * total - 2 * step.dot(gradient) + moved)
+        previous = moved
         # A bound on the error still in the scaled coefficients.
-        left = previous**0.5 * system.condition**2 * EPSILON
-        if left <= enough * np.linalg.norm(theta.high[1:] * scale):
+        left, scaled = moved**0.5 * system.condition**2 * EPSILON, theta.high[1:] * system.norms
+        if left <= enough * scaled.dot(scaled) ** 0.5:
             break
     if not system.ridge and system.dependence is None:
         # What is left of a parameter that is exactly zero is this arithmetic's own rounding.
-        offsets = summary.centre.weight**0.5 * np.append(1.0, mean.high[:-1])
-        sizes = np.abs(theta.high) * np.hypot(
-            offsets, np.append(0.0, column_norms(summary.factor)[:-1])
-        )
-        real = sizes > 1e-28 * sizes.max()
-        theta = Pair(theta.high * real, theta.low * real)
-    exact = error <= (1e-3 * EPSILON) ** 2 * (factor[:, -1] @ factor[:, -1])
-    return theta, 0.0 if exact else float(error)
+        sizes = np.abs(theta.high) * np.concatenate(([centre.weight**0.5], system.raw_norms))
+        rounding = sizes < 1e-28 * sizes[sizes.argmax()]
+        theta.high[rounding] = theta.low[rounding] = 0.0
+    exact = error is not None and error <= (1e-3 * EPSILON) ** 2 * system.null_error
+    return theta, 0.0 if exact else error
 
 
 def _ridge_gradient(system: System, coefficients: Floats) -> Floats:
@@ -91,12 +92,12 @@ def _exact_totals(theta: Pair, block: Block) -> Pair:
 
 
 def _slice_totals(theta: Pair, block: Block) -> Pair:
-    columns = np.ones((block.X.shape[1] + 1, len(block)))
-    columns[1:] = densify(block.X).T
-    design = SlicedMatrix(columns)
-    residuals = -design.transposed_times(theta) + block.y
+    columns = np.empty((block.X.shape[1] + 2, len(block)))
+    columns[0], columns[1:-1], columns[-1] = 1.0, densify(block.X).T, block.y
+    table = SlicedMatrix(columns)
+    line = Pair(np.concatenate((-theta.high, [1.0])), np.concatenate((-theta.low, [0.0])))
+    residuals = table.transposed_times(line)
     weighted = residuals if block.weights is None else residuals * block.weights
-    gradient = design.times(weighted)
-    return Pair(
-        np.append(gradient.high, weighted.high @ residuals.high), np.append(gradient.low, 0.0)
-    )
+    totals = table.times(weighted)
+    totals.high[-1], totals.low[-1] = weighted.high.dot(residuals.high), 0.0
+    return totals

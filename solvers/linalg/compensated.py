@@ -8,11 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg import blas
 
 from solvers.linalg.arrays import Floats
 
+_LEAST_PEAK = 2.0**-1000
+# Adds up the nine products of slices by size: the largest, the next two, and the inexact rest.
+_LEVELS = np.eye(3)[:, [min(i + j, 2) for i in range(3) for j in range(3)]]
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(slots=True)  # Not frozen, which would triple the cost of making one.
 class Pair:
     """`high + low`, elementwise, where `high` is the nearest float."""
 
@@ -30,25 +35,25 @@ class Pair:
         part = high - a
         return Pair(high, (a - (high - part)) + (b - part))
 
+    @staticmethod
+    def quick_sum(a: Any, b: Any) -> "Pair":
+        """Dekker's, in half the steps. Error-free if `a` has no bits finer than the last of `b`."""
+        high = a + b
+        return Pair(high, (a - high) + b)
+
     def __add__(self, other: Any) -> "Pair":
         if isinstance(other, Pair):
             total = Pair.sum(self.high, other.high)
             return Pair.sum(total.high, total.low + (self.low + other.low))
         total = Pair.sum(self.high, other)
-        return Pair.sum(total.high, total.low + self.low)
-
-    def __neg__(self) -> "Pair":
-        return Pair(-self.high, -self.low)
-
-    def __sub__(self, other: Any) -> "Pair":
-        return self.__add__(-other)
+        return Pair.quick_sum(total.high, total.low + self.low)
 
     def __mul__(self, factor: Any) -> "Pair":
         """Dekker's error-free product with a plain float."""
         (a1, a2), (b1, b2) = _halves(self.high), _halves(factor)
         high = self.high * factor
         low = ((a1 * b1 - high) + a1 * b2 + a2 * b1) + a2 * b2
-        return Pair.sum(high, low + self.low * factor)
+        return Pair.quick_sum(high, low + self.low * factor)
 
     def __getitem__(self, index: Any) -> "Pair":
         return Pair(self.high[index], self.low[index])
@@ -64,18 +69,14 @@ def _halves(value: Any) -> tuple[Any, Any]:
     return top, value - top
 
 
-def _power_of_two_above(magnitude: Any) -> Any:
-    return np.ldexp(1.0, np.maximum(np.frexp(magnitude)[1], -1000))
-
-
-def _cut(values: Floats, bits: int) -> Floats:
-    """Split values below 1 into two fixed-point slices of `bits` bits and a remainder."""
+def _cut(values: Floats, bits: int, bound: float) -> Floats:
+    """Two fixed-point slices of `bits` bits, and a remainder. `bound` is a power of two."""
     slices = np.empty((3, *values.shape))
     for level in (0, 1):
-        magnet = 1.5 * 2.0 ** (52 - bits * (level + 1))
-        np.add(values, magnet, out=slices[level])
-        slices[level] -= magnet
-        values = np.subtract(values, slices[level], out=slices[2])
+        # Adding this rounds away all that is finer than the slice.
+        rounder, piece = bound * 1.5 * 2.0 ** (52 - bits * (level + 1)), slices[level]
+        np.subtract(np.add(values, rounder, piece), rounder, piece)
+        values = np.subtract(values, piece, slices[2])
     return slices
 
 
@@ -87,22 +88,24 @@ class SlicedMatrix:
     """
 
     def __init__(self, matrix: Floats) -> None:
-        self._bits = (53 - math.ceil(math.log2(max(*matrix.shape, 2)))) // 2
-        self._scale = _power_of_two_above(np.maximum(matrix.max(axis=1), -matrix.min(axis=1)))
-        self._slices = _cut(matrix * (1 / self._scale[:, None]), self._bits)
+        """Overwrites `matrix`."""
+        self._bits = (53 - max(matrix.shape).bit_length()) // 2
+        peaks = np.abs(matrix).max(axis=1, initial=_LEAST_PEAK)
+        self._scale = np.ldexp(1.0, np.frexp(peaks)[1])
+        matrix /= self._scale[:, None]
+        self._slices = _cut(matrix, self._bits, 1.0)
 
     def times(self, vector: Pair) -> Pair:
-        return self._product(self._slices.transpose(0, 2, 1), vector, self._scale)
+        product = self._product(vector.high, vector.low, self._slices.mT)
+        return Pair(product.high * self._scale, product.low * self._scale)
 
     def transposed_times(self, vector: Pair) -> Pair:
-        scaled = Pair(vector.high * self._scale, vector.low * self._scale)
-        return self._product(self._slices, scaled, 1.0)
+        return self._product(vector.high * self._scale, vector.low * self._scale, self._slices)
 
-    def _product(self, slices: Floats, vector: Pair, scale: Any) -> Pair:
-        size = _power_of_two_above(np.abs(vector.high).max())
-        parts = _cut(vector.high / size, self._bits)
-        parts[2] += vector.low / size
-        first, second = parts.dot(slices[0]), parts.dot(slices[1])
-        small = first[2] + second[1] + second[2] + (vector.high / size).dot(slices[2])
-        total = Pair.sum(first[0], first[1]) + Pair.sum(second[0], small)
-        return Pair(total.high * (size * scale), total.low * (size * scale))
+    def _product(self, high: Floats, low: Floats, slices: Floats) -> Pair:
+        exponent = math.frexp(high[blas.idamax(high)])[1]
+        parts = _cut(high, self._bits, 2.0 ** min(exponent, 1023))
+        parts[2] += low
+        levels = _LEVELS.dot((parts @ slices).reshape(9, -1))
+        exact = Pair.quick_sum(levels[0], levels[1])
+        return Pair.quick_sum(exact.high, exact.low + levels[2])

@@ -5,11 +5,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -89,36 +88,36 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-class _BlasThreads:
-    """BLAS thread counts are process-wide, so overlapping fits share one setting."""
+class blas_threads:
+    """A context in which BLAS has so many threads.
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._wanted: list[int] = []
-        self._original: list[int] = []
+    The count is process-wide, so overlapping contexts get the largest that any of them wants.
+    """
 
-    @contextmanager
-    def __call__(self, threads: int) -> Iterator[None]:
+    _lock = threading.Lock()
+    _wanted: ClassVar[list[int]] = []
+    _original: ClassVar[list[int]] = []
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+
+    def __enter__(self) -> None:
         with self._lock:
             if not self._wanted:
-                self._original = [library.get_num_threads() for library in _blas_libraries()]
-            self._change(self._wanted.append, threads)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._change(self._wanted.remove, threads)
+                self._original[:] = [library.get_num_threads() for library in _blas_libraries()]
+            self._wanted.append(self._threads)
+            if self._wanted.count(self._threads) == 1:
+                self._apply()
 
-    def _change(self, edit: Callable[[int], None], threads: int) -> None:
-        before = max(self._wanted, default=0)
-        edit(threads)
-        after = max(self._wanted, default=0)
-        if after != before:
-            for library, original in zip(_blas_libraries(), self._original, strict=True):
-                library.set_num_threads(after or original)
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._wanted.remove(self._threads)
+            if self._threads not in self._wanted:
+                self._apply()
 
-
-blas_threads = _BlasThreads()
+    def _apply(self) -> None:
+        for library, original in zip(_blas_libraries(), self._original, strict=True):
+            library.set_num_threads(max(self._wanted, default=original))
 
 
 def factoring_threads(terms: int) -> int:

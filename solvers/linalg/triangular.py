@@ -19,6 +19,7 @@ _PANEL, _BLOCK, _FEW_COLUMNS = 8, 256, 48
 _BRIEF_WORK, _LONG_WORK = 50_000_000, 1_000_000_000
 _EXACT_CONDITION_TERMS = 48
 _POWER_STEPS = 4
+_UPPER = np.triu(np.ones((_FEW_COLUMNS, _FEW_COLUMNS), bool))
 
 
 def triangle_of(rows: Floats) -> Floats:
@@ -30,11 +31,10 @@ def triangle_of(rows: Floats) -> Floats:
         return householder.stacked_triangle([rows])
     if rows.size * size > _BRIEF_WORK:
         return np.asarray(np.linalg.qr(rows, mode="r"))
-    if rows.shape[1] <= _FEW_COLUMNS:
-        packed = lapack.dgeqrf(rows)[0]
-    else:  # Twice as fast at these sizes, which makes up for holding the GIL.
-        packed = lapack.dgeqrt(min(_PANEL, size), rows)[0]
-    return np.asarray(np.triu(packed[:size]))
+    if rows.shape[1] <= _FEW_COLUMNS:  # `np.triu` would take longer than LAPACK does.
+        return np.where(_UPPER[:size, : rows.shape[1]], lapack.dgeqrf(rows)[0][:size], 0.0)
+    # Twice as fast at these sizes, which makes up for holding the GIL.
+    return np.asarray(np.triu(lapack.dgeqrt(min(_PANEL, size), rows)[0][:size]))
 
 
 def pivoted_triangle_of(*parts: Floats) -> Floats:
@@ -179,6 +179,7 @@ def semidefinite_cholesky(gram: Floats, least: float) -> Mask:
     return kept
 
 
+@np.errstate(all="ignore")
 def condition(triangle: Floats) -> float:
     """1 / the smallest singular value once columns have unit length; estimated if they are many.
 
@@ -187,12 +188,11 @@ def condition(triangle: Floats) -> float:
     if triangle.size == 0:
         return 1.0
     norms = column_norms(triangle)
-    with np.errstate(all="ignore"):
-        if len(triangle) <= _EXACT_CONDITION_TERMS:
-            inverse = 1 / lapack.dgesdd(triangle / norms, compute_uv=0)[1][-1]
-        else:
-            probe = np.random.default_rng(0).normal(size=len(triangle))
-            for _ in range(_POWER_STEPS):
-                probe = solve_normal(triangle, probe / np.linalg.norm(probe) * norms) * norms
-            inverse = np.linalg.norm(probe) ** 0.5
+    if len(triangle) <= _EXACT_CONDITION_TERMS:
+        inverse = 1 / lapack.dgesdd(triangle / norms, compute_uv=0)[1][-1]
+    else:
+        probe = np.random.default_rng(0).normal(size=len(triangle))
+        for _ in range(_POWER_STEPS):
+            probe = solve_normal(triangle, probe / np.linalg.norm(probe) * norms) * norms
+        inverse = np.linalg.norm(probe) ** 0.5
     return float(inverse) if inverse > 0 else np.inf

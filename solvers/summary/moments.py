@@ -11,7 +11,7 @@ from solvers.rows.centring import guess_shift, shifted_slices
 from solvers.rows.source import SLICE_CELLS, Block
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Centre:
     """How many rows, how heavy, and the weighted mean of [X y]."""
 
@@ -27,9 +27,10 @@ class Centre:
         logs = 0.0 if weights is None else float(np.log(weights[weights > 0]).sum())
         return Centre(len(block), block.weight, logs, mean)
 
+    @np.errstate(all="ignore")
     def merge(self, other: "Centre") -> tuple["Centre", Floats]:
         """The union's centre, and the row whose outer product its scatter gains (Chan et al.)."""
-        light, heavy = sorted((self, other), key=lambda centre: centre.weight)
+        light, heavy = (other, self) if other.weight < self.weight else (self, other)
         weight = self.weight + other.weight
         share = light.weight / weight if weight else 0.0
         gap = light.mean.minus(heavy.mean)
@@ -42,7 +43,7 @@ class Centre:
         return merged, gap * (heavy.weight * share) ** 0.5
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Moments:
     """`scatter` is the centred Gram matrix of [X y], or only its diagonal."""
 

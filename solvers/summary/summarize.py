@@ -26,7 +26,8 @@ _POLISH_CONDITION = 20.0
 _POLISH_UNEXPLAINED = 1e-5
 # Up to here a Gram matrix keeps a few digits, enough to make the columns nearly orthogonal.
 _TWO_GRAMS_CONDITION = 1e7
-# With fewer cells, Householder QR is as quick.
+# Up to these sizes Householder QR is quicker than one Gram matrix, and than two.
+_SMALL_CELLS, _SMALL_TERMS = 20_000, 45
 _TWO_GRAMS_CELLS = 200_000
 _ROTATED_ROWS = 1024
 # Any other way makes sparse rows dense, which with this many cells takes minutes. Up to this
@@ -57,7 +58,8 @@ def keeps_gram(rows: Rows, condition: float) -> bool:
 
 def summarize(rows: Rows) -> tuple[Summary, Method]:
     require_summary_fits(rows.count, rows.terms)
-    if rows.count > rows.terms + 1 and (found := _by_gram(rows)):
+    small = rows.count * rows.terms <= _SMALL_CELLS and rows.terms <= _SMALL_TERMS
+    if not small and rows.count > rows.terms + 1 and (found := _by_gram(rows)):
         return found
     reserve_for_qr(rows)
     summary = rows.reduce(block_summary, Summary.merge)
@@ -229,14 +231,14 @@ def check_summary_range(rows: Rows, summary: Summary) -> None:
     check_range(rows, summary.centre, np.einsum("ij,ij->j", summary.factor, summary.factor))
 
 
+@np.errstate(all="ignore")
 def check_range(rows: Rows, centre: Centre, squares: Floats) -> None:
     """Refuse columns whose squares overflow, or underflow and so pass for constants."""
-    with np.errstate(all="ignore"):
-        sizes = squares + centre.weight * centre.mean.high**2
-    if not (sizes < LARGEST_SQUARE).all():
+    sizes = squares + centre.weight * np.square(centre.mean.high)
+    if not sizes[sizes.argmax()] < LARGEST_SQUARE:
         raise OutOfRangeError(int(np.argmin(sizes < LARGEST_SQUARE)), "large")
     faint = (squares <= SMALLEST_SQUARE) & (sizes < SMALLEST_SQUARE * 1e40)
-    if faint.any():
+    if np.count_nonzero(faint):
         tiny: Mask = rows.reduce(partial(_has_tiny_values, faint), operator.or_)
         if tiny.any() or centre.weight < 1e-100:
             raise OutOfRangeError(int(np.flatnonzero(faint)[tiny.argmax()]), "small")

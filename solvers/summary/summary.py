@@ -13,7 +13,7 @@ from solvers.summary.moments import Centre
 _STIFF = 1e-10
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Summary:
     """`factor` is upper triangular, and factorᵀ factor is the centred Gram matrix of [X y].
 
@@ -26,35 +26,35 @@ class Summary:
     stiff: bool = False
 
     @staticmethod
+    @np.errstate(all="ignore")
     def by_qr(block: Block) -> "Summary":
-        """Slower than a Gram matrix, but loses log10(condition) digits, not twice that."""
-        rows = np.empty((len(block), block.X.shape[1] + 1), order="F")
+        """Slower than a Gram matrix on many rows, but loses log10(condition) digits, not twice."""
+        count, weights, stiff = len(block), block.weights, False
+        rows = np.empty((count, block.X.shape[1] + 1), order="F")
         rows[:, :-1], rows[:, -1] = densify(block.X), block.y
-        weights = np.ones(len(block)) if block.weights is None else block.weights
-        shares = weights / (block.weight or 1.0)
-        with np.errstate(all="ignore"):
-            # Starting from a real row makes constant columns exactly zero.
-            mean = Pair.of(rows[weights.argmax()].copy())
-            rows -= mean.high
-            for _ in range(2):
-                offset = shares.dot(rows)
-                rows -= offset
-                mean += offset
+        shares = np.full(count, 1 / count) if weights is None else weights / (block.weight or 1.0)
+        # Starting from a real row makes constant columns exactly zero.
+        start = rows[shares.argmax()].copy()
+        rows -= start
+        offset = shares.dot(rows)
+        rows -= offset
+        missed = shares.dot(rows)
+        rows -= missed
+        if weights is not None:
             rows *= np.sqrt(weights)[:, None]
-        stiff = bool(weights.min() < _STIFF * weights.max())
+            stiff = bool(weights.min() < _STIFF * weights.max())
         factorize = triangular.pivoted_triangle_of if stiff else triangular.triangle_of
-        return Summary(Centre.of(block, mean), factorize(rows), stiff)
+        return Summary(Centre.of(block, Pair.sum(start, offset) + missed), factorize(rows), stiff)
 
     @property
     def terms(self) -> int:
         return int(self.factor.shape[1]) - 1
 
     def merge(self, other: "Summary") -> "Summary":
-        with np.errstate(all="ignore"):
-            centre, gap = self.centre.merge(other.centre)
+        centre, gap = self.centre.merge(other.centre)
         small, large = sorted((self.factor, other.factor), key=len)
-        rows = np.vstack([small[small.any(axis=1)], gap])
-        light, heavy = sorted(each.centre.weight for each in (self, other))
+        rows = np.concatenate((small[small.any(axis=1)], gap[None]))
+        light, heavy = sorted((self.centre.weight, other.centre.weight))
         if self.stiff or other.stiff or light < _STIFF * heavy:
             return Summary(centre, triangular.pivoted_triangle_of(large, rows), True)
         return Summary(centre, triangular.stack(large, rows))
@@ -104,10 +104,10 @@ class Summary:
         """The weighted sum of squared residuals of any line over these rows."""
         spread = self.factor[:, -1] - self.factor[:, :-1] @ coefficients
         bias = intercept_for(self.centre, coefficients) - intercept
-        return float(spread @ spread + self.centre.weight * bias**2)
+        return float(spread.dot(spread) + self.centre.weight * bias**2)
 
 
 def intercept_for(centre: Centre, coefficients: Floats) -> float:
     """The intercept of the line through the mean."""
-    line = np.append(-coefficients, 1.0)
-    return float(centre.mean.high @ line + centre.mean.low @ line)
+    line = np.concatenate((-coefficients, [1.0]))
+    return float(centre.mean.high.dot(line) + centre.mean.low.dot(line))

@@ -28,7 +28,7 @@ from solvers.summary.summary import Summary, intercept_for
 _FADED_RESOLUTION, _FADED_NORM = 1e-6, 1e-65
 
 
-@dataclass(frozen=True)
+@dataclass
 class System:
     """Minimise ||triangle @ a - target||² + floor; the coefficients are `expand(a)`.
 
@@ -42,7 +42,9 @@ class System:
     target: Floats
     floor: float
     condition: float
+    # Each term's length as the model sees it, its length before centring, and its rounding.
     norms: Floats
+    raw_norms: Floats
     noise: Floats
     basis: PowerBasis | None
     spanned: Indices
@@ -120,7 +122,7 @@ class System:
     @property
     def null_error(self) -> float:
         """The squared error of the model with no terms."""
-        return self.floor + float(self.target @ self.target)
+        return self.floor + float(self.target.dot(self.target))
 
     def penalty(self) -> Floats:
         """The matrix that takes `a` to the coefficients that ridge shrinks."""
@@ -164,7 +166,7 @@ class System:
         """The intercept followed by the coefficients."""
         coefficients = self.expand(reduced)
         intercept = intercept_for(self.summary.centre, coefficients) if self.fit_intercept else 0.0
-        return np.append(intercept, coefficients)
+        return np.concatenate(([intercept], coefficients))
 
     def solve(self) -> Floats:
         return self.theta(triangular.solve(self.triangle, self.target))
@@ -184,15 +186,16 @@ def _reduce(
     factor, centre = summary.model_factor(fit_intercept), summary.centre
     norms = column_norms(factor)[:-1]
     offsets = centre.weight**0.5 * centre.mean.high[:-1] if fit_intercept else 0.0
-    noise = noise_levels(norms, np.hypot(norms, offsets))
+    raw_norms = np.hypot(norms, offsets)
+    noise = noise_levels(norms, raw_norms)
     if faded:
         noise = np.maximum(noise, np.maximum(_FADED_RESOLUTION * norms, _FADED_NORM))
     spanned = np.array(given or [], np.intp)
     if given is None and basis is not None:
         spanned = spanned_powers(factor, noise, [first for first, _ in basis.groups], basis.degree)
-    usable = (norms > noise) & (norms > SMALLEST_SQUARE**0.5)
+    usable = norms > np.maximum(noise, SMALLEST_SQUARE**0.5)
     usable[spanned] = False
-    varying = np.flatnonzero(usable)
+    varying = usable.nonzero()[0]
     size, max_rank = len(varying), centre.rows - fit_intercept
     dependence = None
     if size < summary.terms:
@@ -215,9 +218,10 @@ def _reduce(
         fit_intercept=fit_intercept,
         triangle=reduced[:size, :size],
         target=reduced[:size, -1],
-        floor=float(left_over @ left_over),
+        floor=float(left_over.dot(left_over)),
         condition=condition,
         norms=norms,
+        raw_norms=raw_norms,
         noise=noise,
         basis=basis,
         spanned=spanned,
