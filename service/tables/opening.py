@@ -1,17 +1,27 @@
 """Opening a body or a file as the table of its format."""
 
 from collections.abc import Sequence
+from pkgutil import resolve_name
 
 from fitline import media
 from fitline.options import ReadOptions
 from service.runtime.workspace import Workspace
-from service.tables.formats.npy import open_npy
-from service.tables.limits import check_size, claim_reading
+from service.tables.limits import check_size
 from service.tables.names import check_named_once, given_names
 from service.tables.table import Source, Table
-from service.tables.text import as_utf8
 
-_TEXT_COLUMN_BYTES = 2500
+# What opens each format, from (source, options, expected, workspace). They are in formats/, and
+# named, not imported, so that pyarrow loads only on first use: start-up stays quick and small.
+FORMATS = {
+    media.NPY: "npy:open_npy",
+    media.CSV: "csv_table:CsvTable",
+    media.TSV: "csv_table:TsvTable",
+    media.NDJSON: "ndjson:NdjsonTable",
+    media.XLSX: "xlsx:XlsxTable",
+    media.PARQUET: "columnar:ParquetTable",
+    media.ARROW_FILE: "columnar:IpcTable",
+    media.ARROW_STREAM: "columnar:IpcTable",
+}
 
 
 def open_table(
@@ -20,35 +30,13 @@ def open_table(
     options: ReadOptions,
     expected: Sequence[str],
     workspace: Workspace,
-    charset: str | None = None,
 ) -> Table:
-    """Formats that need pyarrow are imported on first use, to keep start-up quick and small."""
-    table: Table
-    if media_type == media.NPY:
-        table = open_npy(source, options.columns, workspace.settings)
-        claim_reading(workspace, source.size // 16, table.width, 500)
-        return table
-    if media_type == media.NDJSON:
-        from service.tables.formats.ndjson import NdjsonTable
-
-        table = NdjsonTable(as_utf8(source, options.encoding or charset, workspace), workspace)
-    elif media_type in (media.CSV, media.TSV):
-        from service.tables.formats.csv_table import CsvTable
-
-        text = as_utf8(source, options.encoding or charset, workspace)
-        table = CsvTable(text, options, expected, "," if media_type == media.CSV else "\t")
-    elif media_type == media.XLSX:
-        from service.tables.formats.xlsx import XlsxTable
-
-        table = XlsxTable(source, options, expected, workspace)
-    else:
-        from service.tables.formats.columnar import IpcTable, ParquetTable
-
-        table = (ParquetTable if media_type == media.PARQUET else IpcTable)(source, workspace)
+    """`expected` are names that a header should hold, which is how it is told from a title."""
+    opener = resolve_name(f"service.tables.formats.{FORMATS[media_type]}")
+    table: Table = opener(source, options, expected, workspace)
     check_size(0, table.width, workspace.settings)
-    if table.spreadsheet:
-        claim_reading(workspace, source.size // 4, table.width, _TEXT_COLUMN_BYTES)
     if table.names is None:
         table.names = given_names(options.columns, table.width)
-    check_named_once(table.names, options.columns)
+    else:
+        check_named_once(table.names, options.columns)
     return table

@@ -1,18 +1,23 @@
 """A request's body and media type, and unwrapping it from compression or a form."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import xxhash
+from isal import igzip
+from isal.igzip_lib import IsalError
 from python_multipart.multipart import parse_options_header
 
 from fitline import media
-from service.runtime.errors import UnsupportedError, quote
+from service.runtime.errors import MalformedError, UnsupportedError, quote
+from service.runtime.settings import MIB
 from service.runtime.spool import Spool
 from service.runtime.workspace import Workspace
-from service.tables.compression import decompress
+from service.tables.limits import check_body_size
 from service.tables.multipart import read_form
+from service.tables.opening import FORMATS
 
 _ALIASES = {
     "": media.JSON,
@@ -21,7 +26,7 @@ _ALIASES = {
     "application/ndjson": media.NDJSON,
     "application/jsonl": media.NDJSON,
 }
-_KNOWN = {*media.BY_EXTENSION.values(), media.MULTIPART}
+_KNOWN = {*FORMATS, media.JSON, media.MULTIPART}
 
 
 @lru_cache(maxsize=256)
@@ -57,7 +62,7 @@ class Payload:
         """The same request, decompressed and taken out of any form."""
         kind, parameters = parse_content_type(self.content_type)
         if self.content_encoding:
-            body = decompress(self.body, self.content_encoding, kind == media.JSON, workspace)
+            body = _decompress(self.body, self.content_encoding, kind == media.JSON, workspace)
             return replace(self, body=body, content_encoding=None).unwrapped(workspace)
         if kind != media.MULTIPART:
             return self
@@ -82,3 +87,36 @@ class Payload:
         for piece in self.body.pieces():
             digest.update(piece)
         return digest.hexdigest()
+
+
+def _decompress(body: Spool, encoding: str, is_json: bool, workspace: Workspace) -> Spool:
+    """The size limit is counted on what comes out."""
+    if encoding == "identity":
+        return body
+    plain = workspace.spool()
+    try:
+        for piece in _inflated(body, encoding):
+            workspace.check()
+            body.drop_pages()
+            check_body_size(plain.size + len(piece), is_json, workspace.settings)
+            plain.write(piece)
+    except (OSError, EOFError, OverflowError, zlib.error, IsalError):  # type: ignore[misc]
+        raise MalformedError(
+            "malformed_compression", f"The body is not {encoding} data, or is truncated."
+        ) from None
+    return plain
+
+
+def _inflated(body: Spool, encoding: str) -> Iterator[bytes]:
+    import pyarrow as pa
+
+    if encoding in ("gzip", "x-gzip"):
+        stream = igzip.open(body.arrow_file())  # ISA-L inflates three times as fast as zlib.
+    elif encoding in ("zstd", "deflate"):
+        # Arrow's gzip reader takes zlib data too, which is what HTTP calls deflate.
+        stream = pa.CompressedInputStream(body.arrow_file(), encoding.replace("deflate", "gzip"))
+    else:
+        raise UnsupportedError(
+            "unsupported_encoding", f"Content-Encoding {quote(encoding)} is not gzip or zstd."
+        )
+    return iter(lambda: stream.read(MIB), b"")

@@ -15,7 +15,7 @@ from service.tables.limits import check_body_size
 from service.tables.opening import open_table
 from service.tables.options import read_options
 from service.tables.payload import Payload, check_media_type, parse_content_type
-from service.tables.table import Table, WeightsLast
+from service.tables.table import Table
 
 Chosen = TypeVar("Chosen", bound=ReadOptions)
 
@@ -37,7 +37,7 @@ class RowRequest(Generic[Chosen]):
         self.require_rows()
         assert self.open is not None
         table = self.open(expected)
-        return WeightsLast(table) if getattr(self.options, "weights_last", False) else table
+        return table.with_weights_last() if getattr(self.options, "weights_last", False) else table
 
     def require_rows(self) -> None:
         if self.open is None:
@@ -59,8 +59,10 @@ def decode(payload: Payload, kind: type[Chosen], workspace: Workspace) -> RowReq
         return from_document(json_scan.parse(body, rows.layout), rows, kind, payload.pairs)
     check_media_type(media_type)
     request = from_document({}, JsonRows(workspace), kind, payload.pairs)
-    options, charset = request.options, parameters.get("charset")
-    request.open = lambda names: open_table(body, media_type, options, names, workspace, charset)
+    options = request.options
+    if "charset" in parameters and not options.encoding:
+        options = options.model_copy(update={"encoding": parameters["charset"]})
+    request.open = lambda names: open_table(body, media_type, options, names, workspace)
     return request
 
 

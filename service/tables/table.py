@@ -1,12 +1,14 @@
 """The one interface that every format presents: named or unnamed columns, in batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from copy import copy
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from service.runtime.errors import RowError, UnusableError
+from service.tables.names import folded
 from solvers.linalg.arrays import Matrix, densify
 from solvers.linalg.threads import checkpoint, ordered_map
 
@@ -40,6 +42,10 @@ class Batch(ABC):
     @abstractmethod
     def column(self, index: int) -> Column: ...
 
+    def plain_columns(self) -> Collection[int]:
+        """The columns that hold numbers, and not only gaps."""
+        return ()
+
 
 class MatrixBatch(Batch):
     matrix: Matrix
@@ -52,6 +58,9 @@ class MatrixBatch(Batch):
 
         return pa.array(densify(self.matrix[:, [index]])[:, 0], from_pandas=True)
 
+    def plain_columns(self) -> Collection[int]:
+        return {index for index, cell in enumerate(self.matrix[0].tolist()) if cell == cell}
+
 
 class ArrowBatch(Batch):
     def __init__(self, columns: dict[int, Column], rows: int, blank_rows: int = 0) -> None:
@@ -62,12 +71,19 @@ class ArrowBatch(Batch):
 
         return self.columns[index] if index in self.columns else pa.nulls(self.rows)
 
+    def plain_columns(self) -> Collection[int]:
+        from service.tables.cells.columns import is_number
+
+        return {index for index, column in self.columns.items() if is_number(column)}
+
 
 # A batch, or a function that makes one and is worth running on the lanes.
 Load: TypeAlias = Batch | Callable[[], Batch]
 
 
 class Table(ABC):
+    """A format sets the traits that apply to it, and gives `loads`."""
+
     names: Sequence[str] | None
     width: int
     # Whether every cell is known to be a number.
@@ -93,8 +109,11 @@ class Table(ABC):
     parsed_decimal: str | None = None
     # Whether it came as JSON, whose parser turns an integer of over 64 bits into a float.
     rounds_long_integers = False
-    # The columns that hold a pandas index.
+    # The columns that the writer marked as categories, and those that hold a pandas index.
+    category_columns: Collection[int] = ()
     index_columns: Collection[str] = ()
+    # Columns after the file's own, each with one value: the keys of its partition.
+    constants: Mapping[int, str | None] = {}
     # The name of its file, for a table among several.
     origin = ""
     # How much the latest pass has read, from 0 to 1.
@@ -108,13 +127,10 @@ class Table(ABC):
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
         """The rows, in order. Wanted are the columns `numbers`, and `others` left unparsed."""
 
-    def is_dictionary(self, index: int) -> bool:
-        """Whether the writer marked the column as categories."""
-        return False
-
-    def plain_columns(self) -> set[int]:
-        """Columns whose first rows are known to be numbers that raise no question."""
-        return set()
+    def plain_columns(self) -> Collection[int]:
+        """Columns that start with numbers which raise no question, so a new fit need not count."""
+        first = next(self.loads((), ()), None)
+        return () if first is None else _loaded(first).plain_columns()
 
     def check_totals(self) -> None:  # noqa: B027
         """Refuse a row that is labelled as a total."""
@@ -130,9 +146,13 @@ class Table(ABC):
         """Yield (rows before, task(batch)) for every batch that has rows, in order."""
 
         def run(load: Load) -> tuple[int, Result | None]:
-            batch = load() if callable(load) else load
+            batch = _loaded(load)
+            if self.constants:
+                batch = self._with_constants(batch, {*numbers, *others})
             return batch.rows, task(batch) if batch.rows else None
 
+        if self.constants:
+            numbers, others = ({*each} - self.constants.keys() for each in (numbers, others))
         loads, before, check = self.loads(numbers, others), 0, checkpoint.get()
         results = ordered_map(run, loads) if self.parallel and lookahead else map(run, loads)
         try:
@@ -144,6 +164,41 @@ class Table(ABC):
         except RowError as error:
             raise error.at(before) from None
 
+    def _with_constants(self, batch: Batch, wanted: Collection[int]) -> Batch:
+        import pyarrow as pa
+
+        columns = {index: batch.column(index) for index in wanted}
+        for index, value in self.constants.items():
+            columns[index] = pa.repeat(pa.scalar(value, pa.string()), batch.rows)
+        return ArrowBatch(columns, batch.rows, batch.blank_rows)
+
+    def with_weights_last(self) -> Self:
+        """The same table, with its last column set aside as the weights."""
+        if self.width < 2:
+            raise UnusableError("wrong_width", "With weights_last, rows need at least two values.")
+        table = copy(self)
+        table.names = self.names and self.names[:-1]
+        table.width = table.trailing_weights = self.width - 1
+        return table
+
+    def add_partition_keys(self, keys: Mapping[str, str | None]) -> Self:
+        """A column in the file wins over a key of the same name, which has lost its type."""
+        if not keys:
+            return self
+        if self.names is None:
+            raise UnusableError(
+                "no_header", "The file has no header. Add one, or give the columns option."
+            )
+        held = set(map(folded, self.names))
+        keys = {key: value for key, value in keys.items() if folded(key) not in held}
+        self.constants = dict(enumerate(keys.values(), self.width))
+        self.names, self.width = [*self.names, *keys], self.width + len(keys)
+        return self
+
+
+def _loaded(load: Load) -> Batch:
+    return load() if callable(load) else load
+
 
 class MemoryTable(Table):
     rounds_long_integers = True
@@ -154,34 +209,6 @@ class MemoryTable(Table):
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
         return iter(self._batches)
-
-
-class WeightsLast(Table):
-    """A table with its last column set aside as the weights."""
-
-    def __init__(self, table: Table) -> None:
-        if table.width < 2:
-            raise UnusableError("wrong_width", "With weights_last, rows need at least two values.")
-        self._table, self.names = table, table.names and table.names[:-1]
-        self.width = self.trailing_weights = table.width - 1
-        for trait in (
-            "numeric",
-            "entries_per_row",
-            "target_is_last",
-            "spreadsheet",
-            "parallel",
-            "cheap_to_reread",
-            "decimal",
-            "usual_decimal",
-            "parsed_decimal",
-            "index_columns",
-            "is_dictionary",
-            "check_totals",
-        ):
-            setattr(self, trait, getattr(table, trait))
-
-    def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        return self._table.loads(numbers, others)
 
 
 def as_floats(matrix: Matrix) -> Matrix:

@@ -310,9 +310,9 @@ def test_csv_spectrum_parses_as_published(reference_data):
     paths = [path for path in (folder / "csvs").iterdir() if path.stem != "location_coordinates"]
     assert len(paths) == 11
     for path in paths:
-        body = Workspace(Resources(Settings())).spool()
+        body = (workspace := Workspace(Resources(Settings()))).spool()
         body.write(path.read_bytes())
-        table = CsvTable(body, ReadOptions(), [], ",")
+        table = CsvTable(body, ReadOptions(), [], workspace)
         [batch] = (load() for load in table.loads((), range(table.width)))
         columns = [batch.column(index).to_pylist() for index in range(table.width)]
         found = [dict(zip(table.names, row, strict=True)) for row in zip(*columns, strict=True)]

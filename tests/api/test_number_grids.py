@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.tables.formats.number_grids import json_grid
+from service.tables.formats.json_scan import json_grid
 from tests.oracles import assert_near, lstsq, theta_of
 from tests.servers import expect, refusal
 

@@ -2,20 +2,24 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection, Iterable
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from service.design.columns.categories import MOSTLY_DIFFERENT, is_free_text
+from service.design.columns.matching import Names
 from service.design.columns.schema import Kind
+from service.runtime.errors import RowError
 from service.tables.cells.columns import (
     alike,
     as_text,
     distinct,
     first_true,
+    floats_of,
     is_nested,
     is_number,
     is_text,
@@ -23,10 +27,10 @@ from service.tables.cells.columns import (
     unusable_type,
 )
 from service.tables.cells.dates import LOOKS_LIKE_DATE, DateFormats, is_date, parse_date
-from service.tables.cells.numbers import DURATION, NOT_FINITE, without_gaps, without_suffixes
-from service.tables.cells.spelling import BOOLEANS, Marks, Spelling, spelled
+from service.tables.cells.numbers import NOT_FINITE, without_gaps, without_suffixes
+from service.tables.cells.spelling import BOOLEANS, DURATION, Marks, Spelling, spelled
 from service.tables.cells.style import TEXT_GAPS, Style
-from service.tables.table import Column
+from service.tables.table import Column, Table
 
 # How the request uses a column. A label is the target or the weights.
 Role = Literal["default", "chosen", "categorical", "dictionary", "numeric", "label"]
@@ -48,6 +52,75 @@ class Cell(NamedTuple):
     text: str
 
 
+class PaddedCodes:
+    """Watches for whole numbers of one width, some with a leading zero, as postal codes are."""
+
+    def __init__(self, *, possible: bool) -> None:
+        self.possible, self._width, self._leading_zero = possible, 0, False
+
+    @property
+    def padded(self) -> bool:
+        return self.possible and self._leading_zero
+
+    @property
+    def smallest_unpadded(self) -> int | None:
+        """If all so far could be codes: the number below which a cell would start with a zero."""
+        return 10 ** (self._width - 1) if self.possible and self._width else None
+
+    def see(self, text: Column) -> None:
+        if not self.possible or not len(text := text.drop_null()):
+            return
+        first = text[0].as_py()
+        self._width = self._width or len(first)
+        self.possible = (
+            first.isdigit()
+            and self._width >= _SHORTEST_CODE
+            and not pc.ascii_is_decimal(text).false_count
+            and not pc.not_equal(pc.binary_length(text), self._width).true_count
+        )
+        self._leading_zero |= self.possible and bool(pc.starts_with(text, "0").true_count)
+
+
+class NumberForms:
+    """How a column's numbers are written."""
+
+    def __init__(self) -> None:
+        self.examples: set[object] = set()
+        self.units: Counter[str] = Counter()
+        self.signs: Counter[str] = Counter()
+        # For each way that digits are marked, how many cells are so, and the first of them.
+        self.markings: dict[tuple[Marks, ...], tuple[int, Cell]] = {}
+        self.has_text = self.has_fractions = False
+        # Text that is a whole number other than zero, and text such as 1.020.
+        self.has_whole = self._has_round_dotted = False
+
+    @property
+    def has_grouping_dots(self) -> bool:
+        """As in 850 beside 1.020, with no other dots: no one format of decimals writes both."""
+        others = (marking[0].decimal for marking in self.markings if marking != _DOTTED)
+        return self.has_whole and self._has_round_dotted and "." not in others
+
+    def see_values(self, values: np.ndarray) -> None:
+        self.has_fractions = self.has_fractions or bool((values != np.rint(values)).any())
+        if len(self.examples) < _MOST_EXAMPLES:
+            self.examples.update(values.tolist())
+
+    def see_spelling(self, spelling: Spelling, cells: Column, count: int, example: Cell) -> None:
+        """`cells` are the distinct ones that are spelled so, in `count` rows."""
+        marking, cell = tuple(spelling.readings), example.text
+        earlier, example = self.markings.get(marking, (0, example))
+        self.markings[marking] = earlier + count, example
+        self.has_text = True
+        self.has_whole |= marking[0].decimal is None and bool(re.search("[1-9]", cell))
+        self.has_fractions |= marking[0].decimal is not None and not re.search(r"[.,]0*$", cell)
+        if marking == _DOTTED and not self._has_round_dotted:
+            self._has_round_dotted = bool(pc.match_substring_regex(cells, r"0\D*$").true_count)
+        if spelling.unit and not _ORDINAL.fullmatch(spelling.unit):
+            self.units[spelling.unit] += count
+        if spelling.sign:
+            self.signs[spelling.sign] += count
+
+
 class ColumnCounts:
     """Sees a column batch by batch, until it is `settled`; a `whole` one sees every row."""
 
@@ -57,19 +130,12 @@ class ColumnCounts:
         # How many cells hold a "number", a number with a "unit", a "boolean", "date" or "word".
         self.counts: Counter[str] = Counter()
         self.first: dict[str, Cell] = {}
-        self.units: Counter[str] = Counter()
-        self.signs: Counter[str] = Counter()
         self.gap_words: Counter[str] = Counter()
-        # For each way that digits are marked, how many cells are so, and the first of them.
-        self.markings: dict[tuple[Marks, ...], tuple[int, Cell]] = {}
         self.words: dict[str, None] = {}
-        self.formats = DateFormats()
-        self.has_text = self.has_fractions = False
-        # A whole number other than zero, and a number such as 1.020.
-        self._has_whole = self._has_round_dotted = False
-        self._numbers: set[object] = set()
-        self._only_capitals = self._may_be_codes = True
-        self._code_width, self._leading_zero = 0, False
+        self.numbers, self.formats = NumberForms(), DateFormats()
+        self.codes = PaddedCodes(possible=role in ("default", "chosen"))
+        self._only_capitals = True
+        # The different texts among the first `_sampled`, which tell free text from a category.
         self._sample: set[str] = set()
         self._sampled = 0
 
@@ -90,48 +156,28 @@ class ColumnCounts:
             return "boolean"
         if 2 * counts["date"] > present:
             return "date"
-        numbers = 2 * counts["number"] >= present or len(self.words) < len(self._numbers)
-        if (numbers or self._is_measurement) and not self.is_padded_code:
+        numbers = 2 * counts["number"] >= present or len(self.words) < len(self.numbers.examples)
+        if (numbers or self._is_measurement) and not self.codes.padded:
             return "number"
         different = len(self._sample)
         free = different == self._sampled >= 5 or is_free_text(different, self._sampled)
         if free and self.role == "default":
             return "free text"
-        return "code" if self.is_padded_code else "category"
+        return "code" if self.codes.padded else "category"
 
     @property
     def _is_measurement(self) -> bool:
         """`12 kg` is a number to its writer, and must not become a level; `4G` is a code."""
-        common = self.units.most_common(3)
+        common = self.numbers.units.most_common(3)
         covered = self.counts["number"] + sum(count for _, count in common)
-        different = len(self.words) + len(self._numbers)
+        different = len(self.words) + len(self.numbers.examples)
         # Two values give the same fit as levels or as numbers.
         if not common or covered < 0.8 * self.present or different <= 2 < self.present / 2:
             return False
-        if self.signs or not common[0][0][0].isalpha():
+        if self.numbers.signs or not common[0][0][0].isalpha():
             return True
         seats = len(common) > 1 and all(unit in "ABCDEFGHJ" for unit, _ in common)
         return different > _FEW_NUMBERS and not seats
-
-    @property
-    def is_padded_code(self) -> bool:
-        """Whole numbers of one width, some with a leading zero, as postal codes are."""
-        return self._may_be_codes and self._leading_zero
-
-    @property
-    def smallest_unpadded(self) -> int | None:
-        """If all so far could be codes: the number below which a cell would start with a zero."""
-        return 10 ** (self._code_width - 1) if self._may_be_codes and self._code_width else None
-
-    @property
-    def has_grouping_dots(self) -> bool:
-        """As in 850 beside 1.020, with no other dots: no one format of decimals writes both."""
-        others = (marking for marking in self.markings if marking != _DOTTED)
-        return (
-            self._has_whole
-            and self._has_round_dotted
-            and not any(m[0].decimal == "." for m in others)
-        )
 
     @property
     def is_capitals(self) -> bool:
@@ -139,9 +185,13 @@ class ColumnCounts:
         return self._only_capitals and self.counts["word"] == self.present > 0
 
     @property
+    def has_na_among_codes(self) -> bool:
+        return self.is_capitals and "NA" in self.gap_words and "NA" not in self._style.not_missing
+
+    @property
     def settled(self) -> bool:
         kind = self.kind
-        if self._whole or kind == "empty" or self.is_padded_code:
+        if self._whole or kind == "empty" or self.codes.padded:
             return False
         if kind == "date":
             return self.role != "chosen" or self.formats.settled
@@ -155,71 +205,51 @@ class ColumnCounts:
 
     def see(self, column: Column, origin: str, rows_before: int) -> None:
         self.rows += len(column)
-        for part in one_type_parts(column):
-            if is_nested(part):
-                raise unusable_type(part, self.name, "a number or a category")
-            if not self._see_plain_numbers(part):
-                values, positions = distinct(part)
-                self._see_values(as_text(values), positions, Cell(origin, rows_before, ""))
+        try:
+            for part in one_type_parts(column):
+                if is_nested(part):
+                    raise unusable_type(part, self.name, "a number or a category")
+                if not self._see_plain_numbers(part):
+                    values, positions = distinct(part)
+                    self._see_values(as_text(values), positions, Cell(origin, rows_before, ""))
+        except RowError as error:
+            raise error.at(rows_before) from None
 
     def _see_plain_numbers(self, column: Column) -> bool:
-        """False, having seen nothing, if the cells need a closer look."""
-        style, text = self._style, column if is_text(column) else None
-        if text is not None:
-            if style.missing or self.counts["word"]:
-                return False
+        """False, having counted nothing, if the cells need a closer look."""
+        style = self._style
+        if is_number(column):
+            values = style.without_missing(floats_of(column.cast(pa.float64(), safe=False)))
+            values = values[values == values]
+            self.codes.possible &= not len(values)
+        elif is_text(column) and not (style.missing or self.counts["word"]):
             try:
-                # Unless the decimal mark is known, each dot is evidence for it.
-                numbers = text.cast(pa.float64())
-                if style.decimal != "." and pc.match_substring(text, ".").true_count:
-                    return False
+                column = column.cast(pa.string()).drop_null()
+                values = floats_of(column.cast(pa.float64()))
             except pa.ArrowInvalid:
                 return False
-        elif is_number(column):
-            numbers = column.cast(pa.float64(), safe=False)
+            # Unless the decimal mark is known, each dot is evidence for it.
+            dots = style.decimal != "." and pc.match_substring(column, ".").true_count
+            if dots or np.isnan(values).any():
+                return False
+            self.codes.see(column)
+            if self.codes.padded:
+                return False
+            self.numbers.has_text = True
+            self.numbers.has_whole |= style.decimal != "." and bool(values.any())
         else:
             return False
-        values = style.without_missing(numbers.to_numpy(zero_copy_only=False))
-        values = values[values == values]
-        if text is None:
-            self._may_be_codes &= not len(values)
-        elif len(values) < len(text) - text.null_count or (
-            self._see_codes(text) and self._leading_zero
-        ):
-            return False
-        self.has_text |= text is not None
-        self._has_whole |= text is not None and style.decimal != "." and bool(values.any())
         self.counts["number"] += len(values)
-        self._see_examples(values[:_MOST_EXAMPLES])
+        self.numbers.see_values(values[:_MOST_EXAMPLES])
         return True
-
-    def _see_examples(self, values: np.ndarray) -> None:
-        self.has_fractions = self.has_fractions or bool((values != np.rint(values)).any())
-        if len(self._numbers) < _MOST_EXAMPLES:
-            self._numbers.update(values.tolist())
-
-    def _see_codes(self, text: Column) -> bool:
-        text = text.drop_null()
-        if self._may_be_codes and len(text) and self.role in ("default", "chosen"):
-            first = text[0].as_py()
-            width = self._code_width = self._code_width or len(first)
-            self._may_be_codes = (
-                first.isdigit()
-                and width >= _SHORTEST_CODE
-                and not pc.ascii_is_decimal(text).false_count
-                and not pc.not_equal(pc.binary_length(text), width).true_count
-            )
-            if self._may_be_codes:
-                self._leading_zero |= bool(pc.starts_with(text, "0").true_count)
-        return self._may_be_codes
 
     def _see_values(self, values: Column, positions: Column, start: Cell) -> None:
         """`values` are the distinct ones, and `positions` each row's among them."""
         counts = np.bincount(positions.drop_null().to_numpy(), minlength=len(values))
         if not is_text(values):
-            self._may_be_codes = False
+            self.codes.possible = False
             if pa.types.is_duration(values.type):
-                self.signs[DURATION] += 1
+                self.numbers.signs[DURATION] += 1
             held = "date" if is_date(values) else "boolean" if values.type == pa.bool_() else None
             if held or is_number(values) or pa.types.is_duration(values.type):
                 self.counts[held or "number"] += int(counts.sum())
@@ -235,7 +265,7 @@ class ColumnCounts:
             for word, index in zip(values.take(gaps).to_pylist(), gaps.to_pylist(), strict=True):
                 if word and word.strip() in {*TEXT_GAPS[1:]} - {*self._style.missing}:
                     self.gap_words[word.strip()] += int(counts[index])
-        self._see_codes(text)
+        self.codes.see(text)
         text = pc.utf8_slice_codeunits(text, 0, _LONGEST_CELL)
         if self.role not in ("categorical", "dictionary"):
             text = without_suffixes(text, self._style)
@@ -248,23 +278,19 @@ class ColumnCounts:
             held = self._holding(cell, spelling)
             self.counts[held] += count
             self._only_capitals = self._only_capitals and bool(_CAPITALS.fullmatch(cell))
-            marking = tuple(spelling.readings) if spelling and held != "date" else None
-            example = start
-            if held not in self.first or (marking and marking not in self.markings):
-                row = first_true(pc.equal(positions, int(members[0])))
-                example = Cell(start.origin, start.row + row, cell)
-                self.first.setdefault(held, example)
-            if spelling and marking:
-                self._see_spelling(cell, spelling, count, example)
-                if marking == _DOTTED and not self._has_round_dotted:
-                    ends = pc.match_substring_regex(text.take(members), r"0\D*$")
-                    self._has_round_dotted = bool(ends.true_count)
-            if len(self._numbers if held == "number" else self.words) < _MOST_EXAMPLES:
+            if held == "date":
+                spelling = None
+            example = Cell(start.origin, start.row, cell)
+            new_marks = spelling and tuple(spelling.readings) not in self.numbers.markings
+            if held not in self.first or new_marks:
+                row = start.row + first_true(pc.equal(positions, int(members[0])))
+                self.first.setdefault(held, example := example._replace(row=row))
+            if spelling:
+                self.numbers.see_spelling(spelling, text.take(members), count, example)
+            examples = self.numbers.examples if held == "number" else self.words
+            if len(examples) < _MOST_EXAMPLES:
                 cells = [cell] if len(members) == 1 else text.take(members[:50]).to_pylist()
-                if held == "number":
-                    self._numbers.update(cells)
-                else:
-                    self.words.update(dict.fromkeys(cells))
+                examples.update(dict.fromkeys(cells))
         added = self.counts - before
         if (
             added["date"]
@@ -272,7 +298,7 @@ class ColumnCounts:
             and (self._whole or self.role == "chosen")
         ):
             self.formats.narrow(text)
-        if self.role == "default" and (2 * added["number"] < added.total() or self.is_padded_code):
+        if self.role == "default" and (2 * added["number"] < added.total() or self.codes.padded):
             sample = text.take(positions).drop_null()[: _TEXT_SAMPLE - self._sampled]
             self._sample.update(pc.unique(sample).to_pylist())
             self._sampled += len(sample)
@@ -287,14 +313,33 @@ class ColumnCounts:
             return "date"
         return "unit" if spelling and not _ORDINAL.fullmatch(spelling.unit) else "word"
 
-    def _see_spelling(self, cell: str, spelling: Spelling, count: int, example: Cell) -> None:
-        marking = tuple(spelling.readings)
-        earlier, example = self.markings.get(marking, (0, example))
-        self.markings[marking] = earlier + count, example
-        self.has_text = True
-        self._has_whole |= marking[0].decimal is None and bool(re.search("[1-9]", cell))
-        if spelling.unit and not _ORDINAL.fullmatch(spelling.unit):
-            self.units[spelling.unit] += count
-        if spelling.sign:
-            self.signs[spelling.sign] += count
-        self.has_fractions |= marking[0].decimal is not None and not re.search(r"[.,]0*$", cell)
+
+def count_columns(
+    tables: Iterable[Table], roles: dict[str, Role], style: Style, whole: Collection[str] | None
+) -> dict[str, ColumnCounts]:
+    """Read only as many batches, and open only as many tables, as it takes to settle them all."""
+    columns = {
+        name: ColumnCounts(name, style, role, whole=whole is None or name in whole)
+        for name, role in roles.items()
+    }
+    for table in tables:
+        names = Names(table.names or ())
+        # Columns leave as they settle, so later batches decode only the doubtful ones.
+        doubtful = {names.require(n, "a feature"): c for n, c in columns.items() if not c.settled}
+        for before, batch in table.scan(lambda batch: batch, (), doubtful, lookahead=False):
+            for index, column in list(doubtful.items()):
+                column.see(batch.column(index), table.origin, before)
+                if column.settled:
+                    del doubtful[index]
+            if not doubtful:
+                break
+        if not doubtful:
+            break
+    return columns
+
+
+def count_list(name: str, pieces: list[Any], style: Style) -> ColumnCounts:
+    column = ColumnCounts(name, style, "label", whole=True)
+    for piece in pieces:
+        column.see(pa.array(piece), "", column.rows)
+    return column

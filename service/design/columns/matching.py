@@ -23,7 +23,8 @@ class Names:
         return _positions([name.casefold() for name in self.names])
 
     def find(self, name: str) -> int | None:
-        matches = self._exact.get(clean_name(name)) or self._folded.get(folded(name), [])
+        exact = self._exact.get(name) or self._exact.get(clean_name(name))
+        matches = exact or self._folded.get(folded(name), [])
         if len(matches) > 1:
             raise UnusableError(
                 "duplicate_columns",

@@ -1,11 +1,10 @@
 """From a batch of any format to a chunk, the same way for every route.
 
-`FeatureReader._cells` decides what a cell is. The paths for arrays and for a few clean rows only
-agree with it sooner, or decline.
+The readers in `tables/cells` decide what a cell is. The paths for arrays and for a few clean rows
+only agree with them sooner, or decline.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, TypeAlias
@@ -23,7 +22,7 @@ from service.tables.cells.style import Style
 from service.tables.table import Batch, Column, Table, as_floats
 from solvers.linalg.arrays import Floats, Matrix, densify, is_sparse
 
-_PLAIN_TYPES = {int, float, bool}
+_NUMBER_TYPES, _PLAIN_TYPES = {int, float}, {int, float, bool}
 # A model's levels, by feature position.
 Known: TypeAlias = Mapping[int, LevelIndex]
 # The readers of one request's columns, by index. They remember what earlier batches held.
@@ -37,13 +36,12 @@ def style_for(schema: Schema, options: ReadOptions, table: Table, *, training: b
     if schema.thousands and (training or not (options.decimal or options.thousands)):
         decimal, thousands = schema.decimal or decimal, schema.thousands
     elif training:
-        # Only the survey assumes a mark, and never a dot for a file that gives cause for doubt.
+        # Only `infer_schema` assumes a mark, and never a dot for a file that gives cause for doubt.
         decimal, usual = (
             decimal or (schema.decimal if usual or schema.decimal == "," else None),
             None,
         )
-    return replace(
-        style,
+    return style._replace(
         decimal=decimal,
         usual_decimal=usual,
         thousands=thousands,
@@ -78,10 +76,13 @@ class FeatureReader:
         all_numbers = set(schema.kinds.values()) <= {"boolean"}
         self._takes_arrays = all_numbers and (table.numeric or not percent)
         other_gaps = len(style.missing) > len(schema.missing_values)
+        if known is None and all_numbers:
+            known = {}
         self._known = None if percent or other_gaps or schema.has_dates else known
         self._levels = {position: index.labels for position, index in (known or {}).items()}
-        consecutive = list(features) == list(range(features[0], features[0] + len(features)))
-        self._columns = slice(features[0], features[-1] + 1) if consecutive else list(features)
+        first, listed = features[0], list(features)
+        consecutive = listed == list(range(first, first + len(listed)))
+        self._columns = slice(first, first + len(listed)) if consecutive else listed
 
     def start(self) -> Callable[[Batch], Chunk]:
         """What reads the batches of one table."""
@@ -102,10 +103,12 @@ class FeatureReader:
         if chunk is None:
             chunk = Chunk(np.empty((batch.rows, len(schema.features)), order="F"))
             for position, index in enumerate(binding.features):
-                name, column = schema.features[position], batch.column(index)
-                chunk.values[:, position], levels = self._cells(readers, index, name, column)
-                if levels is not None:
-                    chunk.levels[position] = levels
+                if index not in readers:
+                    readers.setdefault(index, self._column_reader(schema.features[position]))
+                found = readers[index](batch.column(index))
+                if isinstance(found, tuple):
+                    found, chunk.levels[position] = found
+                chunk.values[:, position] = found
         if binding.target is not None:
             chunk.target = self._labels(readers, batch, binding.target, schema.target)
         if binding.weight is not None:
@@ -123,8 +126,12 @@ class FeatureReader:
     def _labels(self, readers: _Readers, batch: Batch, index: int, name: str) -> Floats:
         if batch.matrix is not None and (is_sparse(batch.matrix) or name not in self.schema.signs):
             return densify(self._from_matrix(batch.matrix, [index])).ravel()
+        if batch.cells is not None and self._known is not None:
+            clean = clean_values(batch.cells, [batch.keys[index]], {}, self._style)
+            if clean is not None:
+                return clean.ravel()
         readers.setdefault(index, self._number_reader(name))
-        values: Floats = readers[index].read(batch.column(index))
+        values: Floats = readers[index](batch.column(index))
         return values
 
     def read_list(self, name: str, pieces: list[Any]) -> Floats:
@@ -134,34 +141,28 @@ class FeatureReader:
             return values
         from service.tables.cells.columns import read_pieces
 
-        return read_pieces(pieces, self._number_reader(name).read)
+        return read_pieces(pieces, self._number_reader(name))
 
-    def _number_reader(self, name: str, *, booleans: bool = True) -> Any:
+    def _number_reader(self, name: str, *, booleans: bool = True) -> Callable[[Column], Floats]:
         from service.tables.cells.numbers import NumberReader
 
-        return NumberReader(name, self._style, self.schema.signs.get(name, ""), booleans=booleans)
+        sign = self.schema.signs.get(name, "")
+        return NumberReader(name, self._style, sign, booleans=booleans).read
 
-    def _cells(
-        self, readers: _Readers, index: int, name: str, column: Column
-    ) -> tuple[Floats, list[str] | None]:
-        """A feature's numbers; or for a category, indices and the labels that they point to."""
-        from service.tables.cells.dates import to_days
-        from service.tables.cells.levels import LevelReader
-
+    def _column_reader(self, name: str) -> Callable[[Column], Any]:
+        """What gives a feature's numbers; or for a category, indices and their labels."""
         schema, style, kind = self.schema, self._style, self.schema.kind(name)
         if kind == "date":
+            from service.tables.cells.dates import to_days
+
             form = style.date_format or schema.date_formats.get(name)
-            return to_days(column, name, style, form), None
+            return partial(to_days, name=name, style=style, form=form)
         if kind in ("category", "code"):
-            if index not in readers:
-                kept = schema.not_missing.get(name, ())
-                readers.setdefault(index, LevelReader(name, style, kept, coded=kind == "code"))
-            found: tuple[Floats, list[str]] = readers[index].read(column)
-            return found
-        if index not in readers:
-            booleans = kind == "boolean" or not style.training
-            readers.setdefault(index, self._number_reader(name, booleans=booleans))
-        return readers[index].read(column), None
+            from service.tables.cells.levels import LevelReader
+
+            kept = schema.not_missing.get(name, ())
+            return LevelReader(name, style, kept, coded=kind == "code").read
+        return self._number_reader(name, booleans=kind == "boolean" or not style.training)
 
 
 def clean_values(
@@ -183,7 +184,9 @@ def clean_values(
                 row[position] = codes[row[position]]
     except (KeyError, TypeError):
         return None
-    if not _PLAIN_TYPES.issuperset(map(type, chain.from_iterable(rows))):
+    # A new fit takes true and false only in a column of them.
+    allowed = _NUMBER_TYPES if style.training else _PLAIN_TYPES
+    if not allowed.issuperset(map(type, chain.from_iterable(rows))):
         return None
     values = np.array(rows, np.float64)
     if style.missing and (

@@ -6,7 +6,7 @@ from functools import partial
 
 from fitline import media
 from fitline.options import FitOptions
-from service.design.columns.inferring import InferredSchema, survey
+from service.design.columns.inferring import InferredSchema, infer_schema
 from service.design.columns.schema import Schema
 from service.design.rows.chunks import Chunk
 from service.design.rows.dataset import Dataset, Part, Runner
@@ -17,7 +17,6 @@ from service.runtime.settings import Settings
 from service.runtime.workspace import Workspace
 from service.tables.formats.columnar import ParquetTable
 from service.tables.opening import open_table
-from service.tables.sources.partitions import with_keys
 from service.tables.sources.source_file import SourceFile
 from service.tables.table import Table
 
@@ -48,7 +47,7 @@ class Files:
 
         try:
             others = tables()
-            return survey(next(others), self._options, {}, self._workspace, others, whole)
+            return infer_schema(next(others), self._options, {}, self._workspace, others, whole)
         except ServiceError as error:
             raise error.within(quote(latest.name)) from None
 
@@ -68,7 +67,8 @@ class Files:
             yield None
             return
         with _naming(file, None):
-            table = ParquetTable(file.open(self._workspace.settings), self._workspace)
+            source = file.open(self._workspace.settings)
+            table = ParquetTable(source, self._options, (), self._workspace)
         first = rows = 0
         for index, count in enumerate(table.group_rows, 1):
             rows += count
@@ -93,10 +93,10 @@ def _open(
     expected: Sequence[str],
     workspace: Workspace,
 ) -> Table:
-    source = file.open(workspace.settings)
-    if file.media_type == media.PARQUET:
-        return with_keys(ParquetTable(source, workspace, groups), file.keys)
-    return with_keys(open_table(source, file.media_type, options, expected, workspace), file.keys)
+    table = open_table(file.open(workspace.settings), file.media_type, options, expected, workspace)
+    if groups is not None and isinstance(table, ParquetTable):
+        table.groups = groups
+    return table.add_partition_keys(file.keys)
 
 
 def _read(

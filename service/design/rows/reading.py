@@ -56,8 +56,8 @@ def _infer_and_read(
     """The first rows nearly always tell how to read the rest. If not, judge by them all."""
 
     def read(found: InferredSchema) -> Dataset:
-        if found.objections.causes:
-            raise found.objections.refusal()
+        if found.problems.causes:
+            raise found.problems.refusal()
         keep_sample = isinstance(options, FitOptions) and options.keep_sample
         dataset = rows.read(found.schema, keep_sample=keep_sample)
         chosen = options.features is not None
@@ -68,15 +68,15 @@ def _infer_and_read(
     try:
         dataset = read(quick)
     except UnusableError as error:
-        if not (quick.objections.causes or error.code in _UNFORESEEN):
+        if not (quick.problems.causes or error.code in _UNFORESEEN):
             raise
         found = rows.infer(None)
-        objected = quick.objections.causes or found.objections.causes
+        objected = quick.problems.causes or found.problems.causes
         if found.schema == quick.schema and not objected:
             raise
         return found, read(found)
     if doubts := quick.doubts(dataset.profile):
         found = rows.infer(doubts)
-        if found.schema != quick.schema or found.objections.causes:
+        if found.schema != quick.schema or found.problems.causes:
             return found, read(found)
     return quick, dataset

@@ -20,27 +20,30 @@ class TotalsCheck:
 
     def __init__(self) -> None:
         self._rows = 0
+        # These hold the features and then the target. Categories are not among the numbers.
         self._sums: Any = 0.0
+        self._numbers: list[int] = []
         self._ends: dict[str, Floats] = {}
 
     @np.errstate(all="ignore")
     def see(self, chunk: Chunk) -> None:
         values, target = chunk.values, chunk.y
-        numbers = np.delete(np.arange(values.shape[1]), list(chunk.levels))
+        labelled = np.flatnonzero(target == target)
         sums = np.ones(len(chunk)) @ values
         sums = sums if all_finite(sums) else np.nansum(values, axis=0)
-        self._sums = self._sums + np.append(sums[numbers], np.nansum(target))
-        labelled = np.flatnonzero(target == target)
+        self._sums = self._sums + np.append(sums, target[labelled].sum())
+        self._numbers = [j for j in range(values.shape[1] + 1) if j not in chunk.levels]
         self._rows += len(labelled)
         if len(labelled):
-            first, last = (np.append(values[i, numbers], target[i]) for i in labelled[[0, -1]])
+            first, last = (np.append(values[i], target[i]) for i in (labelled[0], labelled[-1]))
             self._ends = {"first": first} | self._ends | {"last": last}
 
-    @np.errstate(all="ignore")
     def check(self) -> None:
         """Refuse an end row whose target, and most of whose numbers, add up the other rows."""
         for end, row in self._ends.items():
-            *features, target = np.abs(self._sums - 2 * row) < _ROUNDING * np.abs(row)
+            with np.errstate(all="ignore"):
+                adds_up = np.abs(self._sums - 2 * row) < _ROUNDING * np.abs(row)
+            *features, target = adds_up[self._numbers].tolist()
             enough = self._rows >= (_FEWEST_ROWS if features else _FEWEST_ROWS_BY_TARGET)
             if enough and target and 2 * sum(features) >= len(features):
                 raise totals_row(end, "its numbers are the sums of the other rows")

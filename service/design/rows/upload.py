@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from service.design.columns.inferring import InferredSchema, survey
+from service.design.columns.inferring import InferredSchema, infer_schema
 from service.design.columns.schema import Schema
 from service.design.rows.chunks import Chunk
 from service.design.rows.dataset import Dataset, Part
@@ -24,7 +24,7 @@ class Upload:
         self._table = request.table(expected)
 
     def infer(self, whole: Collection[str] | None) -> InferredSchema:
-        return survey(self._table, self._options, self._lists, self._workspace, whole=whole)
+        return infer_schema(self._table, self._options, self._lists, self._workspace, whole=whole)
 
     def read(self, schema: Schema, *, keep_sample: bool, training: bool = True) -> Dataset:
         table, workspace = self._table, self._workspace

@@ -17,17 +17,17 @@ from solvers.linalg.arrays import Floats, Indices
 _UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 _FEW_CELLS = 16
+TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+# By id, since comparing types is slow. NumPy takes these as they are.
+NUMBER_TYPES = {pa.from_numpy_dtype(np.dtype(code)).id for code in "bhiqBHIQefd"}
 
 
 def is_text(column: Column) -> bool:
-    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+    return column.type in TEXT_TYPES
 
 
 def is_number(column: Column) -> bool:
-    kind = column.type
-    return bool(
-        pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
-    )
+    return column.type.id in NUMBER_TYPES or bool(pa.types.is_decimal(column.type))
 
 
 def is_nested(column: Column) -> bool:
@@ -167,7 +167,8 @@ def spread(per_value: Floats, positions: Column) -> Floats:
 
 
 def floats_of(column: Column) -> Floats:
-    values: Floats = (column.fill_null(np.nan) if column.null_count else column).to_numpy()
+    """Of a column of NUMBER_TYPES, with NaN for null."""
+    values: Floats = column.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
     return values
 
 

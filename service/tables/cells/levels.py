@@ -94,13 +94,13 @@ class LevelReader:
             return np.arange(float(len(texts))), texts.to_pylist()
         commas = is_text(values) and (style.decimal or style.usual_decimal) != "."
         labels: dict[str, int] = {}
-        codes = []
+        codes, missing_numbers = [], style.missing_numbers
         for text in texts.to_pylist():
             label = clean_name(text or "")
             gap = label in self._gaps or (typed and label == "nan")
             dotted = label.replace(",", ".") if commas else label
             if (self._coded or typed) and (number := plain_number(dotted)) is not None:
-                gap = gap or float(number) in style.missing_numbers
+                gap = gap or float(number) in missing_numbers
                 label = number if typed else dotted
             codes.append(math.nan if gap else labels.setdefault(label, len(labels)))
         return np.array(codes, np.float64), list(labels)

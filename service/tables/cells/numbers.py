@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from service.runtime.errors import RowError, quote, setting
 from service.tables.cells.columns import (
+    NUMBER_TYPES,
     alike,
     by_type,
     floats_of,
@@ -19,6 +20,7 @@ from service.tables.cells.columns import (
 )
 from service.tables.cells.spelling import (
     BOOLEANS,
+    DURATION,
     GROUP_MARKS,
     PERCENT,
     Marks,
@@ -32,8 +34,6 @@ from service.tables.cells.style import NUMBER_GAPS, Style
 from service.tables.table import Column
 from solvers.linalg.arrays import Floats, Indices
 
-# Stands where a currency or a percent sign would, for a column of durations.
-DURATION = "duration"
 NOT_FINITE = re.compile(r"[-+]?(inf|infinity|nan)", re.IGNORECASE)
 _TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 SECONDS_A_DAY = 86400
@@ -54,7 +54,7 @@ def without_suffixes(text: Column, style: Style) -> Column:
 
 def days_of(column: Column) -> Floats:
     """Of timestamps or durations."""
-    ticks = floats_of(column.cast(pa.int64()).cast(pa.float64(), safe=False))
+    ticks = floats_of(column.cast(pa.int64()))
     return ticks / _TICKS_A_SECOND[column.type.unit] / SECONDS_A_DAY
 
 
@@ -67,7 +67,10 @@ class NumberReader:
 
     def read(self, column: Column) -> Floats:
         """NaN marks a gap. True and false are 1 and 0."""
-        values: Floats = self._style.without_missing(by_type(column, self._read_one_type))
+        plain = column.type.id in NUMBER_TYPES and self._sign != PERCENT
+        values: Floats = self._style.without_missing(
+            floats_of(column) if plain else by_type(column, self._read_one_type)
+        )
         return values
 
     def _read_one_type(self, column: Column) -> Floats:

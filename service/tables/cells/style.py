@@ -1,8 +1,7 @@
 """How one request writes its numbers, dates and gaps."""
 
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,8 +26,7 @@ def given_decimal(options: ReadOptions) -> str | None:
     return options.decimal or OTHER_MARK.get(options.thousands or "")
 
 
-@dataclass(frozen=True)
-class Style:
+class Style(NamedTuple):
     # None unless an option, the model or the file has settled it.
     decimal: str | None = None
     # What is assumed when nothing does.
@@ -39,13 +37,13 @@ class Style:
     suffixes: tuple[str, ...] = ()
     date_format: str | None = None
     spreadsheet: bool = False
-    # A new fit must learn every mark, so a cell that its survey did not foresee is refused.
+    # A new fit must learn every mark, so a cell that its first rows did not foretell is refused.
     training: bool = False
 
     @staticmethod
     def of(options: ReadOptions, table: Table) -> "Style":
         missing, not_missing, suffixes = (
-            tuple(map(clean_name, values or ()))
+            tuple(map(clean_name, values)) if values else ()
             for values in (options.missing_values, options.not_missing, options.ignore_suffixes)
         )
         for value in set(missing).intersection(not_missing):
@@ -63,7 +61,7 @@ class Style:
             table.spreadsheet,
         )
 
-    @cached_property
+    @property
     def missing_numbers(self) -> list[float]:
         numbers = []
         for text in self.missing:
@@ -78,9 +76,9 @@ class Style:
 
     def without_missing(self, values: Matrix) -> Matrix:
         """A copy with NaN for each number that stands for a gap, if there are such numbers."""
-        if not self.missing or not self.missing_numbers:
+        if not self.missing or not (numbers := self.missing_numbers):
             return values
         values = values.copy()
         data = values.data if is_sparse(values) else values
-        data[np.isin(data, self.missing_numbers)] = np.nan
+        data[np.isin(data, numbers)] = np.nan
         return values

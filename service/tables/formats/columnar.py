@@ -1,16 +1,18 @@
 """Parquet and Arrow IPC. Their readers trust the file, so every batch is validated."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fitline.options import ReadOptions
 from service.runtime.errors import MalformedError, TooLargeError
 from service.runtime.settings import MIB
 from service.runtime.workspace import Workspace
+from service.tables.cells.columns import NUMBER_TYPES, TEXT_TYPES
 from service.tables.formats.ipc_sizes import decompressed_sizes
 from service.tables.limits import check_size, claim_reading
 from service.tables.table import BATCH_CELLS, ArrowBatch, Load, Source, Table
@@ -22,6 +24,7 @@ _LONG_BATCH_ROWS = 10_000
 _FOOTER_INFLATION, _COLUMN_BYTES = 10, 12_000
 # In nanoseconds, which is the default, the years after 2262 wrap round.
 _INT96_UNIT = "us"
+_TEXT_TYPES = {kind.id for kind in (*TEXT_TYPES, pa.binary(), pa.large_binary())}
 
 
 @contextmanager
@@ -46,24 +49,49 @@ def _validated(name: str, columns: dict[int, Any], rows: int) -> ArrowBatch:
     return ArrowBatch(columns, rows)
 
 
-class ParquetTable(Table):
+class _TypedTable(Table):
+    """A table whose Arrow schema gives each column's type."""
+
     parallel = True
 
-    def __init__(self, source: Source, workspace: Workspace, groups: range | None = None) -> None:
+    def _describe(self, schema: Any) -> None:
+        self._names, self._types = schema.names, schema.types
+        self.names, self.width = self._names, len(self._names)
+        categories: set[str] = set()
+        with suppress(ValueError, TypeError, KeyError):
+            pandas = schema.pandas_metadata
+            self.index_columns = {name for name in pandas["index_columns"] if type(name) is str}
+            # Parquet gives back only dictionaries of text; pandas notes those of numbers too.
+            marked = (each for each in pandas["columns"] if each["pandas_type"] == "categorical")
+            categories = {each["field_name"] for each in marked}
+        self.category_columns = {
+            index
+            for index, kind in enumerate(self._types)
+            if pa.types.is_dictionary(kind) or self._names[index] in categories
+        }
+
+    def plain_columns(self) -> Collection[int]:
+        return {index for index, kind in enumerate(self._types) if kind.id in NUMBER_TYPES}
+
+
+class ParquetTable(_TypedTable):
+    def __init__(
+        self, source: Source, options: ReadOptions, expected: Sequence[str], workspace: Workspace
+    ) -> None:
         self._source = source
         footer = int.from_bytes(source.read(max(0, source.size - 8), 4), "little")
         workspace.reserve_at_least(
             _FOOTER_INFLATION * min(footer, source.size), "Parquet's metadata"
         )
         with _reading("Parquet"):
-            file = pq.ParquetFile(source.arrow_file(), coerce_int96_timestamp_unit=_INT96_UNIT)
-            self._metadata, self._schema = file.metadata, file.schema_arrow
-            self.names, self.width = self._schema.names, len(self._schema)
-            self._groups = range(file.num_row_groups) if groups is None else groups
-            parts = [file.metadata.row_group(index) for index in self._groups]
+            self._file = self._open()
+            self._describe(self._file.schema_arrow)
+            metadata = self._file.metadata
+            # The row groups to read. A worker narrows them to its share.
+            self.groups = range(metadata.num_row_groups)
+            parts = [metadata.row_group(index) for index in self.groups]
             self.group_rows = [part.num_rows for part in parts]
             inflated = max((part.total_byte_size for part in parts), default=0)
-        self.index_columns = _pandas_index(self._schema)
         check_size(sum(self.group_rows), self.width, workspace.settings)
         claim_reading(workspace, sum(self.group_rows) * self.width, self.width, _COLUMN_BYTES)
         if inflated > max(_MAX_INFLATED_BYTES, _MAX_INFLATION * source.size):
@@ -73,71 +101,48 @@ class ParquetTable(Table):
                 "times the file. Write it with smaller row groups.",
             )
 
+    def _open(self, **options: Any) -> Any:
+        return pq.ParquetFile(
+            self._source.arrow_file(),
+            coerce_int96_timestamp_unit=_INT96_UNIT,
+            pre_buffer=False,
+            buffer_size=MIB // 4,
+            **options,
+        )
+
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        fields = {index: self._schema.field(index) for index in {*numbers, *others}}
+        names = {index: self._names[index] for index in {*numbers, *others}}
         # As dictionaries, a long text repeated in every row is decoded once.
-        texts = [field.name for field in fields.values() if _is_text(field.type)]
-        done, total = 0, sum(self.group_rows)
+        texts = [name for index, name in names.items() if self._types[index].id in _TEXT_TYPES]
+        done, total = 0, sum(self.group_rows[group] for group in self.groups)
         with _reading("Parquet"):
-            file = pq.ParquetFile(
-                self._source.arrow_file(),
-                metadata=self._metadata,
-                read_dictionary=texts,
-                coerce_int96_timestamp_unit=_INT96_UNIT,
-                pre_buffer=False,
-                buffer_size=MIB // 4,
-            )
+            file = self._file
+            if texts:
+                file = self._open(metadata=file.metadata, read_dictionary=texts)
             for batch in file.iter_batches(
-                _batch_rows(len(fields)), list(self._groups), [f.name for f in fields.values()]
+                _batch_rows(len(names)),
+                list(self.groups),
+                list(names.values()),
+                use_threads=total >= _LONG_BATCH_ROWS,
             ):
-                columns = {index: batch.column(field.name) for index, field in fields.items()}
+                columns = {index: batch.column(name) for index, name in names.items()}
                 done += batch.num_rows
                 self.progress = done / max(total, done, 1)
                 self._source.drop_pages()
                 yield partial(_validated, "Parquet", columns, batch.num_rows)
 
-    def is_dictionary(self, index: int) -> bool:
-        field = self._schema.field(index)
-        return pa.types.is_dictionary(field.type) or field.name in self._pandas_categories
 
-    @cached_property
-    def _pandas_categories(self) -> set[str]:
-        """Arrow reads back only dictionaries of text; pandas notes those of numbers too."""
-        with suppress(ValueError, TypeError, KeyError):
-            columns = self._schema.pandas_metadata["columns"]
-            return {each["field_name"] for each in columns if each["pandas_type"] == "categorical"}
-        return set()
-
-
-def _pandas_index(schema: Any) -> set[str]:
-    with suppress(ValueError, TypeError, KeyError):
-        return {name for name in schema.pandas_metadata["index_columns"] if type(name) is str}
-    return set()
-
-
-def _is_text(kind: Any) -> bool:
-    return kind in (
-        pa.string(),
-        pa.large_string(),
-        pa.binary(),
-        pa.large_binary(),
-        pa.string_view(),
-    )
-
-
-class IpcTable(Table):
+class IpcTable(_TypedTable):
     """Reads in place, so one uncompressed record batch may be larger than memory."""
 
-    parallel = True
-
-    def __init__(self, source: Source, workspace: Workspace) -> None:
+    def __init__(
+        self, source: Source, options: ReadOptions, expected: Sequence[str], workspace: Workspace
+    ) -> None:
         self._source, self._settings = source, workspace.settings
         self._is_file = source.read(0, 6) == b"ARROW1"
         with _reading("Arrow"):
-            self._schema = self._open().schema
-            self.names, self.width = self._schema.names, len(self._schema)
+            self._describe(self._open().schema)
             dictionaries, batch = decompressed_sizes(source, self._is_file)
-        self.index_columns = _pandas_index(self._schema)
         self._compressed = bool(dictionaries or batch)
         source.drop_pages()
         claim_reading(workspace, source.size + batch, self.width)
@@ -167,6 +172,3 @@ class IpcTable(Table):
                     self._source.drop_pages()
                     columns = {index: piece.column(index) for index in wanted}
                     yield partial(_validated, "Arrow", columns, piece.num_rows)
-
-    def is_dictionary(self, index: int) -> bool:
-        return bool(pa.types.is_dictionary(self._schema.field(index).type))

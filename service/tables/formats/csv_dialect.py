@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain, islice
+from typing import NamedTuple
 
 from fitline.options import ReadOptions
 from service.runtime.errors import MalformedError, ServiceError, TooLargeError, UnusableError
@@ -28,7 +29,7 @@ from solvers.linalg.threads import checkpoint
 MAX_LINE_BYTES = 8 * MIB
 _HEAD_BYTES = 64 * 1024
 _DECLARED_SEPARATOR = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
-_VOTING_CELLS = 2000
+_FEW_LINES, _VOTING_CELLS = 10, 2000
 _DATA_CELL = re.compile(r"[-+\s]*\.?\d[-\d.,:/+eETZ\s]*")
 csv.field_size_limit(MAX_LINE_BYTES)
 
@@ -50,6 +51,15 @@ class Dialect:
     # Whether Arrow would misread it: quotes follow a space, as in `a, "b"`, or tabs mean spaces.
     irregular: bool
     first_rows: list[list[str]]
+
+
+class _Reading(NamedTuple):
+    """The first lines, as one separator splits them."""
+
+    header: Header
+    separator: str
+    # Each with the number of lines read so far.
+    rows: list[tuple[list[str], int]]
 
 
 def row_too_long() -> TooLargeError:
@@ -85,19 +95,13 @@ def sniff(source: Source, options: ReadOptions, expected: Sequence[str], usual: 
     if b"\0" in head:  # UTF-16 text, or not text at all.
         raise undecodable()
     given = options.separator or (declared[1].decode() if declared else None)
-    candidates = [given] if given else dict.fromkeys([usual, *",;\t|"])
-    readings: list[tuple[Header, str, list[tuple[list[str], int]]]] = []
-    plain_tried = False
-    for separator in candidates:
-        absent = separator.encode() not in head
-        if not (absent and plain_tried):
-            rows = list(islice(split_rows(lines, separator), HEAD_ROWS))
-            if header := find_header([row for row, _ in rows], expected, options):
-                readings.append((header, separator, rows))
-        plain_tried |= absent
-    if not readings:
+    candidates = given or usual + ",;\t|".replace(usual, "")
+    reading = _best_reading(lines[:_FEW_LINES], candidates, expected, options)
+    if not (reading and _is_plain(reading, lines, expected)):
+        reading = _best_reading(lines, candidates, expected, options)
+    if reading is None:
         raise UnusableError("no_rows", "The file is empty. Send a header and at least one row.")
-    header, separator, rows = max(readings, key=lambda reading: _rank(reading[0]))
+    header, separator, rows = reading
     if not (given or header.merit[0] or len(options.columns or ()) == header.width):
         _refuse_spaces(lines, header.width, options)
     if options.row_names and header.names is not None:
@@ -109,7 +113,7 @@ def sniff(source: Source, options: ReadOptions, expected: Sequence[str], usual: 
         end = _end_of_row(source, data_start, separator, options.last_row)
     else:
         end = _start_of_notes(source, data_start, separator, header.width)
-    line_ends = list(accumulate(map(len, lines), initial=start))
+    line_ends = list(accumulate(map(len, lines[: rows[-1][1]]), initial=start))
     data = [row for row, line in rows[first:] if used_width(row) and line_ends[line - 1] < end]
     lengths = Counter(len(row) for row in data if used_width(row) <= header.width <= len(row))
     fields = max(lengths, key=lambda length: (lengths[length], -length), default=header.width)
@@ -125,9 +129,36 @@ def sniff(source: Source, options: ReadOptions, expected: Sequence[str], usual: 
         blank_end=_trimmed(source, end, " "),
         decimal=given_decimal(options) or decimal,
         usual_decimal=usual_decimal,
-        irregular=separator.encode() + b' "' in head or (separator == " " and b"\t" in head),
+        irregular=separator.encode() + b' "' in head[: head.rfind(b'"') + 1]
+        or (separator == " " and b"\t" in head),
         first_rows=data,
     )
+
+
+def _best_reading(
+    lines: list[bytes], separators: str, expected: Sequence[str], options: ReadOptions
+) -> _Reading | None:
+    text, readings = b"".join(lines), []
+    # All the separators that do not occur read alike, as one column.
+    absent = [separator for separator in separators if separator.encode() not in text]
+    for separator in (each for each in separators if each not in absent[1:]):
+        rows = list(islice(split_rows(lines, separator), HEAD_ROWS))
+        if header := find_header([row for row, _ in rows], expected, options):
+            readings.append(_Reading(header, separator, rows))
+    return max(readings, key=lambda reading: _rank(reading.header), default=None)
+
+
+def _is_plain(few: _Reading, lines: list[bytes], expected: Sequence[str]) -> bool:
+    """Whether a few rows settle the header and the marks. Splitting more outlasts a small fit."""
+    header, separator, (_, *rows) = few
+    if header.row != 0 or header.merit[0] < max(1, len({*expected})) or header.width < 2:
+        return False
+    data, rest = [row for row, _ in rows], b"".join(lines[1:])
+    if {*map(len, data), lines[-1].count(separator.encode()) + 1} != {header.width}:
+        return False
+    # Among commas, a number that holds one is quoted.
+    unmarked = b"." not in rest and (b'"' if separator == "," else b",") not in rest
+    return any(map(all, data)) and (unmarked or _decimal_marks(data, separator)[0] == ".")
 
 
 def _refuse_spaces(lines: list[bytes], width: int, options: ReadOptions) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial, reduce
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -13,16 +14,20 @@ from pyarrow import csv
 from fitline.options import ReadOptions
 from service.runtime.errors import EndOfTableError, RowError
 from service.runtime.settings import MIB
+from service.runtime.workspace import Workspace
 from service.tables.cells.style import NUMBER_GAPS
 from service.tables.formats.csv_dialect import MAX_LINE_BYTES, row_too_long, sniff, split_rows
 from service.tables.formats.csv_records import last_record_end
 from service.tables.formats.header import check_ends, mentions_total, used_width
 from service.tables.formats.text_rows import TextBatch, TextRows
+from service.tables.limits import check_size, claim_reading
 from service.tables.table import ArrowBatch, Batch, Load, Source, Table
+from service.tables.text import as_utf8
 
-# The first piece is small because it is parsed twice: once to learn the columns' kinds.
+# A pass that wants no numbers is there to learn the columns' kinds, so it starts small.
 _FIRST_PIECE_BYTES, _PIECE_BYTES = 64 * 1024, 2 * MIB
-_TAIL_BYTES = 64 * 1024
+_TAIL_BYTES, _TAIL_LINES = 64 * 1024, 10
+_COLUMN_BYTES = 2500
 # Arrow's parser takes some 20 KB for each column.
 _WIDE_COLUMNS = 2000
 _PLAIN_CELLS = {
@@ -33,12 +38,15 @@ _PLAIN_CELLS = {
 
 class CsvTable(Table):
     spreadsheet = parallel = True
+    usual_separator = ","
 
     def __init__(
-        self, source: Source, options: ReadOptions, expected: Sequence[str], usual_separator: str
+        self, source: Source, options: ReadOptions, expected: Sequence[str], workspace: Workspace
     ) -> None:
-        self._source, self._options = source, options
-        self._dialect = dialect = sniff(source, options, expected, usual_separator)
+        self._source, self._options = as_utf8(source, options.encoding, workspace), options
+        self._dialect = dialect = sniff(self._source, options, expected, self.usual_separator)
+        check_size(0, dialect.width, workspace.settings)
+        claim_reading(workspace, source.size // 4, dialect.width, _COLUMN_BYTES)
         self.names, self.width, self.decimal = dialect.names, dialect.width, dialect.decimal
         self.usual_decimal = dialect.usual_decimal
         dotted = self.decimal is None and any("." in "".join(row) for row in dialect.first_rows)
@@ -49,30 +57,37 @@ class CsvTable(Table):
         dialect, source = self._dialect, self._source
         start = max(dialect.data_start, dialect.data_end - _TAIL_BYTES)
         tail = source.read(start, dialect.data_end - start)
-        if not mentions_total(tail.decode(errors="replace") + str(dialect.first_rows[:1])):
-            return
         lines, whole = tail.splitlines(), start == dialect.data_start
+        blanks = f'{dialect.separator} \t"'.encode()
+        last = islice((line for line in reversed(lines) if line.strip(blanks)), _TAIL_LINES)
+        if not mentions_total(
+            b" ".join(last).decode(errors="replace") + str(dialect.first_rows[:1])
+        ):
+            return
         rows = [row for row, _ in split_rows(lines[not whole :], dialect.separator)]
         check_ends([row for row in rows if used_width(row)], [] if whole else dialect.first_rows)
 
-    def plain_columns(self) -> set[int]:
+    def plain_columns(self) -> Collection[int]:
         pattern, plain = _PLAIN_CELLS["." if self.decimal == "." else None], set()
         for index, cells in enumerate(zip(*self._dialect.first_rows, strict=False)):
             text = ",".join(cells) + ","
-            one_width = "." not in text and len({*map(len, cells)}) == 1 and len(cells[0]) > 1
-            if not one_width and text.count(",") == len(cells) and pattern.fullmatch(text):
+            # Whole numbers of one width may be postal codes.
+            codes = "." not in text and len({*map(len, cells)}) == 1 and len(cells[0]) > 3
+            if not codes and text.count(",") == len(cells) and pattern.fullmatch(text):
                 plain.add(index)
         return plain
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        dialect, size = self._dialect, _FIRST_PIECE_BYTES
+        dialect = self._dialect
+        usual = max(_PIECE_BYTES, min(2048 * dialect.width, MAX_LINE_BYTES))
+        size = usual if numbers else _FIRST_PIECE_BYTES
         at = dialect.data_start
         stop = dialect.blank_end if self.keeps_blank_rows else dialect.data_end
         while at < stop:
             data = self._source.read(at, min(size, stop - at))
             if end := last_record_end(data, dialect.separator, at, at + len(data) == stop):
                 yield partial(self._parse, memoryview(data)[:end], numbers, others)
-                at, size = at + end, max(size, _PIECE_BYTES, min(2048 * self.width, MAX_LINE_BYTES))
+                at, size = at + end, max(size, usual)
                 self.progress = at / stop
             elif size >= MAX_LINE_BYTES:
                 raise row_too_long()
@@ -81,7 +96,7 @@ class CsvTable(Table):
 
     def _parse(self, data: memoryview, numbers: Collection[int], others: Collection[int]) -> Batch:
         """Three readings, each slower and more forgiving than the one before."""
-        if not self._dialect.irregular and self.width <= _WIDE_COLUMNS:
+        if not self._dialect.irregular and self._dialect.width <= _WIDE_COLUMNS:
             with suppress(pa.ArrowInvalid):
                 if typed := self._parse_typed(data, numbers, others):
                     return typed
@@ -122,7 +137,7 @@ class CsvTable(Table):
         if not typed:
             return None
         # Trailing fields must be empty, which is all that the null type accepts.
-        types |= dict.fromkeys(range(self.width, self._dialect.fields), pa.null())
+        types |= dict.fromkeys(range(self._dialect.width, self._dialect.fields), pa.null())
         columns = self._read(
             data,
             types,
@@ -140,7 +155,7 @@ class CsvTable(Table):
         blank = None
         for index, column in reversed(columns.items()):
             empty = pc.equal(pc.utf8_trim_whitespace(column), "")
-            if index >= self.width and empty.false_count:
+            if index >= self._dialect.width and empty.false_count:
                 return None
             blank = empty if blank is None else pc.and_(blank, empty)
             if not blank.true_count:
@@ -153,29 +168,33 @@ class CsvTable(Table):
 
     def _ragged(self, row: list[str], index: int) -> RowError:
         dialect, used = self._dialect, used_width(row)
-        expected = self.width if len(row) == dialect.fields else dialect.fields
+        expected = dialect.width if len(row) == dialect.fields else dialect.fields
         detail = f"it has {len(row):,} fields, but the table has {expected:,}. Look for "
-        if len(row) <= dialect.fields and used <= self.width:
+        if len(row) <= dialect.fields and used <= dialect.width:
             detail += "a truncated file or a missing separator."
             return EndOfTableError("ragged_rows", index, detail)
         detail += "a separator inside a value that is not quoted."
-        if all(len(each) == self.width + 1 for each in dialect.first_rows):
+        if all(len(each) == dialect.width + 1 for each in dialect.first_rows):
             detail += " If each row starts with its name, as in R, give row_names=true."
         return RowError("ragged_rows", index, detail)
 
     def _parse_uneven(self, data: memoryview) -> TextBatch:
-        rows = TextRows(self.width)
-        for row, _ in split_rows(bytes(data).splitlines(keepends=True), self._dialect.separator):
-            used, dialect = used_width(row), self._dialect
+        dialect, rows = self._dialect, TextRows(self._dialect.width)
+        for row, _ in split_rows(bytes(data).splitlines(keepends=True), dialect.separator):
+            used = used_width(row)
             # A row of another length may have shifted, unless it differs only in trailing fields.
-            trailing = used == self.width and len(row) <= dialect.most_fields
+            trailing = used == dialect.width and len(row) <= dialect.most_fields
             if not used:
-                if (len(row) > 1 or self.width == 1) and self.keeps_blank_rows:
-                    rows.append([""] * self.width)
-                elif len(row) > 1 or self.width == 1:
+                if (len(row) > 1 or dialect.width == 1) and self.keeps_blank_rows:
+                    rows.append([""] * dialect.width)
+                elif len(row) > 1 or dialect.width == 1:
                     rows.blank += 1
-            elif trailing or (len(row) == dialect.fields and used <= self.width):
-                rows.append(row[: self.width])
+            elif trailing or (len(row) == dialect.fields and used <= dialect.width):
+                rows.append(row[: dialect.width])
             else:
                 raise self._ragged(row, rows.count)
         return TextBatch(rows)
+
+
+class TsvTable(CsvTable):
+    usual_separator = "\t"

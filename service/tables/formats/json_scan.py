@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import orjson
+import simdjson
 
 from service.runtime.errors import (
     MalformedError,
@@ -23,7 +24,6 @@ from service.runtime.errors import (
     quote,
 )
 from service.runtime.settings import MIB
-from service.tables.formats.number_grids import json_grid
 from service.tables.table import Source
 from service.tables.text import BOM, text_start
 from solvers.linalg.arrays import Floats
@@ -43,6 +43,8 @@ _MAX_MEMBERS = 10_000
 _SPACE = b" \t\r\n"
 _AFTER_ELEMENT = re.compile(r"[ \t\r\n]*([,\]])[ \t\r\n]*")
 _CLOSERS = {ord("["): b"]", ord("{"): b"}"}
+# A number that stands in for a null. Text that really holds it is left alone.
+_MARK, _MARK_TEXT = 9e22, b" 9e22 "
 
 _decoder = json.JSONDecoder()
 
@@ -70,12 +72,20 @@ def loads(data: bytes, offset: int = 0) -> Any:
 
 def checked_for_repeats(data: bytes, value: Any) -> Any:
     """orjson keeps the last value of a repeated key. Then a colon has gone missing."""
-    colons = data.count(b":")
-    if colons != (len(value) if type(value) is dict else 0):
+    colons, members = count_byte(data, b":"), 0
+    with suppress(TypeError):  # Only objects, and lists of them, are counted this quickly.
+        members = sum(map(dict.__len__, value)) if type(value) is list else dict.__len__(value)
+    if colons != members:
         with suppress(orjson.JSONEncodeError):  # Nested too deeply to be of any use.
-            if colons != orjson.dumps(value).count(b":"):
+            if colons != count_byte(orjson.dumps(value), b":"):
                 json.loads(data, object_pairs_hook=_without_repeats)
     return value
+
+
+def count_byte(data: bytes, byte: bytes) -> int:
+    if len(data) < SMALL_BYTES:
+        return data.count(byte)
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(byte)))  # Ten times as fast.
 
 
 def _without_repeats(members: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -277,6 +287,32 @@ def _find_end_of_elements(text: str) -> int:
         if end:
             return end
         raise
+
+
+def json_grid(text: bytes) -> Floats | None:
+    """A flat or rectangular array of numbers, with no Python object for each; otherwise None."""
+    nulls = text.count(b"null") if b"n" in text else 0
+    text = text.replace(b"null", _MARK_TEXT) if nulls else text
+    try:
+        # A new parser each time, since one that is kept never frees its largest buffers.
+        array: Any = simdjson.Parser().parse(text)
+        values: Floats = np.frombuffer(array.as_buffer(of_type="d"))
+    except (ValueError, TypeError, RuntimeError):
+        return None
+    if nulls:
+        if np.count_nonzero(gaps := values == _MARK) != nulls:
+            return None
+        values = np.where(gaps, np.nan, values)
+        if (np.abs(values) >= 2.0**53).any():  # Perhaps ids, which the general way keeps exact.
+            return None
+    rows = count_byte(text, b"[") - 1
+    if rows == 0:
+        return values
+    try:
+        even = rows == len(array) and len(set(map(len, array))) == 1
+    except TypeError:
+        return None
+    return values.reshape(rows, len(values) // rows) if even else None
 
 
 def joined_numbers(pieces: object) -> Floats | None:

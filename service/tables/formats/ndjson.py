@@ -1,6 +1,6 @@
 """One JSON object a line."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import orjson
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import json
 
+from fitline.options import ReadOptions
 from service.runtime.errors import MalformedError, RowError, TooLargeError
 from service.runtime.settings import MIB
 from service.runtime.workspace import Workspace
-from service.tables.formats.json_scan import MAX_VALUE_BYTES, checked_for_repeats
+from service.tables.formats.json_scan import MAX_VALUE_BYTES, checked_for_repeats, count_byte
 from service.tables.formats.python_rows import MAX_BATCH_CELLS, PythonBatch, record_keys
 from service.tables.limits import check_size, claim_reading
 from service.tables.table import ArrowBatch, Load, Source, Table
-from service.tables.text import text_start, undecodable
+from service.tables.text import as_utf8, text_start, undecodable
 from solvers.linalg.threads import ordered_map
 
 _PIECE_BYTES = MIB
@@ -29,7 +29,10 @@ _COLUMN_BYTES = 5000
 class NdjsonTable(Table):
     parallel = rounds_long_integers = True
 
-    def __init__(self, source: Source, workspace: Workspace) -> None:
+    def __init__(
+        self, source: Source, options: ReadOptions, expected: Sequence[str], workspace: Workspace
+    ) -> None:
+        source = as_utf8(source, options.encoding, workspace)
         self._source, self._indices = source, dict[str, int]()
         # A key may first appear on the last line, so the names take a pass of their own.
         # What it parses is kept for the next while there is room.
@@ -82,7 +85,7 @@ class NdjsonTable(Table):
 def _parse(data: bytes) -> Any:
     """A record batch: by Arrow if the records are flat and like the first few, else one by one."""
     first = _parse_each(data[: data.find(b"\n", _TYPING_BYTES) + 1] or data)
-    objects = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("{"))
+    objects = count_byte(data, b"{")
     if (
         first.num_rows < objects <= MAX_BATCH_CELLS // max(1, first.num_columns)
         and not any(pa.types.is_decimal(kind) for kind in first.schema.types)
@@ -104,7 +107,8 @@ def _may_be_rounded(column: Any) -> bool:
     """Arrow reads a long integer among floats as a float, and takes NaN, which is not JSON."""
     if column.type != pa.float64():
         return False
-    return not pc.all(pc.less(pc.abs(column), 2.0**53), min_count=0).as_py()
+    values = (column.drop_null() if column.null_count else column).to_numpy()
+    return not (np.abs(values) < 2.0**53).all()
 
 
 def _parse_each(data: bytes) -> Any:

@@ -1,16 +1,16 @@
 """NumPy's .npy format, read a batch at a time. Nothing is ever unpickled."""
 
 import io
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
+from fitline.options import ReadOptions
 from service.runtime.errors import MalformedError, UnusableError
-from service.runtime.settings import Settings
-from service.tables.limits import check_size
-from service.tables.names import given_names
+from service.runtime.workspace import Workspace
+from service.tables.limits import check_size, claim_reading
 from service.tables.table import Load, MatrixBatch, Source, Table
 from solvers.linalg.arrays import Floats
 
@@ -50,7 +50,9 @@ def small_matrix(data: bytes) -> Floats | None:
     return None
 
 
-def open_npy(source: Source, columns: list[str] | None, settings: Settings) -> Table:
+def open_npy(
+    source: Source, options: ReadOptions, expected: Sequence[str], workspace: Workspace
+) -> Table:
     start = _data_start(source.read(0, 12))
     shape, fortran, dtype = _parse_header(source.read(0, start))
     if dtype.kind not in "biuf":
@@ -64,17 +66,16 @@ def open_npy(source: Source, columns: list[str] | None, settings: Settings) -> T
             f"The npy array must be 2-D with at least one row and column, but its shape is "
             f"{shape}. For one feature use reshape(-1, 1).",
         )
-    check_size(*shape, settings)
-    expected = shape[0] * shape[1] * dtype.itemsize
-    if source.size - start != expected:
+    check_size(*shape, workspace.settings)
+    size = shape[0] * shape[1] * dtype.itemsize
+    if source.size - start != size:
         raise MalformedError(
             "malformed_npy",
-            f"An npy array of shape {shape} takes {expected:,} bytes, but "
+            f"An npy array of shape {shape} takes {size:,} bytes, but "
             f"{source.size - start:,} arrived. The file is truncated or has more after it.",
         )
-    table = RawTable(source, start, shape, dtype, fortran)
-    table.names = given_names(columns, table.width)
-    return table
+    claim_reading(workspace, source.size // 16, shape[1], 500)
+    return RawTable(source, start, (shape[0], shape[1]), dtype, fortran)
 
 
 class RawTable(Table):
@@ -91,17 +92,21 @@ class RawTable(Table):
         fortran: bool,
     ) -> None:
         self._source, self._start, self._dtype, self._fortran = source, start, dtype, fortran
-        self._rows, self.width = shape
-        self.names, self.parallel = None, self._rows * self.width > _PARALLEL_CELLS
+        self._rows, self._columns = shape
+        self.names, self.width = None, self._columns
+        self.parallel = self._rows * self._columns > _PARALLEL_CELLS
+
+    def plain_columns(self) -> Collection[int]:
+        return self._load(0, 1).plain_columns()
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        step = max(_BATCH_CELLS // self.width, min(4096, 8 * _BATCH_CELLS // self.width), 1)
+        step = max(_BATCH_CELLS // self._columns, min(4096, 8 * _BATCH_CELLS // self._columns), 1)
         for first in range(0, self._rows, step):
             self.progress = first / self._rows
             yield partial(self._load, first, min(step, self._rows - first))
 
     def _load(self, first: int, rows: int) -> MatrixBatch:
-        read, size, width = self._source.read, self._dtype.itemsize, self.width
+        read, size, width = self._source.read, self._dtype.itemsize, self._columns
         if not self._fortran:
             data = read(self._start + first * width * size, rows * width * size)
             return MatrixBatch(np.frombuffer(data, self._dtype).reshape(rows, width))

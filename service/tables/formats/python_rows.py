@@ -1,6 +1,6 @@
 """Rows that arrive as Python values, from JSON, NDJSON or a spreadsheet."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import chain, repeat
 from operator import itemgetter
@@ -29,6 +29,11 @@ class PythonBatch(Batch):
         if isinstance(key, str):
             return column_of(list(map(dict.get, self.cells, repeat(key))))
         return column_of(list(map(itemgetter(key), self.cells)))
+
+    def plain_columns(self) -> Collection[int]:
+        first = self.cells[0]
+        cells = map(first.get, self.keys) if type(first) is dict else first
+        return {index for index, cell in enumerate(cells) if type(cell) in _NUMBERS}
 
     def compact(self, indices: Sequence[int]) -> ArrowBatch:
         """The same columns in Arrow, which takes a fraction of the memory."""

@@ -24,6 +24,9 @@ class SparseTable(Table):
         self.names = given_names(columns, self.width)
         self.entries_per_row = max(1.0, matrix.nnz / matrix.shape[0])
 
+    def plain_columns(self) -> Collection[int]:
+        return range(self.width)
+
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
         rows = self._matrix.shape[0]
         step = max(1, BATCH_CELLS * rows // (self._matrix.nnz + rows))

@@ -20,6 +20,7 @@ from service.runtime.workspace import Workspace
 from service.tables.formats.header import HEAD_ROWS, check_ends, find_header, used_width
 from service.tables.formats.python_rows import PythonBatch
 from service.tables.formats.xlsx_extent import MAX_UNZIPPED_BYTES, check_extent, too_large
+from service.tables.limits import check_size, claim_reading
 from service.tables.table import Batch, Load, Source, Table
 
 _BATCH_CELLS = 50_000
@@ -44,7 +45,9 @@ class XlsxTable(Table):
             )
         header, self._sheet = headers[likely[0]], sheets[likely[0]]
         self.names, self.width = header.names, header.width
-        self._skip = header.data_row
+        self._skip, self._columns = header.data_row, header.width
+        check_size(0, self.width, workspace.settings)
+        claim_reading(workspace, source.size // 4, self.width)
         self._stop: int | None = None
         if options.last_row is not None:
             used = (i for i, row in enumerate(self._rows(), self._skip) if _is_used(row, ""))
@@ -53,20 +56,23 @@ class XlsxTable(Table):
     def _rows(self) -> Iterator[list[Any]]:
         return islice(self._sheet.iter_rows(), self._skip, self._stop)
 
+    def plain_columns(self) -> Collection[int]:
+        return ()  # A batch takes as long to load as to count.
+
     def check_totals(self) -> None:
         check_ends([row for row in self._rows() if _is_used(row, "")])
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
         rows = self._rows()
-        while piece := list(islice(rows, max(1, _BATCH_CELLS // self.width))):
+        while piece := list(islice(rows, max(1, _BATCH_CELLS // self._columns))):
             yield partial(self._batch, piece)
 
     def _batch(self, rows: list[list[Any]]) -> Batch:
-        columns = islice(zip(*rows, strict=True), self.width)
+        columns = islice(zip(*rows, strict=True), self._columns)
         cells = zip(*map(_values, columns), strict=True)
         batch = PythonBatch(
             [row for row in cells if self.keeps_blank_rows or _is_used(row, None)],
-            range(self.width),
+            range(self._columns),
         )
         batch.blank_rows = len(rows) - batch.rows
         return batch

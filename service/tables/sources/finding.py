@@ -7,14 +7,15 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import TypeAlias
+from urllib.parse import unquote
 
 from fitline import media
 from service.runtime.errors import UnusableError, quote
 from service.tables.sources.folders import Folders, LocalFolders, S3Folders, forbidden
-from service.tables.sources.partitions import PARTITION, partition_keys
 from service.tables.sources.source_file import S3, SourceFile, reading_source, with_etags
 
 MAX_FILES = 100_000
+_PARTITION, _NULL_KEY = "?*=*", "__HIVE_DEFAULT_PARTITION__"
 _FORMATS = (media.CSV, media.TSV, media.PARQUET)
 # The folder in which each kind of table records its current files, and a name found there.
 _TABLE_LOGS = {
@@ -68,8 +69,11 @@ def _format(path: PurePosixPath) -> str:
 
 
 def _keys(folders: Folders, path: PurePosixPath) -> dict[str, str | None]:
+    """The columns that a partitioned data set keeps in its folders' names, as in store=a/."""
     below = folders.below_root(path)
-    return partition_keys(below.parent) if below else {}
+    parts = below.parent.parts if below else ()
+    pairs = (part.split("=", 1) for part in parts if fnmatchcase(part, _PARTITION))
+    return {unquote(key): None if value == _NULL_KEY else unquote(value) for key, value in pairs}
 
 
 def _split(pattern: PurePosixPath) -> tuple[PurePosixPath, tuple[str, ...]]:
@@ -85,7 +89,7 @@ def _expand(folders: Folders, paths: Paths, parts: tuple[str, ...]) -> Paths:
     """The paths that match, one level at a time. With no parts, a folder means its data set."""
     if not parts:
         is_file = folders.file(next(iter(paths)))
-        return paths if is_file else _enter(folders, _descend(folders, paths, PARTITION), "*")
+        return paths if is_file else _enter(folders, _descend(folders, paths, _PARTITION), "*")
     for part in parts:
         paths = _descend(folders, paths, "*") if part == "**" else _enter(folders, paths, part)
     return paths

@@ -6,7 +6,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from fitline.options import DesignOptions
+from service.design.columns.choosing import Choice
+from service.design.rows.profile import Profile
 from service.runtime.errors import RowError, UnusableError, listing, quote, setting
+from service.runtime.notices import Notice
 from service.tables.cells.spelling import BOOLEANS, spelled
 from service.tables.cells.style import Style
 
@@ -14,14 +18,14 @@ if TYPE_CHECKING:
     from service.design.columns.counts import Cell, ColumnCounts
 
 # With fewer rows, losing most of them to gaps is plain to see.
-FEWEST_GUARDED_ROWS = 20
+_FEWEST_GUARDED_ROWS = 20
 _MOST_GAP_WORDS = 10
 # What may be dropped from some cells only: not a magnitude, nor the sign of a debit or a credit.
 _FLAG = re.compile(r"(?!(k|m|bn|mn|dr|cr)$)[a-z]{1,3}[23]?|[AEPRX]")
 
 
 @dataclass
-class Objections:
+class Problems:
     code: str = ""
     causes: list[str] = field(default_factory=list)
     advice: dict[str, None] = field(default_factory=dict)
@@ -38,12 +42,45 @@ class Objections:
         return UnusableError(self.code, " ".join(self.causes + advice))
 
 
+def find_problems(
+    choice: Choice,
+    columns: dict[str, "ColumnCounts"],
+    numbers: list["ColumnCounts"],
+    dates: dict[str, "ColumnCounts"],
+    style: Style,
+    options: DesignOptions,
+    left_out: list[Notice],
+) -> Problems:
+    """`columns` are features; `numbers` may be labels too, and `dates` may have been left out."""
+    problems = Problems()
+    _check_strays(problems, numbers, alone=len(choice.features) == 1)
+    _check_marks(problems, numbers, style)
+    if style.spreadsheet:  # A format with a null of its own would have used that for a gap.
+        _ask_about_na(problems, [each for each in columns.values() if each.has_na_among_codes])
+    if not choice.features:
+        reasons = "".join(f" {each['message']}" for each in left_out)
+        problems.add("no_features", f"There is no column to predict from, or no row.{reasons}")
+        spare = [*dates, *choice.left_out.get("index", ()), *choice.left_out.get("id", ())][:1]
+        problems.advise("features", spare)
+        columns = {name: dates[name] for name in spare if name in dates}
+    for name, each in dates.items():
+        if name in columns and each.formats.ambiguous:
+            problems.add(
+                "ambiguous_dates",
+                f"The dates in {quote(name)}, such as {quote(each.formats.example)}, could be read "
+                f"in several ways. Give date_format: {' or '.join(each.formats.candidates[:3])}.",
+            )
+    if problems.causes and options.missing is None:
+        _foresee_gaps(problems, columns)
+    return problems
+
+
 def _placed(cell: "Cell", name: str, detail: str) -> str:
     error = RowError("", cell.row, detail, name).at(0)
     return (error.within(quote(cell.origin)) if cell.origin else error).detail
 
 
-def object_to_strays(objections: Objections, columns: list["ColumnCounts"], *, alone: bool) -> None:
+def _check_strays(problems: Problems, columns: list["ColumnCounts"], *, alone: bool) -> None:
     """Number columns in which some cells are not numbers. A feature `alone` cannot be left out."""
     strays = [(column, cell) for column in columns if (cell := _first_stray(column))]
     if not strays:
@@ -52,11 +89,11 @@ def object_to_strays(objections: Objections, columns: list["ColumnCounts"], *, a
     found = spelled(cell.text)
     fault = "is not a plain number: it has a unit or a flag" if found else "is not a number"
     cause = _placed(cell, first.name, f"{quote(cell.text)} {fault}.")
-    objections.add(
+    problems.add(
         "not_a_number", cause + f" Nor are all the cells of {listing(others)}." * bool(others)
     )
     for column, _ in strays:
-        _advise_on_strays(objections, column, alone)
+        _advise_on_strays(problems, column, alone)
 
 
 def _first_stray(column: "ColumnCounts") -> "Cell | None":
@@ -66,8 +103,8 @@ def _first_stray(column: "ColumnCounts") -> "Cell | None":
     return min(cells, default=None)
 
 
-def _advise_on_strays(objections: Objections, column: "ColumnCounts", alone: bool) -> None:
-    units = [unit.strip() for unit in column.units]
+def _advise_on_strays(problems: Problems, column: "ColumnCounts", alone: bool) -> None:
+    units = [unit.strip() for unit in column.numbers.units]
     words = [word for word in column.words if not spelled(word)]
     if column.role == "label" or column.kind == "boolean":
         words = [word for word in words if word.lower() not in BOOLEANS]
@@ -76,39 +113,41 @@ def _advise_on_strays(objections: Objections, column: "ColumnCounts", alone: boo
     one_unit = len(units) == 1 and not column.counts["number"]
     flags = column.counts["number"] and all(map(_FLAG.fullmatch, units))
     if marks and len(words) <= _MOST_GAP_WORDS and (one_unit or flags or (words and not units)):
-        objections.advise("missing_values", words)
-        objections.advise("ignore_suffixes", units)
+        problems.advise("missing_values", words)
+        problems.advise("ignore_suffixes", units)
     elif column.role != "label" and len(column.words) < 20:
-        objections.advise("categorical", [column.name])
+        problems.advise("categorical", [column.name])
     elif column.role != "label" and not alone:
-        objections.advise("exclude", [column.name])
+        problems.advise("exclude", [column.name])
     else:
-        objections.causes.append(
+        problems.causes.append(
             f"{quote(column.name)} must hold numbers in one unit. Write yes and no as true and "
             "false, or as 1 and 0."
         )
 
 
-def object_to_marks(objections: Objections, columns: list["ColumnCounts"], style: Style) -> None:
+def _check_marks(problems: Problems, columns: list["ColumnCounts"], style: Style) -> None:
     """Cells that the settled marks cannot read, and columns with several currencies."""
     from service.tables.cells.numbers import marks_fault
 
     faults = []
     for column in columns:
-        if len(column.signs) > 1:
-            cause = f"Column {quote(column.name)} mixes the signs {listing([*column.signs])}."
-            objections.add("not_a_number", f"{cause} Convert it to one.")
-            objections.advise("exclude", [column.name] * (column.role != "label"))
-        for _, cell in column.markings.values():
+        if len(column.numbers.signs) > 1:
+            cause = (
+                f"Column {quote(column.name)} mixes the signs {listing([*column.numbers.signs])}."
+            )
+            problems.add("not_a_number", f"{cause} Convert it to one.")
+            problems.advise("exclude", [column.name] * (column.role != "label"))
+        for _, cell in column.numbers.markings.values():
             if fault := marks_fault(cell.text, style):
                 faults.append(_placed(cell, column.name, fault))
     if faults:
-        objections.add("not_a_number", faults[0])
+        problems.add("not_a_number", faults[0])
 
 
-def ask_about_na(objections: Objections, columns: list["ColumnCounts"]) -> None:
+def _ask_about_na(problems: Problems, columns: list["ColumnCounts"]) -> None:
     if columns:
-        objections.add(
+        problems.add(
             "ambiguous_gap",
             f"In {listing([column.name for column in columns])}, NA stands among codes such as "
             f"{quote(next(iter(columns[0].words)))}. Give not_missing=NA if it is a code too, "
@@ -116,8 +155,32 @@ def ask_about_na(objections: Objections, columns: list["ColumnCounts"]) -> None:
         )
 
 
-def advise_on_gaps(
-    objections: Objections,
+def too_many_gaps(
+    profile: Profile, features: Collection[str], columns: dict[str, "ColumnCounts"]
+) -> UnusableError | None:
+    gaps, lost = profile.dropped.by_column, profile.dropped.rows
+    if (rows := profile.rows + lost) < _FEWEST_GUARDED_ROWS or lost <= profile.rows:
+        return None
+    counts = ", ".join(f"{count:,} in {quote(name, 30)}" for name, count in gaps.most_common(12))
+    problems = Problems("too_many_gaps", [f"{lost:,} of the {rows:,} rows have a gap: {counts}."])
+    _advise_on_gaps(problems, gaps, rows, features, columns)
+    if profile.rows and not problems.advice:
+        problems.advise("missing", ["drop"])
+        return problems.refusal(" to use the other rows")
+    return problems.refusal("; or give missing=drop to lose them" * bool(profile.rows))
+
+
+def _foresee_gaps(problems: Problems, columns: dict[str, "ColumnCounts"]) -> None:
+    """Spare the caller a second refusal, for a column that alone would lose most rows."""
+    rows = max((each.rows for each in columns.values()), default=0)
+    gaps = Counter({name: each.rows - each.present for name, each in columns.items()})
+    if sparse := [name for name in gaps if 2 * gaps[name] > rows >= _FEWEST_GUARDED_ROWS]:
+        problems.add("too_many_gaps", f"Most rows have a gap in {listing(sparse, 8)}.")
+        _advise_on_gaps(problems, gaps, rows, columns, columns)
+
+
+def _advise_on_gaps(
+    problems: Problems,
     gaps: Counter[str],
     rows: int,
     features: Collection[str],
@@ -138,5 +201,5 @@ def advise_on_gaps(
             excluded.append(name)
             del left[name]
     if 2 * left.total() <= rows and len(excluded) < len(features):
-        objections.advise("not_missing", words)
-        objections.advise("exclude", excluded)
+        problems.advise("not_missing", words)
+        problems.advise("exclude", excluded)

@@ -1,0 +1,101 @@
+"""Which columns a new fit uses, as far as the options and the columns' names say."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fitline.options import DesignOptions
+from service.design.columns.matching import Names
+from service.runtime.errors import UnusableError, listing, quote
+from service.tables.table import Table
+
+# What pandas calls an index that it wrote, or read back.
+_UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+
+
+@dataclass(slots=True)
+class Choice:
+    target: str
+    weight: str | None
+    # These give each column's index by its name. The labels are the target and the weights.
+    features: dict[str, int]
+    labels: dict[str, int]
+    categorical: dict[str, int]
+    numeric: dict[str, int]
+    # The names that the default features leave out, by reason.
+    left_out: dict[str, list[str]]
+
+
+def choose_columns(table: Table, options: DesignOptions, *, has_y: bool) -> Choice:
+    target = _name_columns(table, options, has_y)
+    names = Names(table.names or ())
+    labels: dict[str, int] = {}
+    if not has_y:
+        [target] = labels = _find(names, [target], "the target")
+    elif options.target is not None and names.find(target) is not None:
+        raise _conflict(f"Both y and the column {quote(target)} give the target. Drop one.")
+    weight = None
+    if options.weight_column:
+        [weight] = found = _find(names, [options.weight_column], "weights")
+        labels |= found
+    categorical = _find(names, options.categorical, "in categorical")
+    numeric = _find(names, options.numeric, "in numeric")
+    for name in numeric.keys() & categorical.keys():
+        raise _conflict(f"{quote(name)} is in numeric and in categorical.")
+    excluded = _find(names, options.exclude, "in exclude")
+    features = _find(names, options.features, "in features")
+    for name in labels.keys() & (features | categorical).keys():
+        raise _conflict(
+            f"{quote(name)} is the target or the weights, so it cannot be a feature too."
+        )
+
+    left_out: dict[str, list[str]] = {}
+    for index, name in enumerate(names.names if options.features is None else ()):
+        if name in labels or name in excluded:
+            continue
+        if _UNNAMED.fullmatch(name):
+            left_out.setdefault("unnamed", []).append(name or f"column {index + 1}")
+        elif name in table.index_columns and name not in categorical:
+            left_out.setdefault("index", []).append(name)
+        else:
+            features[name] = names.require(name, "a feature")
+    for name in excluded:
+        features.pop(name, None)
+    return Choice(target, weight, features, labels, categorical, numeric, left_out)
+
+
+def _name_columns(table: Table, options: DesignOptions, has_y: bool) -> str:
+    """Give unnamed columns the names x0, x1 and so on, and return the target's name."""
+    target = options.target or "y"
+    if table.names is None:
+        if table.spreadsheet:
+            raise UnusableError(
+                "no_header",
+                f"The table seems to have no header. Give its {table.width:,} names in columns; "
+                "or if the first row does hold names, such as years, give header=true.",
+            )
+        if not has_y and not table.target_is_last:
+            raise UnusableError(
+                "no_target", "Send y, one number for each row; or name the columns and the target."
+            )
+        table.names = [f"x{index}" for index in range(table.width - (not has_y))]
+        table.names += [] if has_y else [target]
+    elif options.target is None and not has_y:
+        if table.target_is_last:
+            return table.names[-1]
+        raise UnusableError(
+            "no_target",
+            f"Say which column to predict with the target option: {listing(table.names)}.",
+        )
+    return target
+
+
+def _find(names: Names, listed: Sequence[str] | None, role: str) -> dict[str, int]:
+    """By the name as the table spells it."""
+    if not listed:
+        return {}
+    return {names.names[index]: index for index in (names.require(name, role) for name in listed)}
+
+
+def _conflict(detail: str) -> UnusableError:
+    return UnusableError("conflicting_option", detail)
