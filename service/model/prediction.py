@@ -8,8 +8,7 @@ import numpy as np
 
 from fitline.options import PredictOptions
 from service.design.columns.matching import Names
-from service.design.rows.chunks import Chunk
-from service.design.rows.gaps import all_finite, cells_where, infinite
+from service.design.rows.chunks import Chunk, all_finite, cells_where, infinite
 from service.design.terms.term import Codes
 from service.model.predictor import Predictor, averaged_notices, inestimable_notices
 from service.runtime.errors import RowError, UnusableError

@@ -10,9 +10,8 @@ import numpy as np
 from fitline.options import LabelledOptions
 from service.design.columns.matching import Binding, bind
 from service.design.columns.schema import Schema
-from service.design.rows.chunks import Chunk, regroup
+from service.design.rows.chunks import Chunk, all_finite, cells_where, infinite, regroup
 from service.design.rows.features import FeatureReader, style_for
-from service.design.rows.gaps import all_finite, cells_where, infinite
 from service.design.rows.totals import TotalsCheck
 from service.runtime.errors import RowError, UnusableError, listing
 from service.runtime.notices import Notice, counted, notice

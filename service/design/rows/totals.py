@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from service.design.rows.chunks import Chunk
-from service.design.rows.gaps import all_finite
+from service.design.rows.chunks import Chunk, all_finite
 from service.tables.formats.header import totals_row
 from solvers.linalg.arrays import Floats
 

@@ -6,14 +6,15 @@ from typing import TypeAlias
 
 from fitline import media
 from fitline.options import PredictOptions
-from service.features.predict.predicting import prepare_prediction
 from service.http.call import Call
 from service.http.reply import Reply
 from service.model.prediction import Prediction
 from service.model.predictor import Predictor
+from service.runtime.notices import Notice, notice
 from service.runtime.settings import MIB
 from service.runtime.timing import Stopwatch
 from service.runtime.workspace import Workspace
+from service.services import Services
 from service.tables.payload import Payload, parse_content_type
 from service.tables.request import RowRequest
 
@@ -48,3 +49,18 @@ async def answer(call: Call, payload: Payload, read: Reader) -> Reply:
     work = partial(finish, request, write, predictor, stale)
     slow = options.interval or options.explain or predictor.design.width > _INLINE_TERMS
     return await call.run(services.reads, work) if slow else work()
+
+
+def store_notices(stale: bool) -> list[Notice]:
+    message = "The model store is away, so this is the last version that this server knew of."
+    return [notice("store_unavailable", message)] if stale else []
+
+
+def prepare_prediction(
+    request: RowRequest[PredictOptions], predictor: Predictor, stale: bool, services: Services
+) -> Prediction:
+    """Blocks on the store only if the request wants intervals."""
+    options = request.options
+    inference = services.cache.inference(predictor) if options.interval else None
+    table = request.table(predictor.schema.features)
+    return Prediction(predictor, table, options, inference, store_notices(stale))

@@ -10,10 +10,10 @@ import numpy as np
 
 from fitline import media
 from fitline.options import PredictOptions
-from service.features.predict.outputs.claiming import claimed_outputs
+from service.features.predict.answering import prepare_prediction
 from service.features.predict.outputs.document import PredictionJson
-from service.features.predict.plain_prediction import predict_document
-from service.features.predict.predicting import prepare_prediction
+from service.features.predict.outputs.formats import claimed_outputs
+from service.features.predict.plain_predictions import predict_document
 from service.http.call import Call
 from service.http.reply import SENT_BYTES, Reply, dumps
 from service.runtime.errors import AbandonedError, TooLargeError, UnusableError

@@ -6,7 +6,7 @@ import numpy as np
 
 from fitline.options import EvaluateOptions
 from service.design.rows.labelled import Dropped, labelled_rows
-from service.features.predict.predicting import store_notices
+from service.features.predict.answering import store_notices
 from service.model.scoring import Tally, undefined_notices
 from service.runtime.errors import RowError
 from service.runtime.timing import Stopwatch

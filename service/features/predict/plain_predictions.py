@@ -1,23 +1,34 @@
-"""Small predictions with no options, answered ahead of the general path."""
+"""The commonest request: a few clean rows for a cached model, with no options.
 
+Tables, batches and option checks would take longer than the rest of it. Anything else, every
+error included, is left to the general path, which reads and multiplies with the same code.
+"""
+
+import math
 import re
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import orjson
 
 from fitline import media
 from fitline.npy import npy_header
+from service.design.rows.chunks import Chunk, all_finite
+from service.design.rows.features import clean_values
 from service.features.predict.outputs.formats import OFFERS, prediction_headers
-from service.features.predict.plain_prediction import predict_array, predict_document
 from service.http.call import Call
 from service.http.negotiation import negotiate
 from service.http.reply import Reply
+from service.model.predictor import Predictor, inestimable_notices
 from service.runtime.errors import ServiceError
 from service.runtime.timing import Stopwatch
+from service.storage.cache import ModelCache
 from service.tables.formats import json_scan
+from service.tables.formats.json_rows import FEW_ROWS
 from service.tables.formats.npy import small_matrix
 from service.tables.payload import parse_content_type
+from solvers.linalg.arrays import Floats
 
 _MODEL_QUERY = re.compile(rb"model=((?:[\w.@-]|%40)+)")
 
@@ -56,3 +67,53 @@ async def answer_plainly(call: Call) -> Reply | None:
     return Reply(
         body, accepted, 200, prediction_headers(reply["model"], reply["warnings"], reply["timing"])
     )
+
+
+def predict_document(document: Any, cache: ModelCache, watch: Stopwatch) -> dict[str, Any] | None:
+    """The reply, or None if the request is not of that kind."""
+    if type(document) is not dict or len(document) != 2 or type(document.get("model")) is not str:
+        return None
+    predictor, named = cache.fresh(document["model"]), "records" in document
+    rows = document.get("records" if named else "X")
+    if predictor is None or type(rows) is not list or not 0 < len(rows) <= FEW_ROWS:
+        return None
+    features = predictor.schema.features
+    if predictor.schema.has_dates:
+        return None
+    for row in rows:
+        if not (type(row) is dict if named else type(row) is list and len(row) == len(features)):
+            return None
+    values = clean_values(
+        rows, features if named else None, predictor.design.known, predictor.style
+    )
+    return None if values is None else _reply(predictor, values, watch)
+
+
+def predict_array(
+    reference: str, values: Floats | None, cache: ModelCache, watch: Stopwatch
+) -> dict[str, Any] | None:
+    """The same for an array, and a model whose features are all plain numbers."""
+    predictor = cache.fresh(reference)
+    if values is None or predictor is None or predictor.schema.kinds:
+        return None
+    if values.shape[1] != len(predictor.schema.features) or not all_finite(values):
+        return None
+    return _reply(predictor, predictor.style.without_missing(values), watch)
+
+
+def _reply(predictor: Predictor, values: Floats, watch: Stopwatch) -> dict[str, Any] | None:
+    """None if the result overflows. The caller has told NumPy not to warn of that."""
+    design = predictor.design
+    codes = design.codes(Chunk(values, design.levels.labels)) if design.known else {}
+    watch.lap("parse_ms")
+    predictions = predictor.predict(values, codes).tolist()
+    if not math.isfinite(sum(predictions)):
+        return None
+    unsure = predictor.inestimable(values, codes)
+    watch.lap("compute_ms")
+    return {
+        "model": predictor.reference,
+        "predictions": predictions,
+        "warnings": [] if unsure is None else inestimable_notices(int(unsure.sum())),
+        "timing": watch.report(),
+    }
