@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service.features import health
 from service.features.fit import routes as fits
+from service.features.jobs import routes as jobs
 from service.features.models import routes as models
 from service.features.pages import routes as pages
 from service.features.predict import routes as predictions
@@ -82,7 +83,7 @@ def _assemble(services: Services, metrics: Metrics, watchdog: Watchdog) -> Gatew
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.metrics = metrics
-    for module in (fits, predictions, models, pages, health, inference_protocol):
+    for module in (fits, jobs, predictions, models, pages, health, inference_protocol):
         app.include_router(module.router)
     app.mount("/docs/assets", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.openapi = cache(lambda: build_document(app))  # type: ignore[method-assign]

@@ -1,6 +1,7 @@
 """The outermost layer. Every request passes here for its id, access check, metrics and log line.
 
-Predictions are then dispatched directly, since FastAPI's routing would take longer than they do.
+Predictions, fits and appends are then dispatched directly: FastAPI's routing takes longer than a
+small one does.
 """
 
 import asyncio
@@ -12,6 +13,8 @@ from time import perf_counter
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from fitline.options import NAME_PATTERN
+from service.features.fit import routes as fits
 from service.features.predict import routes as predictions
 from service.features.predict.plain_predictions import answer_plainly
 from service.features.v2 import routes as inference_protocol
@@ -26,6 +29,7 @@ from service.runtime.problems import problem
 from service.services import Services
 
 _INFER = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
+_APPEND = re.compile(f"/models/({NAME_PATTERN.strip('^$')})/append")
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
 _QUIET_ROUTES = {"/predict", "/predict/batch", *inference_protocol.INFER_ROUTES}
 
@@ -62,6 +66,12 @@ class Gateway:
             if method == "POST" and path == "/predict":
                 route = path
                 app = await answer_plainly(call) or await predictions.predict(call)
+            elif method == "POST" and path == "/fit":
+                route = path
+                app = await fits.fit(call)
+            elif method == "POST" and (match := _APPEND.fullmatch(path)):
+                route = "/models/{name}/append"
+                app = await fits.append(call, match[1])
             elif (
                 method == "POST" and not scope["query_string"] and (match := _INFER.fullmatch(path))
             ):

@@ -16,7 +16,7 @@ class Services:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.resources = settings, Resources(settings)
         self.store = open_store(settings)
-        self.cache = ModelCache(self.store, settings.cache_bytes, self.resources.memory)
+        self.cache = ModelCache(self.store, settings.cache_bytes, self.resources)
         self.jobs = JobQueue(self.store.database, settings)
         # Apart, so that long fits delay neither large predictions nor quick look-ups.
         self.fits = Pool("fit", settings.concurrent_fits, settings.queued_fits)
@@ -29,4 +29,4 @@ class Services:
         for pool in (self.fits, self.reads, self.lookups):
             pool.close()
         self.cache.close()
-        self.store.database.close()
+        self.store.close()

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import closing
 from functools import lru_cache, partial
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, HTTPException, Request
@@ -27,7 +28,11 @@ Result = TypeVar("Result")
 
 # In a request's state, if it came by `Connection`: a function, true until the whole body has come.
 AWAITS_BODY = "awaits_body"
+# The type of a body that only its route can read, and that is not held to JSON's size limit.
+OPAQUE = "application/octet-stream"
 _DISK_WRITE_BYTES = 4 * MIB
+# Most work is over by then, and watching for its caller to leave would cost a good part of it.
+_UNWATCHED_SECONDS = 0.02
 
 
 class Call:
@@ -102,13 +107,13 @@ class Call:
     async def payload(self, *, content_type: str | None = None, limit: int = 0) -> Payload:
         """Receive the body. A route may fix its `content_type`, and `limit` its bytes further."""
         headers = self.headers
-        content_type = content_type or self.header(b"content-type")
+        fixed, content_type = bool(content_type), content_type or self.header(b"content-type")
         kind = parse_content_type(content_type)[0]
         encoding = (
             self.header(b"content-encoding").lower() if b"content-encoding" in headers else None
         )
         length = int(headers.get(b"content-length", 0))
-        if length or b"transfer-encoding" in headers:
+        if not fixed and (length or b"transfer-encoding" in headers):
             check_media_type(kind)
         body = await self._receive_body(length, kind == media.JSON, limit)
         return Payload(body, content_type, encoding, self.query)
@@ -139,21 +144,28 @@ class Call:
                     waiting = []
         return body
 
-    async def run(self, pool: Pool, work: Callable[[], Result]) -> Result:
+    async def run(self, pool: Pool, work: Callable[[], Result | Future[Result]]) -> Result:
         """Work on a received body in a pool, and stop early if the caller leaves."""
         running = pool.submit(partial(run_stoppable, work, self.workspace))
-        leaving = asyncio.ensure_future(self._wait_for_leaving())
-        try:
-            either: list[asyncio.Future[Any]] = [running, leaving]
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            leaving.cancel()
-            if not running.done():  # The caller has left, or the server is stopping.
+        leaving: asyncio.Future[None] | None = None
+
+        def abandon(_: object = None) -> None:
+            if not running.done():
                 self.workspace.abandoned = True
                 pool.withdraw(running)
+
+        try:
+            await asyncio.wait([running], timeout=_UNWATCHED_SECONDS)
+            if not running.done():
+                leaving = asyncio.ensure_future(self._wait_for_leaving())
+                leaving.add_done_callback(abandon)
+                await asyncio.wait([running])
+        finally:
+            if leaving:
+                leaving.cancel()
+            if not running.done():  # The server is stopping.
+                abandon()
                 await asyncio.wait([running])  # Its thread still reads the workspace.
-        if running.cancelled():
-            raise AbandonedError
         return running.result()
 
     async def _wait_for_leaving(self) -> None:

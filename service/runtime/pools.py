@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context
+from functools import partial
 from typing import Any, TypeVar
 
-from service.runtime.errors import UnavailableError
+from service.runtime.errors import AbandonedError, UnavailableError
 from service.runtime.workspace import Workspace
 from solvers.linalg.threads import checkpoint
 
@@ -29,23 +30,34 @@ class Pool:
         if self.pending >= self._capacity:
             raise UnavailableError("busy", f"The {self.name} queue is full. Retry shortly.")
 
-    def submit(self, work: Callable[[], Result]) -> "asyncio.Future[Result]":
+    def submit(self, work: Callable[[], Result | Future[Result]]) -> "asyncio.Future[Result]":
+        """Work that returns a future frees its thread, and is pending until that future is done."""
         self.check_room()
-        task = self._executor.submit(work)
-        future = asyncio.wrap_future(task)
-        self._tasks[future] = task
-        future.add_done_callback(self._finished)
-        return future
+        outcome = asyncio.get_running_loop().create_future()
+        task = self._tasks[outcome] = self._executor.submit(work)
+        task.add_done_callback(partial(self._follow, outcome))
+        return outcome
 
-    def withdraw(self, future: "asyncio.Future[Result]") -> None:
+    def withdraw(self, outcome: "asyncio.Future[Result]") -> None:
         """Cancel work that is still waiting for a thread. Work that has begun is left alone."""
-        if task := self._tasks.get(future):
+        if task := self._tasks.get(outcome):
             task.cancel()
 
-    def _finished(self, future: "asyncio.Future[Result]") -> None:
-        del self._tasks[future]
-        if not future.cancelled():
-            future.exception()  # Marks it seen, in case the caller has stopped waiting.
+    def _follow(self, outcome: "asyncio.Future[Result]", task: Future[Any]) -> None:
+        if task.cancelled() or task.exception() or not isinstance(task.result(), Future):
+            outcome.get_loop().call_soon_threadsafe(self._finish, outcome, task)
+        else:
+            task.result().add_done_callback(partial(self._follow, outcome))
+
+    def _finish(self, outcome: "asyncio.Future[Result]", task: Future[Result]) -> None:
+        del self._tasks[outcome]
+        if outcome.cancelled():
+            return
+        if error := AbandonedError() if task.cancelled() else task.exception():
+            outcome.set_exception(error)
+            outcome.exception()  # Marks it seen, in case the caller has stopped waiting.
+        else:
+            outcome.set_result(task.result())
 
     def close(self) -> None:
         self._executor.shutdown(cancel_futures=True)

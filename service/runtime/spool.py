@@ -4,16 +4,14 @@ import mmap
 import os
 import tempfile
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import IO, TYPE_CHECKING, Any
+from pathlib import Path
+from typing import IO, Any
 
 from service.runtime.budgets import TRIVIAL_BYTES
 from service.runtime.errors import UnavailableError
 from service.runtime.settings import MIB
-
-if TYPE_CHECKING:
-    from service.runtime.workspace import Workspace
 
 SPOOL_MEMORY_BYTES = 192 * MIB
 
@@ -24,9 +22,14 @@ class Spool:
     The file has no name, so it cannot outlive the process, however that ends.
     """
 
-    def __init__(self, workspace: "Workspace") -> None:
+    def __init__(
+        self,
+        try_hold: Callable[[int], bool],
+        reserve_disk: Callable[[int], None],
+        folder: Path | None,
+    ) -> None:
         self.size = 0
-        self._workspace = workspace
+        self._try_hold, self._reserve_disk, self._folder = try_hold, reserve_disk, folder
         self._pieces: list[bytes] = []
         self._starts: list[int] = []
         self._file: IO[bytes] | None = None
@@ -37,7 +40,7 @@ class Spool:
         size = self.size + len(data)
         if size > TRIVIAL_BYTES or self._file is not None:
             small = self._file is None and size <= SPOOL_MEMORY_BYTES
-            if not (small and self._workspace.try_hold(len(data))):
+            if not (small and self._try_hold(len(data))):
                 return False
         self._pieces.append(data)
         self._starts.append(self.size)
@@ -52,11 +55,10 @@ class Spool:
     def write_to_disk(self, pieces: list[Any]) -> None:
         pieces, self._pieces = self._pieces + pieces, []
         size = sum(memoryview(piece).nbytes for piece in pieces)
-        self._workspace.reserve_disk(size)
+        self._reserve_disk(size)
         try:
             if self._file is None:
-                folder = self._workspace.settings.spool_dir
-                self._file, self.size = tempfile.TemporaryFile(dir=folder), 0  # noqa: SIM115
+                self._file, self.size = tempfile.TemporaryFile(dir=self._folder), 0  # noqa: SIM115
             self._file.writelines(pieces)
             self._file.flush()
         except OSError as error:

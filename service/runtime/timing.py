@@ -1,7 +1,6 @@
 """Where a request's time went."""
 
-from datetime import UTC, datetime
-from time import perf_counter_ns
+from time import gmtime, perf_counter_ns, strftime
 
 
 class Stopwatch:
@@ -24,4 +23,4 @@ class Stopwatch:
 
 
 def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return strftime("%Y-%m-%dT%H:%M:%SZ", gmtime())

@@ -59,7 +59,7 @@ class Workspace:
         return self._disk > 0 or self._held > 64 * MIB
 
     def spool(self) -> Spool:
-        self._spools.append(Spool(self))
+        self._spools.append(Spool(self.try_hold, self.reserve_disk, self.settings.spool_dir))
         return self._spools[-1]
 
     def close(self) -> None:

@@ -13,7 +13,7 @@ from service.model.exchange import check_format, export_document, read_export
 from service.model.stored import FORMAT
 from service.runtime.errors import ConflictError, ServiceError, UnusableError, quote
 from service.runtime.settings import Settings
-from service.storage.store import Store, aliases_of, load_whole
+from service.storage.store import Store, aliases_of, load_whole, room_for
 from service.storage.tables import names, versions
 from service.storage.writer import NameWriter
 
@@ -60,11 +60,11 @@ def restore(store: Store, lines: Iterable[bytes], settings: Settings) -> int:
             if "description" not in document and missing:
                 raise _damaged("an alias holds a version that is not in the file")
             if "description" in document and writer is not None:
-                version = _restore_version(writer, document, version, settings)
+                version = _restore_version(store, writer, document, version, settings)
                 missing.discard(version)
                 count += 1
             elif "name" in document:
-                writer, missing = _restore_name(store, connection, document)
+                writer, missing = _restore_name(connection, document)
                 version = 0
                 written.append(writer.name)
             elif document == {"versions": count} and next(documents, None) is None:
@@ -89,28 +89,27 @@ def _documents(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
 
 
 def _restore_name(
-    store: Store, connection: sa.Connection, document: dict[str, Any]
+    connection: sa.Connection, document: dict[str, Any]
 ) -> tuple[NameWriter, set[int]]:
     try:
         line = _NameLine.model_validate(document)
     except ValidationError:
         raise _damaged(f"the entry of {quote(document['name'])} is damaged") from None
-    writer = NameWriter(store.database, connection, line.name)
-    if writer.last_version:
+    writer = NameWriter(connection, line.name, new_versions=line.last_version)
+    if writer.last_version != line.last_version:
         raise ConflictError(
             "name_taken",
             f"Nothing was imported: this store has already used the name {quote(line.name)}, and "
             "version numbers are never used twice. Import into a new store.",
         )
-    writer.count_to(line.last_version)
     writer.set_keep_versions(line.keep_versions)
     for alias, version in line.aliases.items():
-        writer.add_alias(alias, version)
+        writer.set_alias(alias, version)
     return writer, set(line.aliases.values())
 
 
 def _restore_version(
-    writer: NameWriter, document: dict[str, Any], previous: int, settings: Settings
+    store: Store, writer: NameWriter, document: dict[str, Any], previous: int, settings: Settings
 ) -> int:
     try:
         model = read_export(document, settings)
@@ -121,6 +120,8 @@ def _restore_version(
         raise _damaged("a line is missing or out of place")
     if version <= previous:
         raise _damaged("a version is in the file twice, or out of order")
-    writer.add_contents(version, *model.contents())
+    size = room_for(contents := model.contents())
+    store.database.check_room(size, size)
+    writer.add_contents(version, *contents)
     writer.add_description(model.description)
     return version

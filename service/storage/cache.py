@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple, TypeAlias
@@ -13,10 +13,11 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache
 
 from service.model.predictor import Predictor
-from service.runtime.budgets import Budget
+from service.runtime.budgets import Resources
 from service.runtime.errors import ConflictError, NotFoundError, UnavailableError
 from service.runtime.pools import Pool
-from service.storage.store import Store, load_parameters, resolve
+from service.runtime.workspace import Workspace
+from service.storage.store import LOADING, Store, load_parameters, resolve
 from solvers.inference.intervals import Inference
 from solvers.linalg.threads import checkpoint
 
@@ -41,15 +42,15 @@ class _Pointer(NamedTuple):
 
 
 class ModelCache:
-    def __init__(self, store: Store, capacity: int, memory: Budget) -> None:
+    def __init__(self, store: Store, capacity: int, resources: Resources) -> None:
         self._store, self._stamps = store, store.stamps.values
         local = store.database.path is not None
         self._fresh_seconds = _FRESH_SECONDS_LOCAL if local else _FRESH_SECONDS_SHARED
         # Entries are (value, bytes): a pointer under a reference, the rest under (kind, version).
         self._entries: Any = LRUCache(capacity, getsizeof=lambda entry: entry[1])
         # What one wide model's intervals need would push everything else out, so it is kept apart.
-        self._wide: Any = LRUCache(memory.total // 2, getsizeof=lambda entry: entry[1])
-        self._memory, self._lock = memory, threading.Lock()
+        self._wide: Any = LRUCache(resources.memory.total // 2, getsizeof=lambda entry: entry[1])
+        self._resources, self._lock = resources, threading.Lock()
         self._factorising: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         # What has been used since the last change, and so needs no lock or place in the order.
         self._recent: dict[str, tuple[Predictor, int, int, float]] = {}
@@ -150,7 +151,9 @@ class ModelCache:
                 self._entries.pop(reference, None)
                 self._recent = {}
             raise
-        except UnavailableError:
+        except UnavailableError as error:
+            if error.code == "busy":  # For want of memory: the store itself is there.
+                raise
             self._note_store_away()
             pointer: _Pointer | None = self._get(reference)
             if pointer is None or (known := self._behind(pointer)) is None:
@@ -165,12 +168,15 @@ class ModelCache:
 
     def _load(self, reference: str) -> Predictor:
         predictor: Predictor | None = None
-        with self._store.database.reading() as connection:
+        workspace = Workspace(self._resources)
+        with closing(workspace), self._store.database.reading() as connection:
             while predictor is None:
                 name, version = resolve(connection, reference)
                 key = ("predictor", f"{name}@{version}")
                 predictor = self._get(key)
-                if predictor is None and (stored := load_parameters(connection, name, version)):
+                if not predictor and (
+                    stored := load_parameters(connection, name, version, workspace)
+                ):
                     predictor = Predictor(name, version, stored[0])
                     self._put(key, predictor, _predictor_bytes(predictor, stored[1]))
         return predictor
@@ -201,13 +207,11 @@ class ModelCache:
             turn.release()
 
     def _factorise(self, reference: str) -> tuple[Inference | str, int]:
-        model = self._store.model(reference)
-        size = model.inference_bytes
-        self._memory.take(size, 0, "Working out this model's intervals")
-        try:
+        with closing(Workspace(self._resources)) as workspace:
+            model = self._store.model(reference, workspace)
+            # This takes the place of the copies that loading made.
+            workspace.reserve_at_least(model.inference_bytes, LOADING)
             inference = model.inference()
-        finally:
-            self._memory.give_back(size)
         obstacle = model.why_no_inference(inference)
         return (obstacle[1], 0) if obstacle else (inference, inference.nbytes)
 

@@ -1,9 +1,12 @@
 """Transactions, the same on SQLite and on PostgreSQL."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -17,7 +20,30 @@ class StoreSetupError(Exception):
     """The database cannot be used as configured."""
 
 
+def run(connection: sa.Connection, statement: str, **values: Any) -> list[Any]:
+    """The rows of plain SQL with `:name` parameters, which both databases must understand.
+
+    It goes straight to the driver: SQLAlchemy's own way takes longer than a small fit.
+    """
+    cursor = connection.connection.cursor()
+    cursor.execute(_in_style(statement, connection.dialect.paramstyle), values)
+    return list(cursor.fetchall()) if cursor.description else []
+
+
+def run_many(connection: sa.Connection, statement: str, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        cursor = connection.connection.cursor()
+        cursor.executemany(_in_style(statement, connection.dialect.paramstyle), rows)
+
+
+@cache
+def _in_style(statement: str, style: str) -> str:
+    return re.sub(r":(\w+)", r"%(\1)s", statement) if style == "pyformat" else statement
+
+
 class Database(ABC):
+    # How many transactions can write at once. With one, waiting writes share the next commit.
+    writers = 1
     # SQLite's file.
     path: Path | None = None
     # Whether the latest use worked. The job runner's polling keeps it current.
@@ -63,20 +89,21 @@ class Database(ABC):
     def _transaction(self, begin: str) -> Iterator[sa.Connection]:
         # The drivers are left in autocommit, so that a lone read costs one round trip.
         with self._connect() as connection:
-            connection.exec_driver_sql(begin)
+            run(connection, begin)
             yield connection
-            connection.commit()
+            run(connection, "COMMIT")
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
+        driver = self._engine.dialect.loaded_dbapi
         try:
             yield
             self.reachable = True
-        except (sa.exc.IntegrityError, sa.exc.ProgrammingError):
-            raise
-        except (sa.exc.DBAPIError, sa.exc.TimeoutError, OSError) as error:
-            # The driver's message may hold the address or the statement, so only its kind is told.
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, driver.Error, OSError) as error:
             cause = getattr(error, "orig", error)
+            if isinstance(cause, driver.IntegrityError | driver.ProgrammingError):
+                raise
+            # The driver's message may hold the address or the statement, so only its kind is told.
             kind = getattr(cause, "sqlite_errorname", type(cause).__name__)
             if self.reachable:
                 log.warning("store unavailable", extra={"fields": {"cause": kind}})

@@ -10,8 +10,7 @@ import sqlalchemy as sa
 from xxhash import xxh3_128_digest
 
 from service.runtime.settings import MIB
-from service.storage.tables import content_pieces as pieces
-from service.storage.tables import versions
+from service.storage.database import run, run_many
 
 PIECE_BYTES = 4 * MIB
 # Two fill a page of SQLite.
@@ -20,25 +19,16 @@ _SAMPLE_START = b',"sample":{'
 # The `until` of a piece that the name's last version has.
 _OPEN = 2**31 - 1
 
-_NAMED = pieces.c.name == sa.bindparam("n")
-_IS_OPEN = _NAMED & (pieces.c.until == _OPEN)
-_DIGESTS = sa.select(pieces.c.position, pieces.c.digest).where(_IS_OPEN)
-_CLOSE = (
-    pieces.update()
-    .where(_IS_OPEN, pieces.c.position.in_(sa.bindparam("positions", expanding=True)))
-    .values(until=sa.bindparam("v"))
-)
-_ADD = pieces.insert()
-_OVERLAPS = (
-    _NAMED & (pieces.c.since <= sa.bindparam("high")) & (pieces.c.until > sa.bindparam("low"))
-)
-_READ = sa.select(pieces.c.position, pieces.c.data).where(_OVERLAPS)
-_IN_USE = sa.exists().where(
-    versions.c.name == pieces.c.name,
-    versions.c.version >= pieces.c.since,
-    versions.c.version < pieces.c.until,
-)
-_FREE = pieces.delete().where(_OVERLAPS, ~_IN_USE)
+_IS_OPEN = f"name = :name AND until = {_OPEN}"
+_DIGESTS = f"SELECT position, digest FROM content_pieces WHERE {_IS_OPEN}"
+_CLOSE = f"UPDATE content_pieces SET until = :version WHERE {_IS_OPEN} AND position = :position"
+_ADD = f"""INSERT INTO content_pieces (name, since, until, position, digest, data)
+    VALUES (:name, :version, {_OPEN}, :position, :digest, :data)"""
+_OF_VERSION = "FROM content_pieces WHERE name = :name AND since <= :version AND until > :version"
+_FREE = """DELETE FROM content_pieces WHERE name = :name AND since <= :high AND until > :low
+    AND NOT EXISTS (SELECT 1 FROM versions WHERE name = :name
+        AND version >= content_pieces.since AND version < content_pieces.until)"""
+SIZE = f"SELECT coalesce(sum(length(data)), 0) {_OF_VERSION}"
 
 
 def _cut(statistics: bytes) -> list[memoryview]:
@@ -48,31 +38,29 @@ def _cut(statistics: bytes) -> list[memoryview]:
     return [memoryview(statistics)[low:high] for low, high in pairwise(edges)]
 
 
-def add(
-    connection: sa.Connection, name: str, version: int, statistics: bytes, has_pieces: bool
-) -> bytes:
+def add(connection: sa.Connection, name: str, version: int, statistics: bytes) -> memoryview:
     """Store all but the first piece, and return that. No later version may be there yet."""
     first, *rest = _cut(statistics)
     wanted = dict(enumerate(map(xxh3_128_digest, rest)))
-    held = dict(connection.execute(_DIGESTS, {"n": name}).all()) if has_pieces else {}
-    if ended := [position for position in held if held[position] != wanted.get(position)]:
-        connection.execute(_CLOSE, {"n": name, "v": version, "positions": ended})
-    span = {"name": name, "since": version, "until": _OPEN}
-    if new := [
-        {**span, "position": position, "digest": digest, "data": rest[position]}
-        for position, digest in wanted.items()
-        if digest != held.get(position)
-    ]:
-        connection.execute(_ADD, new)
-    return bytes(first)
+    held = dict(run(connection, _DIGESTS, name=name))
+    key = {"name": name, "version": version}
+    ended = [key | {"position": at} for at in held if held[at] != wanted.get(at)]
+    new = [
+        key | {"position": at, "digest": digest, "data": rest[at]}
+        for at, digest in wanted.items()
+        if digest != held.get(at)
+    ]
+    run_many(connection, _CLOSE, ended)
+    run_many(connection, _ADD, new)
+    return first
 
 
 def read(connection: sa.Connection, name: str, version: int) -> list[bytes]:
     """All but the first piece."""
-    rows = connection.execute(_READ, {"n": name, "low": version, "high": version})
+    rows = run(connection, f"SELECT position, data {_OF_VERSION}", name=name, version=version)
     return [data for _, data in sorted(rows)]
 
 
-def free(connection: sa.Connection, name: str, deleted: list[int]) -> None:
-    """Delete the pieces that only these versions had."""
-    connection.execute(_FREE, {"n": name, "low": min(deleted), "high": max(deleted)})
+def free(connection: sa.Connection, name: str, low: int, high: int) -> None:
+    """Delete the pieces that only deleted versions from `low` to `high` had."""
+    run(connection, _FREE, name=name, low=low, high=high)

@@ -82,6 +82,8 @@ class _Session(psycopg.Connection[Any]):
 
 
 class PostgresDatabase(Database):
+    # The server itself syncs concurrent commits together.
+    writers = 8
     _begin_snapshot = "BEGIN ISOLATION LEVEL REPEATABLE READ"
 
     def __init__(self, url: sa.URL) -> None:

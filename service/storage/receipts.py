@@ -7,19 +7,23 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from service.runtime.errors import UnusableError
-from service.storage.database import Database
-from service.storage.tables import receipts
+from service.storage.database import run
 
 LIFETIME_SECONDS = 24 * 3600
 
-_KEYED = receipts.c.key == sa.bindparam("k")
-_FIND = sa.select(receipts.c.fingerprint, receipts.c.reply, receipts.c.expires).where(_KEYED)
-_FORGET = receipts.delete().where(_KEYED, receipts.c.expires < sa.bindparam("now"))
-_ADD = receipts.insert()
+_FIND = "SELECT fingerprint, reply FROM receipts WHERE key = :key AND expires >= :now"
+_ADD = f"""INSERT INTO receipts (key, fingerprint, expires, reply)
+    VALUES (:key, :fingerprint, :now + {LIFETIME_SECONDS}, :reply)
+    ON CONFLICT (key) DO UPDATE
+    SET fingerprint = :fingerprint, expires = excluded.expires, reply = :reply
+    WHERE receipts.expires < :now RETURNING 1"""
 
 
 class AlreadyDoneError(Exception):
-    """A request with the same key committed first."""
+    """A request with the same key committed first, and got this reply."""
+
+    def __init__(self, reply: bytes) -> None:
+        self.reply = reply
 
 
 @dataclass(frozen=True)
@@ -29,27 +33,20 @@ class Receipt:
     key: str
     fingerprint: str
 
-    def find(self, database: Database) -> bytes | None:
-        with database.reading() as connection:
-            row = connection.execute(_FIND, {"k": self.key}).first()
-        if row is None or row.expires < time.time():
-            return None
-        if row.fingerprint != self.fingerprint:
+    def check_unused(self, connection: sa.Connection) -> None:
+        for fingerprint, reply in run(connection, _FIND, key=self.key, now=time.time()):
+            if fingerprint == self.fingerprint:
+                raise AlreadyDoneError(zlib.decompress(reply))
             raise UnusableError(
                 "idempotency_key_reused",
                 "This Idempotency-Key was used for a different request. Use a new key.",
             )
-        return zlib.decompress(row.reply)
 
     def record(self, connection: sa.Connection, reply: bytes) -> None:
-        now = time.time()
-        connection.execute(_FORGET, {"k": self.key, "now": now})
-        row = {"key": self.key, "fingerprint": self.fingerprint, "expires": now + LIFETIME_SECONDS}
-        try:
-            connection.execute(_ADD, {**row, "reply": zlib.compress(reply, 1)})
-        except sa.exc.IntegrityError:
-            raise AlreadyDoneError from None
+        row = {"key": self.key, "fingerprint": self.fingerprint, "reply": zlib.compress(reply, 1)}
+        while not run(connection, _ADD, now=time.time(), **row):
+            self.check_unused(connection)
 
 
 def forget_expired(connection: sa.Connection) -> None:
-    connection.execute(receipts.delete().where(receipts.c.expires < time.time()))
+    run(connection, "DELETE FROM receipts WHERE expires < :now", now=time.time())

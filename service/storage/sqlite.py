@@ -1,17 +1,18 @@
 """A store in one SQLite file, on a disk that may fill up."""
 
+import fcntl
 import os
 import shutil
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import sqlalchemy as sa
-from filelock import FileLock
 
 from service.runtime.errors import UnavailableError
 from service.runtime.settings import MIB
@@ -54,31 +55,44 @@ class SqliteDatabase(Database):
             self.path.touch(0o600)
         # SQLite gives its -wal and -shm the mode of the file, and so do we for ours.
         self.mode = self.path.stat().st_mode & 0o666
-        # SQLite before 3.51.3 can corrupt a WAL file when two connections write or
-        # checkpoint at the same instant, so every write on the machine takes turns.
-        self._turn = threading.Lock()
-        self._file_lock = FileLock(
-            f"{self.path}-lock", LOCK_WAIT_SECONDS, mode=self.mode, poll_interval=0.001
-        )
+        self._thread_lock = threading.Lock()
+        self._opener = partial(os.open, mode=self.mode)
+        self._lock_file = open(f"{self.path}-lock", "ab", opener=self._opener)  # noqa: SIM115
         # Even deleting needs free space. This file holds some back, to be given up for that.
         self._reserve = Path(f"{self.path}-reserve")
         self._reserve_bytes = min(_RESERVE_BYTES, shutil.disk_usage(self.path).total // 4)
         if self._free() < _OVERHEAD_BYTES:
             self._reserve.unlink(missing_ok=True)
-        with self._file_lock, self.reading() as connection:
+        with self._turn(), self.reading() as connection:
             if not connection.exec_driver_sql("PRAGMA page_count").scalar():
                 connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
             connection.exec_driver_sql("PRAGMA journal_mode=WAL")
 
     @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Every write on the machine takes turns, since SQLite before 3.51.3 can corrupt a WAL
+        file when two connections write or checkpoint at the same instant."""
+        with self._thread_lock:
+            deadline = time.monotonic() + LOCK_WAIT_SECONDS
+            while not _try_lock(self._lock_file):
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                time.sleep(0.001)
+            try:
+                yield
+            finally:
+                fcntl.flock(self._lock_file, fcntl.LOCK_UN)
+
+    @contextmanager
     def _write(self, freeing: bool) -> Iterator[sa.Connection]:
-        with self._turn, self._file_lock:
+        with self._turn():
             self._make_room(freeing)
             with self._transaction("BEGIN IMMEDIATE") as connection:
                 yield connection
 
     def _free(self) -> int:
-        return shutil.disk_usage(self.path).free
+        disk = os.fstatvfs(self._lock_file.fileno())
+        return disk.f_bavail * disk.f_frsize
 
     def _make_room(self, freeing: bool) -> None:
         free, reserve = self._free(), self._reserve_bytes
@@ -89,8 +103,7 @@ class SqliteDatabase(Database):
         if not freeing and (held := _size(self._reserve)) < reserve:
             # Short of room, take only half: a file that cannot shrink still needs some for its log.
             wanted = min(reserve - held, max(0, self._free() - held) // 2)
-            opener = partial(os.open, mode=self.mode)
-            with suppress(OSError), open(self._reserve, "ab", opener=opener) as file:
+            with suppress(OSError), open(self._reserve, "ab", opener=self._opener) as file:
                 file.write(os.urandom(wanted))  # Zeros take no room on a compressing disk.
 
     def _empty_log(self) -> None:
@@ -120,9 +133,21 @@ class SqliteDatabase(Database):
             for _ in range(min(pages, _SHRINK_PAGES)):  # Python runs only a pragma's first step.
                 connection.exec_driver_sql("PRAGMA incremental_vacuum(1)")
         if 0 < pages <= _SHRINK_PAGES:
-            with self._translated(), self._turn, self._file_lock:
+            with self._translated(), self._turn():
                 self._empty_log()  # Only now is the file cut.
         return pages > _SHRINK_PAGES
+
+    def close(self) -> None:
+        super().close()
+        self._lock_file.close()
+
+
+def _try_lock(file: IO[bytes]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _size(path: Path | str) -> int:

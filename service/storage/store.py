@@ -1,9 +1,10 @@
-"""Reading names, versions and aliases."""
+"""Names, versions and aliases."""
 
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import orjson
 import sqlalchemy as sa
@@ -12,52 +13,45 @@ from service.model.model import Model
 from service.model.stored import FORMAT, Parameters, Statistics
 from service.model.upgrading import converted, with_relations
 from service.runtime.errors import ConflictError, NotFoundError, UnavailableError, quote
+from service.runtime.workspace import Workspace
 from service.storage import pieces
-from service.storage.database import Database
+from service.storage.commits import Committer
+from service.storage.database import Database, run
 from service.storage.stamps import Stamps
-from service.storage.tables import aliases, contents, versions
+from service.storage.tables import versions
 from service.storage.writer import NameWriter
-
-Found = TypeVar("Found")
 
 # Between the steps of a long deletion. SQLite's other writers try the lock every millisecond.
 _PAUSE_SECONDS = 0.003
 
 # Older briefs hold these only where they differ.
 _USUAL_FORM = {"fit_intercept": True, "log_target": False}
-_NAMED = versions.c.name == sa.bindparam("name")
-_NEWEST = sa.select(sa.func.max(versions.c.version)).where(_NAMED)
-_NUMBERED = sa.select(versions.c.version).where(_NAMED, versions.c.version == sa.bindparam("tag"))
-_ALIASED = sa.select(aliases.c.version).where(
-    aliases.c.name == sa.bindparam("name"), aliases.c.alias == sa.bindparam("tag")
-)
-_DESCRIPTION = sa.select(versions.c.description).where(
-    _NAMED, versions.c.version == sa.bindparam("version")
-)
-_PARAMETERS = sa.select(contents.c.format, contents.c.parameters).where(
-    contents.c.name == sa.bindparam("name"), contents.c.version == sa.bindparam("version")
-)
-_CONTENTS = _PARAMETERS.add_columns(contents.c.statistics)
+# Loading a version holds the driver's buffer, its pieces, those joined, and what is made of them.
+_COPIES = 4
+LOADING = "Loading this model"
 
-
-def not_found(reference: str) -> NotFoundError:
-    return NotFoundError(
-        "model_not_found", f"There is no model {quote(reference, 260)}. GET /models lists them."
-    )
+_NEWEST = "SELECT version FROM versions WHERE name = :name ORDER BY version DESC LIMIT 1"
+_NUMBERED = "SELECT version FROM versions WHERE name = :name AND version = :tag"
+_ALIASED = "SELECT version FROM aliases WHERE name = :name AND alias = :tag"
+_VERSION = "versions JOIN contents USING (name, version) WHERE name = :name AND version = :version"
+_SIZES = f"""SELECT length(description) + length(parameters) + length(statistics), ({pieces.SIZE})
+    FROM {_VERSION}"""
+_WHOLE = f"SELECT format, description, parameters, statistics FROM {_VERSION}"
 
 
 def resolve(connection: sa.Connection, reference: str) -> tuple[str, int]:
     name, _, tag = reference.partition("@")
     query = _NUMBERED if tag.isdigit() else _ALIASED if tag else _NEWEST
-    version = connection.scalar(query, {"name": name, "tag": int(tag) if tag.isdigit() else tag})
-    if version is None:
-        raise not_found(reference)
-    return name, version
+    for (version,) in run(connection, query, name=name, tag=int(tag) if tag.isdigit() else tag):
+        return name, version
+    raise NotFoundError(
+        "model_not_found", f"There is no model {quote(reference, 260)}. GET /models lists them."
+    )
 
 
 def aliases_of(connection: sa.Connection, name: str) -> dict[str, int]:
-    held = sa.select(aliases.c.alias, aliases.c.version).where(aliases.c.name == name)
-    return dict(connection.execute(held.order_by(aliases.c.alias)).all())
+    query = "SELECT alias, version FROM aliases WHERE name = :name ORDER BY alias"
+    return dict(run(connection, query, name=name))
 
 
 class _StoredVersion(NamedTuple):
@@ -81,43 +75,28 @@ class _StoredVersion(NamedTuple):
         return Model(description, Parameters.model_validate_json(self.parameters), statistics)
 
 
-def _description(connection: sa.Connection, name: str, version: int) -> bytes | None:
-    data: bytes | None = connection.scalar(_DESCRIPTION, {"name": name, "version": version})
-    return data
+def _load(connection: sa.Connection, reference: str, workspace: Workspace | None) -> _StoredVersion:
+    """The one way to read a whole version. Its memory is first claimed from `workspace`."""
+    while True:  # Another request may delete the version between these reads; then look again.
+        name, version = resolve(connection, reference)
+        for size, in_pieces in run(connection, _SIZES, name=name, version=version):
+            if workspace is not None:
+                workspace.reserve_at_least(_COPIES * (size + in_pieces), LOADING)
+            rest = pieces.read(connection, name, version) if in_pieces else []
+            # The row comes last: if it is still there, no piece was missing.
+            for *head, first in run(connection, _WHOLE, name=name, version=version):
+                return _StoredVersion._make([*head, b"".join([first, *rest])])
 
 
-def _version(connection: sa.Connection, name: str, version: int) -> _StoredVersion | None:
-    # The row comes last: if it is still there, no deletion came between these reads.
-    rest, description = (
-        pieces.read(connection, name, version),
-        _description(connection, name, version),
-    )
-    row = connection.execute(_CONTENTS, {"name": name, "version": version}).first()
-    if row is None or description is None:
-        return None
-    return _StoredVersion(
-        row.format, description, row.parameters, b"".join([row.statistics, *rest])
-    )
+def load_model(connection: sa.Connection, reference: str, workspace: Workspace | None) -> Model:
+    return _load(connection, reference, workspace).model()
 
 
-def _fetch(
-    connection: sa.Connection,
-    read: Callable[[sa.Connection, str, int], Found | None],
-    reference: str,
-) -> Found:
-    # Another request may delete the version between the two reads; then look again.
-    while (found := read(connection, *resolve(connection, reference))) is None:
-        pass
-    return found
-
-
-def load_model(connection: sa.Connection, reference: str) -> Model:
-    return _fetch(connection, _version, reference).model()
-
-
-def load_whole(connection: sa.Connection, reference: str) -> tuple[bytes, bytes, bytes]:
+def load_whole(
+    connection: sa.Connection, reference: str, workspace: Workspace | None = None
+) -> tuple[bytes, bytes, bytes]:
     """The description, parameters and statistics as JSON, in the current format."""
-    stored = _fetch(connection, _version, reference)
+    stored = _load(connection, reference, workspace)
     if stored.format == FORMAT:
         return stored.description, stored.parameters, stored.statistics
     model = stored.model()
@@ -125,58 +104,102 @@ def load_whole(connection: sa.Connection, reference: str) -> tuple[bytes, bytes,
 
 
 def load_parameters(
-    connection: sa.Connection, name: str, version: int
+    connection: sa.Connection, name: str, version: int, workspace: Workspace
 ) -> tuple[Parameters, int] | None:
     """With their stored size. None if the version has just been deleted."""
-    row = connection.execute(_PARAMETERS, {"name": name, "version": version}).first()
-    if row is None:
-        return None
-    if row.format == FORMAT:
-        return Parameters.model_validate_json(row.parameters), len(row.parameters)
-    stored = _version(connection, name, version)
-    return None if stored is None else (stored.model().parameters, len(row.parameters))
+    query = f"SELECT format, parameters FROM {_VERSION}"
+    for stored_format, data in run(connection, query, name=name, version=version):
+        if stored_format == FORMAT:
+            return Parameters.model_validate_json(data), len(data)
+        with suppress(NotFoundError):
+            return load_model(connection, f"{name}@{version}", workspace).parameters, len(data)
+    return None
+
+
+def room_for(contents: tuple[bytes, bytes]) -> int:
+    """What a version takes on disk. Its description is about as long as its parameters."""
+    parameters, statistics = contents
+    return 2 * len(parameters) + len(statistics)
 
 
 class Store:
     def __init__(self, database: Database, stamps: Stamps) -> None:
         self.database, self.stamps = database, stamps
+        self._committer = Committer(database)
+        self._pruners = ThreadPoolExecutor(thread_name_prefix="prune")
+
+    def close(self) -> None:
+        self._committer.close()
+        self._pruners.shutdown()
+        self.database.close()
+
+    def add(
+        self, name: str, change: Callable[[NameWriter], bytes], contents: tuple[bytes, bytes]
+    ) -> Future[bytes]:
+        """Let `change` add the name's next version. Its result comes once that is on disk."""
+        outcome: Future[bytes] = Future()
+        written: list[tuple[bytes, int]] = []
+
+        def write(connection: sa.Connection) -> None:
+            writer = NameWriter(connection, name, new_versions=1)
+            written.append((change(writer), writer.unpruned_below))
+
+        def finish(error: Exception | None) -> None:
+            if written:  # Also if the commit failed: one whose reply was lost may have happened.
+                self.stamps.touch(name)
+            if error:
+                outcome.set_exception(error)
+                return
+            reply, unpruned_below = written[-1]
+            if not unpruned_below:
+                outcome.set_result(reply)
+                return
+            # The write stands even if this fails, and the next one prunes the rest.
+            pruning = self._pruners.submit(
+                self._in_turns, name, lambda later: later.delete_some(1, unpruned_below - 1)
+            )
+            pruning.add_done_callback(lambda _: outcome.set_result(reply))
+
+        self._committer.submit(write, room_for(contents), finish)
+        return outcome
 
     @contextmanager
-    def writing(self, name: str, *, freeing: bool = False) -> Iterator[NameWriter]:
-        """A transaction that has the name to itself, and then what is left of its pruning."""
+    def _writing(self, name: str, *, freeing: bool = False) -> Iterator[NameWriter]:
+        """A transaction that has the name to itself."""
         committing = False
         try:
             with self.database.writing(freeing=freeing) as connection:
-                writer = NameWriter(self.database, connection, name)
-                yield writer
+                yield NameWriter(connection, name)
                 committing = True
         finally:
-            # Also if the commit fails, since one whose reply was lost may have happened.
             if committing:
                 self.stamps.touch(name)
-        if below := writer.unpruned_below:
-            with suppress(UnavailableError):  # The write stands, and the next one prunes the rest.
-                self._in_turns(name, lambda later: later.delete_some(1, below - 1))
 
     def _in_turns(self, name: str, step: Callable[[NameWriter], bool]) -> None:
         """Repeat `step` while it says there is more to do, and let other writes in between."""
         more = True
         while more:
             time.sleep(_PAUSE_SECONDS)
-            with self.writing(name, freeing=True) as writer:
+            with self._writing(name, freeing=True) as writer:
                 more = step(writer)
 
     def description(self, reference: str) -> bytes:
+        query = f"SELECT description FROM {_VERSION}"
         with self.database.reading() as connection:
-            return _fetch(connection, _description, reference)
+            while True:  # The version may be deleted between the two reads.
+                name, version = resolve(connection, reference)
+                for (description,) in run(connection, query, name=name, version=version):
+                    return bytes(description)
 
-    def model(self, reference: str) -> Model:
+    def model(self, reference: str, workspace: Workspace | None = None) -> Model:
         with self.database.reading() as connection:
-            return load_model(connection, reference)
+            return load_model(connection, reference, workspace)
 
-    def whole(self, reference: str) -> tuple[bytes, bytes, bytes]:
+    def whole(
+        self, reference: str, workspace: Workspace | None = None
+    ) -> tuple[bytes, bytes, bytes]:
         with self.database.reading() as connection:
-            return load_whole(connection, reference)
+            return load_whole(connection, reference, workspace)
 
     def list_models(
         self, limit: int, cursor: str = "", prefix: str = "", search: str = ""
@@ -195,20 +218,18 @@ class Store:
         return _page("models", rows, limit)
 
     def list_versions(self, name: str, limit: int, cursor: int = 0) -> dict[str, Any]:
-        version = versions.c.version
-        query = sa.select(version, versions.c.brief).where(_NAMED, version > cursor)
+        query = """SELECT version, brief FROM versions WHERE name = :name AND version > :cursor
+            ORDER BY version LIMIT :limit"""
         with self.database.snapshot() as connection:
             resolve(connection, name)
-            rows = connection.execute(
-                query.order_by(version).limit(limit + 1), {"name": name}
-            ).all()
+            rows = run(connection, query, name=name, cursor=cursor, limit=limit + 1)
             pointers = aliases_of(connection, name)
         return _page("versions", rows, limit) | {"aliases": pointers}
 
     def delete(self, reference: str) -> None:
         """A name goes oldest first, so one that is cut short still means its newest version."""
         name, _, tag = reference.partition("@")
-        with self.writing(name, freeing=True) as writer:
+        with self._writing(name, freeing=True) as writer:
             version = resolve(writer.connection, reference)[1]
             # A version that is stored while this goes on is not one that the caller meant.
             low = version if tag else 1
@@ -220,13 +241,12 @@ class Store:
                 time.sleep(_PAUSE_SECONDS)
 
     def set_alias(self, name: str, alias: str, version: int) -> None:
-        with self.writing(name) as writer:
+        with self._writing(name) as writer:
             resolve(writer.connection, f"{name}@{version}")
-            writer.remove_alias(alias)
-            writer.add_alias(alias, version)
+            writer.set_alias(alias, version)
 
     def delete_alias(self, name: str, alias: str) -> None:
-        with self.writing(name, freeing=True) as writer:
+        with self._writing(name, freeing=True) as writer:
             resolve(writer.connection, f"{name}@{alias}")
             writer.remove_alias(alias)
 

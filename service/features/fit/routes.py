@@ -1,21 +1,20 @@
-"""Routes that train: fit, append, import, jobs and the solver comparison."""
+"""Routes that train: fit, append, import and the solver comparison."""
 
 from functools import partial
-from typing import Annotated, Any
+from importlib.resources import files
+from typing import Any
 
 import orjson
-from fastapi import APIRouter, Path, Response
+from fastapi import APIRouter, Response
 
 from fitline import media, replies
 from fitline.options import NAME_PATTERN, AppendOptions, CompareOptions, FitOptions
 from service.features.fit.appending import append as append_rows
 from service.features.fit.comparing import compare as compare_solvers
-from service.features.fit.examples import EXPORT, ROWS
 from service.features.fit.fitting import fit as fit_model
 from service.features.fit.importing import MAX_IMPORT_BYTES, import_model
 from service.features.fit.saving import Action, Write
-from service.features.jobs import runner as jobs
-from service.http.call import Call, CurrentCall
+from service.http.call import OPAQUE, Call, CurrentCall
 from service.http.documenting import (
     ANY_OBJECT,
     IDEMPOTENCY_KEY,
@@ -26,18 +25,24 @@ from service.http.documenting import (
 from service.http.parameters import ModelName
 from service.http.reply import Reply, dumps, timing_header
 from service.runtime.errors import MalformedError
+from service.storage.receipts import AlreadyDoneError
 
 router = APIRouter(tags=["Fit"])
 
-JobId = Annotated[str, Path(pattern="^[0-9a-f]{32}$")]
+# The bodies that "Try it out" starts with.
+_ROWS = {"X": [[1], [2], [3], [4], [5]], "y": [2.1, 2.9, 4.2, 4.8, 6.1]}
+FIT_EXAMPLE = _ROWS | {"name": "demo"}
+_EXPORT = orjson.loads(files(__package__).joinpath("example_export.json").read_bytes())
 
 _MAX_KEY_LENGTH = 255
+_PHASES = tuple(replies.Timing.model_fields)
 
 
-async def _write(
+async def write_once(
     call: Call, action: Action, content_type: str | None = None, limit: int = 0
-) -> tuple[bytes, bool]:
-    """The action's reply, and whether it stored anything."""
+) -> tuple[bytes, dict[str, Any] | None]:
+    """The reply and, if it tells of something stored, its fields. A retry gets the first one."""
+    call.accepted((media.JSON,))
     key = call.headers.get(b"idempotency-key", b"").strip().strip(b'"')
     if len(key) > _MAX_KEY_LENGTH:
         raise MalformedError(
@@ -50,26 +55,28 @@ async def _write(
     write = Write(services, call.workspace)
     own_key = call.caller + key if key else None  # Callers' keys must not collide.
     once = partial(write.run, action, received, call.path, own_key)
-    return await call.run(services.fits, once), write.stored
+    try:
+        return await call.run(services.fits, once), write.description
+    except AlreadyDoneError as done:
+        return done.reply, orjson.loads(done.reply)
 
 
 async def _write_version(
     call: Call, action: Action, content_type: str | None = None, limit: int = 0
 ) -> Reply:
-    body, stored = await _write(call, action, content_type, limit)
-    model = orjson.loads(body)
-    headers = [(b"location", call.url(f"/models/{model['model']}").encode())]
-    timing = {
-        phase: ms for phase, ms in model["timing"].items() if phase in replies.Timing.model_fields
-    }
-    return Reply(body, status=201 if stored else 200, headers=[*headers, timing_header(timing)])
+    body, stored = await write_once(call, action, content_type, limit)
+    model = stored or orjson.loads(body)
+    location = b"location", call.url(f"/models/{model['model']}").encode()
+    timing = {phase: ms for phase, ms in model["timing"].items() if phase in _PHASES}
+    return Reply(body, status=201 if stored else 200, headers=[location, timing_header(timing)])
 
 
+# The gateway calls `fit` and `append` directly.
 @router.post(
     "/fit",
     status_code=201,
     response_model=replies.Model,
-    openapi_extra=takes_rows(FitOptions, ROWS | {"name": "demo"}, idempotent=True),
+    openapi_extra=takes_rows(FitOptions, FIT_EXAMPLE, idempotent=True),
 )
 async def fit(call: CurrentCall) -> Response:
     """Fit a model and store it. Options go in the JSON body or, for files, the query string."""
@@ -100,14 +107,13 @@ _IMPORT_NAME: dict[str, Any] = {
     "/import",
     status_code=201,
     response_model=replies.Model,
-    openapi_extra=takes_json(ANY_OBJECT, EXPORT, _IMPORT_NAME, IDEMPOTENCY_KEY),
+    openapi_extra=takes_json(ANY_OBJECT, _EXPORT, _IMPORT_NAME, IDEMPOTENCY_KEY),
 )
 async def import_(call: CurrentCall) -> Response:
     """Store a JSON export as the next version of its name."""
-    # Not typed as JSON, whose size limit is too low for the widest models. Stored receipts
-    # hash this type, so it must stay as it is.
+    # Not typed as JSON, whose size limit is too low for the widest models.
     is_form = call.header(b"content-type").startswith(media.MULTIPART)
-    kind = None if is_form else media.NPY
+    kind = None if is_form else OPAQUE
     return await _write_version(call, import_model, content_type=kind, limit=MAX_IMPORT_BYTES)
 
 
@@ -115,7 +121,7 @@ async def import_(call: CurrentCall) -> Response:
     "/compare",
     response_model=replies.Comparison,
     responses=also_returns(media.SVG),
-    openapi_extra=takes_rows(CompareOptions, ROWS),
+    openapi_extra=takes_rows(CompareOptions, _ROWS),
 )
 async def compare(call: CurrentCall) -> Response:
     """Run the three solvers on the same rows. `Accept: image/svg+xml` draws their times."""
@@ -130,28 +136,3 @@ async def compare(call: CurrentCall) -> Response:
         return Reply(time_chart(comparison).encode(), media.SVG)
 
     return await call.run(call.services.fits, work)
-
-
-@router.post(
-    "/jobs",
-    status_code=202,
-    response_model=replies.Job,
-    openapi_extra=takes_rows(FitOptions, ROWS | {"name": "demo"}, idempotent=True),
-)
-async def submit_job(call: CurrentCall) -> Response:
-    """Fit in the background. The job survives a restart from the moment of its 202."""
-    body, _ = await _write(call, jobs.submit)
-    location = call.url(f"/jobs/{orjson.loads(body)['id']}")
-    return Reply(body, status=202, headers=[(b"location", location.encode())])
-
-
-@router.get("/jobs/{id}", response_model=replies.Job)
-async def read_job(call: CurrentCall, id: JobId) -> Response:
-    return Reply(dumps(await call.look_up(partial(call.services.jobs.describe, id))))
-
-
-@router.delete("/jobs/{id}", response_model=replies.Job)
-async def cancel_job(call: CurrentCall, id: JobId) -> Response:
-    """Cancel a job. One that has already ended is left as it is; `status` tells which."""
-    await call.look_up(partial(call.services.jobs.cancel, id))
-    return await read_job(call, id)

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -11,20 +11,19 @@ import orjson
 import sqlalchemy as sa
 
 from service.model.model import Model
-from service.runtime.errors import ServiceError
+from service.runtime.errors import ConflictError
 from service.runtime.notices import Notice
 from service.runtime.timing import Stopwatch, timestamp
 from service.runtime.workspace import Workspace
 from service.services import Services
-from service.storage.receipts import AlreadyDoneError, Receipt
+from service.storage.receipts import Receipt
 from service.storage.store import load_model, resolve
 from service.storage.writer import NameWriter
 from service.tables.payload import Payload
 
-# What a use case gets from `save` or `append`, and returns as it is.
-Saved: TypeAlias = bytes
+# The reply, or its promise: a fit's thread moves on while the commit waits for the disk.
+Saved: TypeAlias = bytes | Future[bytes]
 Action: TypeAlias = Callable[[Payload, "Write"], Saved]
-_PRELOADED_TERMS = 1000
 
 
 @dataclass
@@ -35,32 +34,30 @@ class Write:
     workspace: Workspace
     also: Callable[[sa.Connection, bytes], None] = lambda connection, reply: None
     watch: Stopwatch = field(default_factory=Stopwatch)
-    stored: bool = False
+    # The reply before it was encoded, if this request stored a version.
+    description: dict[str, Any] | None = None
 
-    def run(self, action: Action, received: Payload, path: str, key: bytes | None) -> bytes:
-        """Run the action, unless it has run before under this idempotency `key`."""
+    def run(self, action: Action, received: Payload, path: str, key: bytes | None) -> Saved:
+        """Raises `AlreadyDoneError`, now or at the commit, if the idempotency `key` is used up."""
         self.watch = Stopwatch()  # The wait for a thread is not part of any phase.
         payload = received.unwrapped(self.workspace)
-        if key is None:
-            return action(payload, self)
-        receipt = Receipt(hashlib.sha256(key).hexdigest(), payload.fingerprint(path))
-        self.also = receipt.record
-        while (first := receipt.find(self.services.store.database)) is None:
-            with suppress(AlreadyDoneError):
-                return action(payload, self)
-        self.stored = True
-        return first
+        if key is not None:
+            receipt = Receipt(hashlib.sha256(key).hexdigest(), payload.fingerprint(path))
+            with self.services.store.database.reading() as connection:
+                receipt.check_unused(connection)
+            self.also = receipt.record
+        return action(payload, self)
 
     def save(self, name: str | None, model: Model, *, imported: bool = False) -> Saved:
         """A fit's `keep_versions` becomes the name's. An import never prunes."""
-        name = name or f"model-{secrets.token_hex(6)}"
         contents = model.contents()
-        with self.services.store.writing(name) as writer:
+
+        def change(writer: NameWriter) -> bytes:
             if not imported:
                 writer.set_keep_versions(model.options.get("keep_versions"))
-            reply = self.add(writer, model, contents, prune=not imported)
-        self.preload(name, model)
-        return reply
+            return self._add(writer, model, contents, prune=not imported)
+
+        return self.services.store.add(name or f"model-{secrets.token_hex(6)}", change, contents)
 
     def append(
         self,
@@ -75,25 +72,29 @@ class Write:
         """
         store = self.services.store
         reference = name if from_version is None else f"{name}@{from_version}"
-        parent = store.model(reference)
-        if (model := extend(parent)) is not None:
-            with store.writing(name) as writer:
-                if resolve(writer.connection, reference)[1] != parent.description["version"]:
-                    # The name is now ours, so this second try is the last.
-                    model = extend(parent := load_model(writer.connection, reference))
-                if model is not None:
-                    reply = self.add(writer, model, model.contents())
-        if model is None:
+        parent = store.model(reference, self.workspace)
+        if (model := extend(parent)) is None:
             return orjson.dumps(parent.description | {"warnings": why_not()})
-        self.preload(name, model)
-        return reply
+        built_on, contents = parent.description["version"], model.contents()
 
-    def add(
+        def change(writer: NameWriter) -> bytes:
+            if resolve(writer.connection, reference)[1] == built_on:
+                return self._add(writer, model, contents)
+            # Another write came first. The name is now ours, so this second try is the last.
+            again = extend(load_model(writer.connection, reference, self.workspace))
+            if again is None:
+                detail = "The model was replaced during this append, and no row suits the new one."
+                raise ConflictError("model_changed", f"{detail} {why_not()[-1]['message']}")
+            return self._add(writer, again, again.contents())
+
+        return store.add(name, change, contents)
+
+    def _add(
         self, writer: NameWriter, model: Model, contents: tuple[bytes, bytes], *, prune: bool = True
     ) -> bytes:
         """Only the name's `keep_versions` counts, never one that the model brings with it."""
         self.workspace.check()
-        name, version = writer.name, writer.last_version + 1
+        name, version = writer.name, writer.last_version
         writer.add_contents(version, *contents)
         self.watch.lap("store_ms")
         identity = {"model": f"{name}@{version}", "name": name, "version": version}
@@ -103,15 +104,9 @@ class Write:
         options = model.options | {"keep_versions": writer.keep_versions}
         if writer.keep_versions is None:
             del options["keep_versions"]
-        reply = writer.add_description(description | identity | {"options": options})
+        self.description = description | identity | {"options": options}
+        reply = writer.add_description(self.description)
         if prune:
             writer.prune()
         self.also(writer.connection, reply)
-        self.stored = True
         return reply
-
-    def preload(self, name: str, model: Model) -> None:
-        """The first prediction usually follows at once."""
-        if len(model.parameters.theta) <= _PRELOADED_TERMS:
-            with suppress(ServiceError):
-                self.services.cache.get(name)

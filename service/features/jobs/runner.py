@@ -4,6 +4,7 @@ import secrets
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
@@ -124,7 +125,9 @@ class JobRunner:
             body.write(piece)
         pairs = [(key, value) for key, value in lease.request["pairs"]]
         payload = Payload(body, lease.request["content_type"], None, pairs)
-        fit(payload, Write(self._services, workspace, partial(self._queue.succeed, lease)))
+        saved = fit(payload, Write(self._services, workspace, partial(self._queue.succeed, lease)))
+        if isinstance(saved, Future):
+            saved.result()
 
     def _renew(self, lease: Lease, workspace: Workspace, done: threading.Event) -> None:
         while not done.wait(min(_POLL_SECONDS, self._services.settings.job_lease_seconds / 4)):

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from fitline import media, replies
 from fitline.options import AliasTarget
 from fitline.tables import summary_text
-from service.features.models.loading import claim_model, load_for_inference
+from service.features.models.loading import load_for_inference, load_for_onnx
 from service.http.call import CurrentCall
 from service.http.documenting import ANY_OBJECT, also_returns, takes_json
 from service.http.parameters import AliasName, Limit, ModelName, NamePart, Reference
@@ -90,10 +90,9 @@ async def export(
         )
 
     def work() -> Reply:
-        version = claim_model(call, ref, "This export", whole=format == "json")
         if format == "onnx":
-            return Reply(to_onnx(call.services.cache.get(version)[0]), _ONNX)
-        return Reply(export_document(*call.services.store.whole(version)))
+            return Reply(to_onnx(load_for_onnx(call, ref)), _ONNX)
+        return Reply(export_document(*call.services.store.whole(ref, call.workspace)))
 
     return await call.run(call.services.reads, work)
 

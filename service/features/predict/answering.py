@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from fitline import media
 from fitline.options import PredictOptions
-from service.http.call import Call
+from service.http.call import OPAQUE, Call
 from service.http.reply import Reply
 from service.model.prediction import Prediction
 from service.model.predictor import Predictor
@@ -23,7 +23,7 @@ Writer: TypeAlias = Callable[[Prediction, Workspace, Stopwatch], Reply]
 Reader: TypeAlias = Callable[[Payload], tuple[RowRequest[PredictOptions], Writer]]
 
 # Up to these sizes a prediction takes a millisecond or so, less than handing it to a thread.
-_INLINE_BYTES = {media.JSON: MIB // 2, media.NPY: MIB}
+_INLINE_BYTES = {media.JSON: MIB // 2, media.NPY: MIB, OPAQUE: MIB}
 _INLINE_TERMS = 2000
 
 

@@ -11,7 +11,7 @@ from fitline.options import PredictOptions
 from service.features.health import check_ready
 from service.features.predict.answering import Writer, answer
 from service.features.v2.outputs import BINARY, LENGTH_HEADER, parameters_of, write_tensors
-from service.http.call import Call, CurrentCall
+from service.http.call import OPAQUE, Call, CurrentCall
 from service.http.documenting import ANY_OBJECT, also_returns, takes_json
 from service.model.predictor import Predictor
 from service.runtime.errors import MalformedError
@@ -143,7 +143,7 @@ async def infer_version(call: CurrentCall, name: Name, version: Version) -> Resp
 async def infer(call: Call, name: str, version: str | None) -> Response:
     # The usual client sends no Content-Type, so only the length header tells the two forms apart.
     payload = await call.payload(
-        content_type=media.NPY if LENGTH_HEADER in call.headers else media.JSON
+        content_type=OPAQUE if LENGTH_HEADER in call.headers else media.JSON
     )
     return await answer(call, payload, partial(_read, call, name, version))
 
