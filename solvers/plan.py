@@ -100,12 +100,12 @@ def _summary_bytes(
 ) -> int:
     count, terms = shape.count + earlier, shape.terms
     factor = _factor_bytes(count, terms)
-    # Each lane holds a factor or two, and so does each result that waits to be merged.
-    lanes, waiting = min(shape.blocks, lane_count()), min(shape.blocks, lane_count() + 2)
-    reducing = _factor_bytes(shape.count, terms) * (2 + lanes + waiting)
-    if not shape.sparse:  # Wide blocks outgrow the usual buffers, and a lane copies its own.
+    # Each thread holds a factor or two, and so does each result that waits to be merged.
+    threads, waiting = min(shape.blocks, lane_count()), min(shape.blocks, lane_count() + 2)
+    reducing = _factor_bytes(shape.count, terms) * (2 + threads + waiting)
+    if not shape.sparse:  # Wide blocks outgrow the usual buffers, and a thread copies its own.
         block = block_rows(terms, terms, cells=0)
-        reducing += 8 * terms * min(2 * shape.count, (waiting + lanes) * block)
+        reducing += 8 * terms * min(2 * shape.count, (waiting + threads) * block)
     solving = 8 if count <= terms else 5
     solving += 8 if options.tune_ridge else 4 * bool(options.ridge)
     solving += 2 * (not options.fit_intercept)

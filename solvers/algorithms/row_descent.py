@@ -33,7 +33,7 @@ def solve(problem: Problem) -> Outcome:
     aim = max(min(options.tolerance, _AIM), EPSILON)
     for step, iterate in enumerate(descent.steps(first, aim)):
         if history is not None:
-            loss = max(start - iterate.fall, 0.0) / (2 * problem.centre.weight)
+            loss = max(start - iterate.decrease, 0.0) / (2 * problem.centre.weight)
             history.record(step, loss, None)
     # The recurrence drifts from the true gradient, so judge by a fresh one.
     last, error, _ = descent.residuals(iterate.point)
@@ -82,15 +82,15 @@ class _Descent:
     def relations(self) -> Relations | None:
         """Descend to the fitted values of random coefficients: what it misses is a null vector."""
         spread = np.sqrt(self.squares[:-1] / self.centre.weight)
-        play = TOLERANCE * spread + 40 * EPSILON * np.abs(self._origin) + 1e-100
-        draw = np.random.default_rng(0).normal(size=len(play))
-        hidden = draw / play * self.varying
+        leeway = TOLERANCE * spread + 40 * EPSILON * np.abs(self._origin) + 1e-100
+        draw = np.random.default_rng(0).normal(size=len(leeway))
+        hidden = draw / leeway * self.varying
         last = deque(self.steps(self.curvature(hidden), 10 * _AIM), maxlen=1).pop()
-        null = np.where(self.varying, hidden - last.point, draw / play)
-        involved = np.abs(null * play) > _UNDETERMINED
+        null = np.where(self.varying, hidden - last.point, draw / leeway)
+        involved = np.abs(null * leeway) > _UNDETERMINED
         if last.gradient > _CONVERGED_GRADIENT or not involved.any():
             return None
         null *= involved
         # Room for the error that descent left, even if one training row holds it all.
         missed = self.residuals(null * self.varying, target=0.0)[1] ** 0.5
-        return Relations(null, self._origin, float(np.abs(null) @ play) + 10 * missed)
+        return Relations(null, self._origin, float(np.abs(null) @ leeway) + 10 * missed)

@@ -41,7 +41,7 @@ def solve(problem: Problem) -> Outcome:
     history = History(summary.terms) if options.history else None
     for step, iterate in enumerate(islice(_restarted_steps(system), options.max_iterations + 1)):
         if history is not None:
-            loss = max(start - iterate.fall, 0.0) / (2 * summary.centre.weight)
+            loss = max(start - iterate.decrease, 0.0) / (2 * summary.centre.weight)
             history.record(step, loss, system.theta(iterate.point))
         # Steps are cheap here, so they go on until only rounding is left.
         if iterate.gradient < options.tolerance:
@@ -80,8 +80,10 @@ def _restarted_steps(system: System) -> Iterator[Iterate]:
         base = reached
         downhill = (system.target - triangle @ base.point) @ triangle
         steps = conjugate_steps(lambda v: (triangle @ v) @ triangle, downhill, precondition)
-        for point, gradient, fall in islice(steps, 1, most + 1):
-            reached = Iterate(base.point + point, base.gradient * gradient, base.fall + fall)
+        for point, gradient, decrease in islice(steps, 1, most + 1):
+            reached = Iterate(
+                base.point + point, base.gradient * gradient, base.decrease + decrease
+            )
             yield reached
             if gradient < EPSILON:
                 break

@@ -10,6 +10,7 @@ import numpy as np
 from solvers.errors import DivergedError
 from solvers.linalg.arrays import Floats, Indices
 from solvers.linalg.compensated import Pair
+from solvers.linalg.spectrum import largest_eigenvalue
 from solvers.linalg.threads import checkpoint
 from solvers.problem import Outcome, Problem
 from solvers.rows.source import Rows
@@ -21,7 +22,6 @@ from solvers.summary.summary import Summary
 Gradient = Callable[[Floats], tuple[Floats, float]]
 
 DEFAULT_RATE = 0.01
-_EXACT_SPECTRUM_TERMS = 200
 
 
 def solve(problem: Problem, gradient: Gradient | None = None) -> Outcome:
@@ -89,7 +89,7 @@ def _check_stable(gradient: Gradient, terms: int, weight: float, options: Option
         return (free * (at_zero - gradient(v * free * reach)[0]) / reach + ridge * v) / weight
 
     with np.errstate(all="ignore"):
-        largest = _largest_eigenvalue(curvature, terms + 1)
+        largest = largest_eigenvalue(curvature, terms + 1, 1e-6)
     rate = options.learning_rate or DEFAULT_RATE
     if rate * largest >= 2:
         stable = Context(3, ROUND_FLOOR).create_decimal(2 / largest * (1 - 1e-9))
@@ -98,19 +98,6 @@ def _check_stable(gradient: Gradient, terms: int, weight: float, options: Option
             f"this data is {float(stable):g}. Use a smaller one, or leave learning_rate out with "
             "solver=gradient_descent, which picks its own steps."
         )
-
-
-def _largest_eigenvalue(product: Callable[[Floats], Floats], size: int) -> float:
-    start = np.random.default_rng(0).normal(size=size)
-    probe = product(start)
-    if not np.isfinite(probe).all() or not probe.any():
-        return math.inf if probe.any() else 0.0
-    if size <= _EXACT_SPECTRUM_TERMS:
-        return float(np.linalg.eigvalsh([product(unit) for unit in np.eye(size)])[-1])
-    from scipy.sparse.linalg import LinearOperator, eigsh
-
-    operator = LinearOperator((size, size), matvec=product, dtype=float)
-    return float(eigsh(operator, k=1, v0=start, tol=1e-6, return_eigenvectors=False)[0])
 
 
 def _masks(terms: int, options: Options) -> tuple[Floats, Floats]:

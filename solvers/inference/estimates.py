@@ -1,14 +1,14 @@
 """The figures of a regression table: standard errors, tests and signs of collinearity."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from solvers.inference.intervals import Inference, Root, spread
+from solvers.inference.intervals import CovarianceRoot, Inference, whitened
 from solvers.linalg import triangular
 from solvers.linalg.arrays import Floats, Mask, Matrix, column_norms, dot
+from solvers.linalg.spectrum import largest_eigenvalue
 from solvers.linalg.threads import blas_threads, spans
 from solvers.linalg.triangular import Panels
 from solvers.rows.source import SLICE_CELLS, Block, Rows
@@ -55,22 +55,22 @@ def variance_inflation(system: System) -> Floats:
         squares = np.zeros_like(squares)
         for span in spans(len(factor), 256):
             squares += column_norms(factor[span] @ to_working) ** 2
-    variances = Root.of(system).parameter_variances(_to_caller(system)[1:])
+    variances = CovarianceRoot.of(system).parameter_variances(_to_caller(system)[1:])
     return np.where(identifiable(system)[1:], variances * squares, np.nan)
 
 
-def f_test(system: System, inference: Inference, filling: Summary | None) -> tuple[float, float]:
+def f_test(system: System, inference: Inference, meat: Summary | None) -> tuple[float, float]:
     """The statistic and p value for "every coefficient is zero"; NaN if undefined.
 
-    With the `filling` of a sandwich covariance, this is the Wald test under it.
+    With the `meat` of a sandwich covariance, this is the Wald test under it.
     """
     from scipy import special
 
     if not (system.rank and inference.sigma > 0):
         return math.nan, math.nan
     effects = system.target
-    if filling is not None:
-        covariance = triangular.triangle_of(spread(system, filling)[:, 1:])
+    if meat is not None:
+        covariance = triangular.triangle_of(whitened(system, meat)[:, 1:])
         if len(covariance) < system.rank or triangular.condition(covariance) > 1e12:
             return math.nan, math.nan
         effects = triangular.solve(covariance, effects, transposed=True)
@@ -94,20 +94,12 @@ def condition_number(system: System) -> float:
     if system.rank <= _EXACT_SPECTRUM_TERMS:
         return float(np.linalg.cond(system.triangle / norms))
     factor, inverse = Panels.of(system.triangle), system.inverse
-    most = _top_eigenvalue(lambda v: factor.premultiplied(factor.times(v / norms)) / norms, norms)
-    least = 1 / _top_eigenvalue(
-        lambda v: inverse.times(inverse.premultiplied(v * norms)) * norms, norms
+    # To about three digits: a whole spectrum would take longer than the fit.
+    largest = partial(largest_eigenvalue, size=system.rank, tolerance=3e-3)
+    most = largest(lambda v: factor.premultiplied(factor.times(v / norms)) / norms)
+    return math.sqrt(
+        most * largest(lambda v: inverse.times(inverse.premultiplied(v * norms)) * norms)
     )
-    return math.sqrt(most / least)
-
-
-def _top_eigenvalue(times: Callable[[Floats], Floats], like: Floats) -> float:
-    """By Lanczos, to about three digits: a whole spectrum would take longer than the fit."""
-    from scipy.sparse.linalg import LinearOperator, eigsh
-
-    start = np.random.default_rng(0).normal(size=len(like))
-    operator = LinearOperator((len(like), len(like)), matvec=times, dtype=float)
-    return float(eigsh(operator, k=1, v0=start, tol=3e-3, return_eigenvectors=False)[0])
 
 
 def hc3_summary(system: System, sigma: float, rows: Rows, theta: Floats) -> Summary | None:
@@ -115,7 +107,7 @@ def hc3_summary(system: System, sigma: float, rows: Rows, theta: Floats) -> Summ
 
     None if those are undefined, as when one row alone decides a coefficient.
     """
-    root = Root.of(system)
+    root = CovarianceRoot.of(system)
     with blas_threads(1):
         if not sigma > 0:
             return None
@@ -125,12 +117,14 @@ def hc3_summary(system: System, sigma: float, rows: Rows, theta: Floats) -> Summ
         return summarize(rows.reweighted(factors))[0]
 
 
-def _leverage(root: Root, block: Block) -> Floats:
+def _leverage(root: CovarianceRoot, block: Block) -> Floats:
     leverage = root.variances(block.X)
     return leverage if block.weights is None else leverage * block.weights
 
 
-def _hc3_factors(root: Root, level: float, slopes: Floats, sigma: float, block: Block) -> Floats:
+def _hc3_factors(
+    root: CovarianceRoot, level: float, slopes: Floats, sigma: float, block: Block
+) -> Floats:
     residuals = block.y - level + root.origin.left_over(block.X) @ slopes
     for span, shifted in root.origin.slices(block.X, max(256, SLICE_CELLS // len(slopes))):
         residuals[span] -= dot(shifted, slopes)

@@ -17,7 +17,7 @@ from solvers.summary.system import System
 
 
 @dataclass(frozen=True)
-class Root:
+class CovarianceRoot:
     """An upper triangle [[corner, lead], [0, rest]], for rows [1, x - origin].
 
     A row's variance is the squared length of its product with that, times the noise variance.
@@ -31,19 +31,19 @@ class Root:
     rest: Panels
 
     @staticmethod
-    def of(system: System, filling: Summary | None = None) -> "Root":
-        """Given `filling`, the root of a sandwich around those rows' Gram matrix."""
-        ties = system.dependence
-        where = system.origin, None if ties is None else ties.independent
+    def of(system: System, meat: Summary | None = None) -> "CovarianceRoot":
+        """Given `meat`, the root of a sandwich around those rows' Gram matrix."""
+        dependence = system.dependence
+        where = system.origin, None if dependence is None else dependence.independent
         corner = system.fit_intercept / system.summary.centre.weight**0.5
-        if filling is None:
-            return Root(*where, corner, np.zeros(system.rank), system.inverse)
-        root = spread(system, filling).T
+        if meat is None:
+            return CovarianceRoot(*where, corner, np.zeros(system.rank), system.inverse)
+        root = whitened(system, meat).T
         root[0], root[1:] = corner * root[0], system.inverse.times(root[1:])
         reversed_root = triangular.triangle_of(root[::-1].T)
         root = np.zeros((system.rank + 1, system.rank + 1))
         root[::-1, ::-1].T[: len(reversed_root)] = reversed_root
-        return Root(*where, root[0, 0], root[0, 1:].copy(), Panels.of(root[1:, 1:]))
+        return CovarianceRoot(*where, root[0, 0], root[0, 1:].copy(), Panels.of(root[1:, 1:]))
 
     def _chosen(self, X: Matrix) -> Matrix:
         return X if self.independent is None else X[..., self.independent]
@@ -72,10 +72,10 @@ class Root:
         return variances
 
 
-def spread(system: System, rows: Summary) -> Floats:
+def whitened(system: System, rows: Summary) -> Floats:
     """A factor of other rows' Gram matrix, in terms that make the system's own the identity."""
-    ties, weight = system.dependence, rows.centre.weight
-    chosen = slice(-1) if ties is None else ties.independent
+    dependence, weight = system.dependence, rows.centre.weight
+    chosen = slice(-1) if dependence is None else dependence.independent
     offset = rows.centre.mean[:-1].minus(system.origin.point)
     factor = np.zeros((len(rows.factor) + 1, system.rank + 1))
     factor[0, 0] = system.fit_intercept * (weight / system.summary.centre.weight) ** 0.5
@@ -89,7 +89,7 @@ class Inference:
 
     Under fading, `squared` summarises the rows with the squares of the fading weights: those
     weights say how much a row counts, not how noisy it is, so the variance is a sandwich of the
-    two. `robust` comes from `hc3_summary`, and is the sandwich's filling if given.
+    two. `robust` comes from `hc3_summary`, and is the sandwich's meat if given.
     `falls_back` records that it was wanted but is missing.
     """
 
@@ -111,12 +111,15 @@ class Inference:
         spare, total = float(max(count - self.parameters, 0)), float(count)
         if fading is not None and squared is not None:
             total = fading.total(count)
-            spare = total - float(np.linalg.norm(spread(system, squared))) ** 2
+            spare = total - float(np.linalg.norm(whitened(system, squared))) ** 2
             spare = spare if spare > 1e-9 and count > self.parameters else 0.0
         # Under fading, a term that only old rows hold uses up next to nothing.
         self.df_residual = spare * (self.rows / total)
         self.sigma = math.sqrt(squared_error / spare) if spare else math.nan
-        self.root, self._relations = Root.of(system, robust or squared), system.relations()
+        self.root, self._relations = (
+            CovarianceRoot.of(system, robust or squared),
+            system.relations(),
+        )
 
     @property
     def nbytes(self) -> int:

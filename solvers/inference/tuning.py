@@ -85,13 +85,13 @@ class _Directions:
 
     def errors(self, shrunk: Floats, block: Block) -> Floats:
         """The block's leave-one-out SSE for each column of `shrunk`."""
-        totals, losses = np.zeros(shrunk.shape[1]), self.effects[:, None] * shrunk
+        totals, shrinkage = np.zeros(shrunk.shape[1]), self.effects[:, None] * shrunk
         offset = self.origin.left_over(block.X) @ self.mixes
         for span, X in self.origin.slices(block.X, max(256, SLICE_CELLS // max(shrunk.shape))):
             parts = product(X, self.mixes) - offset
             weights = np.ones(len(parts)) if block.weights is None else block.weights[span]
             residuals = block.y[span] - self.level - parts.dot(self.effects)
-            misses = parts @ losses
+            misses = parts @ shrinkage
             parts *= parts * weights[:, None]
             spare = 1 - weights * self.mean_leverage - parts.sum(axis=1)
             # A row that alone decides a coefficient has neither; what is left is rounding.

@@ -56,8 +56,6 @@ def crossed(left: Matrix, right: Matrix) -> Floats:
     count = _SHORT_RESULT_CELLS // (left.shape[1] * right.shape[1]) + 1
     height = left.shape[0] // count
     on_host = isinstance(left, np.ndarray) and isinstance(right, np.ndarray)
-    if on_host and left is right and left.size * left.shape[1] > 4 * _PRODUCT_WORK:
-        return _long_gram(left)
     if count == 1 or height < _FEWEST_STACKED_ROWS or not on_host:
         return densify(left.T @ right)
     end = count * height
@@ -66,14 +64,15 @@ def crossed(left: Matrix, right: Matrix) -> Floats:
     return product
 
 
-def _long_gram(X: Floats) -> Floats:
-    gram = np.empty((X.shape[1], X.shape[1]))
-    for span in spans(len(gram), max(256, 2 * _PRODUCT_WORK // X.size)):
+def add_gram(total: Floats, X: Matrix) -> None:
+    """total += XᵀX, at least on and above the diagonal. A long product has checkpoints."""
+    if not isinstance(X, np.ndarray) or X.size * X.shape[1] <= 4 * _PRODUCT_WORK:
+        total += crossed(X, X)
+        return
+    for span in spans(len(total), max(256, 2 * _PRODUCT_WORK // X.size)):
         strip, rest = X[:, span], slice(span.stop, None)
-        gram[span, span] = strip.T @ strip
-        np.matmul(strip.T, X[:, rest], out=gram[span, rest])
-        gram[rest, span] = gram[span, rest].T
-    return gram
+        total[span, span] += strip.T @ strip
+        total[span, rest] += strip.T @ X[:, rest]
 
 
 def product(left: Matrix, right: Floats) -> Floats:

@@ -14,7 +14,7 @@ class Iterate(NamedTuple):
     # The length of the preconditioned gradient, relative to the first.
     gradient: float
     # How far the sum of squares has fallen since the start.
-    fall: float
+    decrease: float
 
 
 def conjugate_steps(
@@ -27,10 +27,10 @@ def conjugate_steps(
     Yields the start and every step, and ends when no direction leads further down.
     """
     check = checkpoint.get()
-    point, fall = np.zeros_like(downhill), 0.0
+    point, decrease = np.zeros_like(downhill), 0.0
     direction = precondition(downhill)
     first = size = float(downhill @ direction)
-    yield Iterate(point, float(first > 0), fall)
+    yield Iterate(point, float(first > 0), decrease)
     while size > 1e-60 * first:
         check()
         curved = curvature(direction)
@@ -39,8 +39,8 @@ def conjugate_steps(
             return
         length = size / depth
         point, downhill = point + length * direction, downhill - length * curved
-        fall += length * size
+        decrease += length * size
         steepest = precondition(downhill)
         size, previous = max(float(downhill @ steepest), 0.0), size
         direction = steepest + size / previous * direction
-        yield Iterate(point, (size / first) ** 0.5, fall)
+        yield Iterate(point, (size / first) ** 0.5, decrease)

@@ -1,12 +1,10 @@
-"""The singular values and directions of a square matrix.
+"""Eigenvalues and singular values."""
 
-LAPACK finds them in one call, which nothing can stop and which takes minutes at the largest
-sizes. So a large matrix goes to a process of its own.
-"""
-
+import math
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from tempfile import TemporaryFile
 
@@ -16,6 +14,7 @@ from solvers.errors import TooMuchWorkError
 from solvers.linalg.arrays import Floats
 from solvers.linalg.threads import checkpoint, lane_count
 
+_EXACT_SIZE = 200
 # About a second.
 _IN_PROCESS_SIZE = 1500
 _PROGRAM = """
@@ -26,8 +25,26 @@ sys.stdout.buffer.writelines([U.data, values.data])
 """
 
 
+def largest_eigenvalue(times: Callable[[Floats], Floats], size: int, tolerance: float) -> float:
+    """Of the symmetric matrix that `times` multiplies by. By Lanczos, if it is large."""
+    start = np.random.default_rng(0).normal(size=size)
+    probe = times(start)
+    if not np.isfinite(probe).all() or not probe.any():
+        return math.inf if probe.any() else 0.0
+    if size <= _EXACT_SIZE:
+        return float(np.linalg.eigvalsh([times(unit) for unit in np.eye(size)])[-1])
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    operator = LinearOperator((size, size), matvec=times, dtype=float)
+    return float(eigsh(operator, k=1, v0=start, tol=tolerance, return_eigenvectors=False)[0])
+
+
 def left_singular(matrix: Floats) -> tuple[Floats, Floats]:
-    """U, and the squares of the singular values."""
+    """U, and the squares of the singular values, of a square matrix.
+
+    LAPACK finds them in one call, which nothing can stop and which takes minutes at the largest
+    sizes. So a large matrix goes to a process of its own.
+    """
     size = len(matrix)
     if size <= _IN_PROCESS_SIZE:
         U, values, _ = np.linalg.svd(matrix)

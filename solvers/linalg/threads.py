@@ -24,16 +24,18 @@ reserve: ContextVar[Callable[[int, str], None]] = ContextVar("reserve", default=
 _THREADED_TERMS = 1000
 
 
-_lanes = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_thread_count = (
+    len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+)
 
 
 def lane_count() -> int:
-    return _lanes
+    return _thread_count
 
 
 def set_lane_count(count: int) -> None:
-    global _lanes
-    _lanes = count
+    global _thread_count
+    _thread_count = count
 
 
 def spans(count: int, step: int) -> Iterator[slice]:
@@ -45,20 +47,20 @@ def spans(count: int, step: int) -> Iterator[slice]:
 
 
 @cache
-def _pool(lanes: int, process: int) -> ThreadPoolExecutor:
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     # Keyed by process because a forked child inherits the pool but not its threads.
-    return ThreadPoolExecutor(lanes, thread_name_prefix="lane")
+    return ThreadPoolExecutor(threads, thread_name_prefix="solver")
 
 
 def ordered_map(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Run `task` on the lanes, a few items ahead, and yield the results in order.
+    """Run `task` in the pool, a few items ahead, and yield the results in order.
 
     The order makes sums independent of scheduling, so a fit is repeatable to the last bit.
     """
     check = checkpoint.get()
     remaining = iter(items)
     first = list(islice(remaining, 2))
-    alone = len(first) < 2 or _lanes == 1
+    alone = len(first) < 2 or _thread_count == 1
     everything = chain(iter(first), remaining)
     del first
     if alone:
@@ -66,13 +68,13 @@ def ordered_map(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
             check()
             yield task(item)
         return
-    pool = _pool(_lanes, os.getpid())
+    pool = _pool(_thread_count, os.getpid())
     running: deque[Future[Result]] = deque()
     try:
         for item in everything:
             check()
             running.append(pool.submit(copy_context().run, task, item))
-            if len(running) > _lanes + 1:
+            if len(running) > _thread_count + 1:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
@@ -121,5 +123,5 @@ class blas_threads:
 
 
 def factoring_threads(terms: int) -> int:
-    """A factorisation runs outside the lanes, so a large one may have their cores."""
-    return _lanes if terms >= _THREADED_TERMS else 1
+    """A factorisation runs outside the pool, so a large one may have their cores."""
+    return _thread_count if terms >= _THREADED_TERMS else 1

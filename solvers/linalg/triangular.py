@@ -180,14 +180,14 @@ def semidefinite_cholesky(gram: Floats, least: float) -> Mask:
 
 
 @np.errstate(all="ignore")
-def condition(triangle: Floats) -> float:
+def condition(triangle: Floats, norms: Floats | None = None) -> float:
     """1 / the smallest singular value once columns have unit length; estimated if they are many.
 
     This, more than the ratio to the largest, says how far rounding the entries moves the answer.
     """
     if triangle.size == 0:
         return 1.0
-    norms = column_norms(triangle)
+    norms = column_norms(triangle) if norms is None else norms
     if len(triangle) <= _EXACT_CONDITION_TERMS:
         inverse = 1 / lapack.dgesdd(triangle / norms, compute_uv=0)[1][-1]
     else:

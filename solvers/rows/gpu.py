@@ -24,7 +24,7 @@ _STAGE_CELLS = 1 << 20
 # Each block costs some thirty kernel launches under the GIL, so there should be few.
 BLOCK_CELLS = 1 << 24
 
-_lane = threading.local()
+_thread = threading.local()
 
 
 @cache
@@ -65,9 +65,9 @@ class GpuRows(WrappedRows):
         self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
         def run(block: Block) -> Result:
-            if getattr(_lane, "cupy", None) is not self._cupy:
-                _lane.cupy, _lane.stage = self._cupy, _Stage(self._cupy)
-            stage = _lane.stage
+            if getattr(_thread, "cupy", None) is not self._cupy:
+                _thread.cupy, _thread.stage = self._cupy, _Stage(self._cupy)
+            stage = _thread.stage
             with stage.stream:
                 weights = None if block.weights is None else stage.upload(block.weights)
                 result = task(Block(stage.upload(block.X), stage.upload(block.y), weights))
@@ -76,7 +76,7 @@ class GpuRows(WrappedRows):
 
         def merge_and_wait(left: Result, right: Result) -> Result:
             merged = merge(left, right)
-            # `right` is freed on return, and its lane's stream would reuse the memory.
+            # `right` is freed on return, and its thread's stream would reuse the memory.
             self._cupy.cuda.get_current_stream().synchronize()
             return merged
 
@@ -90,7 +90,7 @@ class GpuRows(WrappedRows):
 
 
 class _Stage:
-    """A lane's stream and pinned buffer. Pinned memory copies about three times as fast."""
+    """A thread's stream and pinned buffer. Pinned memory copies about three times as fast."""
 
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy

@@ -175,7 +175,7 @@ class ArrayRows(Rows):
     @cached_property
     def _blocks(self) -> list[Block]:
         X, y, weights = self._all.X, self._all.y, self._all.weights
-        # An even number of equal blocks keeps the last lane from working alone.
+        # An even number of equal blocks keeps the last thread from working alone.
         step = -(-len(y) // max(1, self.blocks - self.blocks % 2))
         blocks, start = [], 0
         for first in range(0, len(y), step):

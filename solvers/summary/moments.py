@@ -1,11 +1,10 @@
 """The fast reduction: a block's means and centred Gram matrix, by BLAS 3."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from solvers.linalg.arrays import Floats, crossed, dot, is_sparse
+from solvers.linalg.arrays import Floats, Matrix, add_gram, crossed, dot, is_sparse
 from solvers.linalg.compensated import Pair
 from solvers.rows.centring import guess_shift, shifted_slices
 from solvers.rows.source import SLICE_CELLS, Block
@@ -45,7 +44,7 @@ class Centre:
 
 @dataclass(slots=True)
 class Moments:
-    """`scatter` is the centred Gram matrix of [X y], or only its diagonal."""
+    """`scatter` is the centred Gram matrix of [X y] (read only its upper half), or its diagonal."""
 
     centre: Centre
     scatter: Floats
@@ -54,14 +53,13 @@ class Moments:
     def squares(self) -> Floats:
         return self.scatter if self.scatter.ndim == 1 else self.scatter.diagonal()
 
+    @np.errstate(all="ignore")
     def merge(self, other: "Moments") -> "Moments":
         """Add `other`, reusing the memory of `self`."""
-        with np.errstate(all="ignore"):
-            centre, gap = self.centre.merge(other.centre)
-            scatter = self.scatter
-            scatter += other.scatter
-            _add_outer(scatter, gap, gap)
-        return Moments(centre, scatter)
+        centre, gap = self.centre.merge(other.centre)
+        self.scatter += other.scatter
+        _add_outer(self.scatter, gap, gap)
+        return Moments(centre, self.scatter)
 
 
 def _add_outer(scatter: Floats, left: Floats, right: Floats) -> None:
@@ -93,35 +91,32 @@ def _shifted_products(block: Block, shift: Floats, diagonal: bool) -> tuple[Floa
     """The weighted column sums and Gram matrix of [X y] - shift."""
     terms = block.X.shape[1]
     rows = max(2 * SLICE_CELLS // terms, 1 if diagonal else 4 * terms)
-    target = block.y - shift[-1]
-    roots = None if block.weights is None else np.sqrt(block.weights)
-    if roots is not None:
-        target *= roots
-    gram: Any = None
     # The sums and the products with the target come from one pass over each slice.
-    leads = np.stack([np.ones_like(target) if roots is None else roots, target])
-    totals = np.zeros_like(shift, shape=(2, terms))
+    leads = np.ones_like(shift, shape=(2, len(block)))
+    np.subtract(block.y, shift[-1], out=leads[1])
+    if block.weights is not None:
+        leads *= np.sqrt(block.weights)
+    totals = np.zeros_like(shift, shape=(2, terms + 1))
+    scatter = np.zeros_like(shift, shape=terms + 1 if diagonal else (terms + 1, terms + 1))
     for span, X in shifted_slices(block.X, shift[:-1], rows):
-        if roots is not None:
-            lead = leads[0, span, None]
-            X = X.multiply(lead).tocsr() if is_sparse(X) else X * lead
+        if block.weights is not None:
+            roots = leads[0, span, None]
+            X = X.multiply(roots).tocsr() if is_sparse(X) else X * roots
         if diagonal:
-            product = _sparse_squares(X) if is_sparse(X) else np.einsum("ij,ij->j", X, X)
+            scatter[:-1] += _column_squares(X)
         else:
-            product = crossed(X, X)
-        gram = product if gram is None else np.add(gram, product, out=gram)
-        totals += crossed(leads[:, span].T, X)
-    sums, cross = totals
-    target_sum = target.sum() if roots is None else np.dot(target, roots)
-    target_square = np.dot(target, target)
+            add_gram(scatter[:-1, :-1], X)
+        totals[:, :-1] += crossed(leads[:, span].T, X)
+    totals[:, -1] = np.dot(leads, leads[1])
     if diagonal:
-        return np.append(sums, target_sum), np.append(gram, target_square)
-    scatter = np.empty_like(gram, shape=(terms + 1, terms + 1))
-    scatter[:-1, :-1], scatter[-1, -1] = gram, target_square
-    scatter[-1, :-1] = scatter[:-1, -1] = cross
-    return np.append(sums, target_sum), scatter
+        scatter[-1] = totals[1, -1]
+    else:
+        scatter[:, -1] = totals[1]
+    return totals[0], scatter
 
 
-def _sparse_squares(X: Any) -> Floats:
-    squared = type(X)((X.data * X.data, X.indices, X.indptr), shape=X.shape)
-    return dot(np.ones(X.shape[0]), squared)
+def _column_squares(X: Matrix) -> Floats:
+    if is_sparse(X):
+        return dot(np.ones(X.shape[0]), type(X)((X.data**2, X.indices, X.indptr), shape=X.shape))
+    squares: Floats = np.einsum("ij,ij->j", X, X)
+    return squares

@@ -67,11 +67,11 @@ def reveal_rank(
         norms = column_norms(factor)
         leads = householder.leading_columns(factor, _SIGNIFICANT * norms)
         guess = np.intersect1d(leads, varying)[:max_rank]
-        reduced, ties, holds = _tied_to(guess, factor, noise, varying)
+        reduced, dependence, holds = _tied_to(guess, factor, noise, varying)
         condition = triangular.condition(reduced[: len(guess), : len(guess)])
         if holds and not looks_collinear(condition, noise[guess], norms[guess]):
-            return reduced, ties
-        del reduced, ties
+            return reduced, dependence
+        del reduced, dependence
     # Pivoted QR, with each column measured in units of its own noise.
     scaled = factor.take(varying, axis=1)
     scaled /= noise[varying]
@@ -95,8 +95,8 @@ def _tied_to(
         holds = bool((column_norms(R[rank:, rank + 1 :]) <= rounding).all())
         if mixture.size:
             _drop_noise(mixture, triangle, columns, rounding)
-    ties = Dependence.among(len(noise), independent, mixed, mixture)
-    return R[: rank + 1, : rank + 1], ties, holds
+    dependence = Dependence.among(len(noise), independent, mixed, mixture)
+    return R[: rank + 1, : rank + 1], dependence, holds
 
 
 def _drop_noise(mixture: Floats, triangle: Floats, columns: Floats, rounding: Floats) -> None:

@@ -25,15 +25,17 @@ class Relations:
     slack: float
 
     @staticmethod
-    def mixing(groups: list[Dependence], origin: Floats, play: Floats) -> "Relations":
-        """`play` is how far each term may stray. Each relation gets about the same slack."""
+    def mixing(groups: list[Dependence], origin: Floats, leeway: Floats) -> "Relations":
+        """`leeway` is how far each term may stray. Each relation gets about the same slack."""
         rng, null, squares = np.random.default_rng(0), np.zeros(len(origin)), 0.0
-        for ties in groups:
-            each = mixed_noise(play[ties.dependent], play[ties.independent], ties.mixture)
+        for dependence in groups:
+            each = mixed_noise(
+                leeway[dependence.dependent], leeway[dependence.independent], dependence.mixture
+            )
             shares = rng.uniform(1, 2, len(each)) * rng.choice([-1, 1], len(each))
             weights = shares / np.maximum(each, _LEAST_SLACK)
-            null[ties.dependent] += weights
-            null[ties.independent] -= ties.mixture @ weights
+            null[dependence.dependent] += weights
+            null[dependence.independent] -= dependence.mixture @ weights
             squares += float(shares @ shares)
         # The signs are random, so the relations' errors add as a random walk does.
         return Relations(null, origin, 3 * squares**0.5)

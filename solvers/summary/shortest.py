@@ -15,7 +15,7 @@ _PRECISE_WORK = 200_000
 
 
 @dataclass(frozen=True)
-class Lift:
+class MinimumNorm:
     """Takes coefficients `a` on the independent columns to the shortest equivalent.
 
     Only the `touched` terms change, and they depend only on `a[tied]`. They become
@@ -30,21 +30,23 @@ class Lift:
     right: Floats | None = None
 
     @staticmethod
-    def of(ties: Dependence, basis: PowerBasis | None, spanned: Indices) -> "Lift":
+    def of(dependence: Dependence, basis: PowerBasis | None, spanned: Indices) -> "MinimumNorm":
         """`spanned` terms stay zero. Under a basis, length is that of the caller's coefficients."""
-        terms, moving = len(ties.involved), np.zeros_like(ties.involved)
-        moving[ties.independent] = ties.mixture.any(axis=1)
-        moving[ties.dependent] = ties.mixture.any(axis=0) | (basis is not None)
+        terms, moving = len(dependence.involved), np.zeros_like(dependence.involved)
+        moving[dependence.independent] = dependence.mixture.any(axis=1)
+        moving[dependence.dependent] = dependence.mixture.any(axis=0) | (basis is not None)
         moving[spanned] = False
         if basis is not None:
             moving = basis.linked(moving)
             moving[spanned] = False
-        tied, mixed = np.flatnonzero(moving[ties.independent]), moving[ties.dependent]
-        touched = np.append(ties.independent[tied], ties.dependent[mixed])
-        mixture = ties.mixture[np.ix_(tied, mixed)]
+        tied, mixed = np.flatnonzero(moving[dependence.independent]), moving[dependence.dependent]
+        touched = np.append(dependence.independent[tied], dependence.dependent[mixed])
+        mixture = dependence.mixture[np.ix_(tied, mixed)]
         if basis is not None and not basis.changes(moving):
             basis = None
-        return Lift(terms, ties.independent, touched, tied, *_parts(mixture, basis, touched, terms))
+        return MinimumNorm(
+            terms, dependence.independent, touched, tied, *_parts(mixture, basis, touched, terms)
+        )
 
     def expand(self, reduced: Floats) -> Floats:
         full = np.zeros((self.terms, *reduced.shape[1:]))

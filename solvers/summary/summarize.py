@@ -57,11 +57,11 @@ def keeps_gram(rows: Rows, condition: float) -> bool:
 
 
 def summarize(rows: Rows) -> tuple[Summary, Method]:
-    require_summary_fits(rows.count, rows.terms)
-    small = rows.count * rows.terms <= _SMALL_CELLS and rows.terms <= _SMALL_TERMS
-    if not small and rows.count > rows.terms + 1 and (found := _by_gram(rows)):
-        return found
-    reserve_for_qr(rows)
+    if rows.count * rows.terms > _SMALL_CELLS or rows.terms > _SMALL_TERMS:
+        require_summary_fits(rows.count, rows.terms)
+        if rows.count > rows.terms + 1 and (found := _by_gram(rows)):
+            return found
+        reserve_for_qr(rows)
     summary = rows.reduce(block_summary, Summary.merge)
     check_summary_range(rows, summary)
     return summary, "qr"
@@ -86,7 +86,7 @@ def _by_gram(rows: Rows) -> tuple[Summary, Method] | None:
 
 
 def reserve_for_qr(rows: Rows, folds: int = 1) -> None:
-    """Each lane makes a piece of its block dense, and copies it as it factors it."""
+    """Each thread makes a piece of its block dense, and copies it as it factors it."""
     piece = min(rows.count // folds + 1, _qr_piece_rows(rows.terms))
     held = min(rows.count, min(rows.blocks, lane_count()) * piece)
     reserve.get()(8 * (2 + rows.sparse) * held * rows.terms, "QR")
@@ -108,11 +108,8 @@ class GramFactor:
     """
 
     def __init__(self, moments: Moments, least: float = 0.0) -> None:
-        self._centre, self._squares, scatter = (
-            moments.centre,
-            moments.squares.copy(),
-            moments.scatter,
-        )
+        self._centre, self._squares = moments.centre, moments.squares.copy()
+        scatter = moments.scatter
         self.varying = np.flatnonzero(self._squares[:-1] > SMALLEST_SQUARE)
         self.mixed = self.varying[:0]
         whole = len(self.varying) == len(scatter) - 1
@@ -122,7 +119,7 @@ class GramFactor:
         self.condition = np.inf if triangle is None else triangular.condition(triangle)
         if triangle is not None:
             self.triangle = triangle
-            self.target = triangular.solve(triangle, scatter[-1, self.varying], transposed=True)
+            self.target = triangular.solve(triangle, scatter[self.varying, -1], transposed=True)
             self.error = float(scatter[-1, -1] - self.target @ self.target)
 
     def _set_aside(self, gram: Floats, least: float) -> Floats:
@@ -171,8 +168,8 @@ class GramFactor:
 
         False, with nothing changed, if X R⁻¹ turns out not to be well conditioned.
         """
-        size, lanes = len(self.varying), min(rows.blocks, lane_count())
-        reserve.get()(8 * rows.terms * (2 * size + lanes * (size + 3 * _ROTATED_ROWS)), "QR")
+        size, threads = len(self.varying), min(rows.blocks, lane_count())
+        reserve.get()(8 * rows.terms * (2 * size + threads * (size + 3 * _ROTATED_ROWS)), "QR")
         inverse = np.zeros((rows.terms, size))
         for span, strip in triangular.Panels.inverse_of(self.triangle):
             inverse[self.varying[: span.stop], span] = strip

@@ -19,7 +19,7 @@ from solvers.summary.rank import (
     spanned_powers,
 )
 from solvers.summary.relations import TOLERANCE, Relations
-from solvers.summary.shortest import Lift
+from solvers.summary.shortest import MinimumNorm
 from solvers.summary.summarize import SMALLEST_SQUARE
 from solvers.summary.summary import Summary, intercept_for
 
@@ -69,9 +69,9 @@ class System:
         return None if self.basis is None else self.basis.matrix(self.summary.terms)[1:, 1:]
 
     @cached_property
-    def _lift(self) -> Lift | None:
-        ties = self.dependence
-        return None if ties is None else Lift.of(ties, self.basis, self.spanned)
+    def _minimum_norm(self) -> MinimumNorm | None:
+        found = self.dependence
+        return None if found is None else MinimumNorm.of(found, self.basis, self.spanned)
 
     @cached_property
     def inverse(self) -> triangular.Panels:
@@ -91,16 +91,15 @@ class System:
 
     def relations(self, *, with_powers: bool = True) -> Relations | None:
         """What ties the training columns together, if anything does."""
-        if self.dependence is None:
+        if (found := self.dependence) is None:
             return None
-        ties = self.dependence
-        free = ~np.isin(ties.dependent, self.spanned)
-        mixture = ties.mixture if free.all() else ties.mixture[:, free]
-        groups = [Dependence(ties.independent, ties.dependent[free], mixture)]
+        free = ~np.isin(found.dependent, self.spanned)
+        mixture = found.mixture if free.all() else found.mixture[:, free]
+        groups = [Dependence(found.independent, found.dependent[free], mixture)]
         if with_powers and len(self.spanned):
             groups += self._power_relations()
-        play = (10 * self.noise + TOLERANCE * self.norms) / self.summary.centre.weight**0.5
-        return Relations.mixing(groups, self.origin.point.high, play)
+        leeway = (10 * self.noise + TOLERANCE * self.norms) / self.summary.centre.weight**0.5
+        return Relations.mixing(groups, self.origin.point.high, leeway)
 
     def _power_relations(self) -> list[Dependence]:
         assert self.basis is not None
@@ -126,8 +125,8 @@ class System:
 
     def penalty(self) -> Floats:
         """The matrix that takes `a` to the coefficients that ridge shrinks."""
-        lift = self.expand(np.eye(self.rank))
-        return lift if self.metric is None else self.metric @ lift
+        expanded = self.expand(np.eye(self.rank))
+        return expanded if self.metric is None else self.metric @ expanded
 
     def with_ridge(self, ridge: float) -> "System":
         if not ridge or not self.rank:
@@ -152,7 +151,7 @@ class System:
         )
 
     def expand(self, reduced: Floats) -> Floats:
-        return reduced if self._lift is None else self._lift.expand(reduced)
+        return reduced if self._minimum_norm is None else self._minimum_norm.expand(reduced)
 
     def placed(self, reduced: Floats) -> Floats:
         """Coefficients with the same fitted values as `expand`'s, but not the shortest."""
@@ -172,7 +171,7 @@ class System:
         return self.theta(triangular.solve(self.triangle, self.target))
 
     def newton_step(self, gradient: Floats) -> Floats:
-        reduced = gradient if self._lift is None else self._lift.reduce(gradient)
+        reduced = gradient if self._minimum_norm is None else self._minimum_norm.reduce(gradient)
         return self.expand(triangular.solve_normal(self.triangle, reduced))
 
 
@@ -205,11 +204,11 @@ def _reduce(
     if size <= min(max_rank, len(factor)):
         if dependence is not None:
             reduced = triangular.pivoted_triangle_of(factor.take(np.append(varying, -1), axis=1))
-        condition = triangular.condition(reduced[:size, :size])
+        condition = triangular.condition(reduced[:size, :size], norms[varying])
     if looks_collinear(condition, noise[varying], norms[varying]):
         del reduced
-        reduced, ties = reveal_rank(factor, noise, varying, max_rank)
-        dependence, size = ties if len(ties.dependent) else None, len(ties.independent)
+        reduced, found = reveal_rank(factor, noise, varying, max_rank)
+        dependence, size = found if len(found.dependent) else None, len(found.independent)
         condition = triangular.condition(reduced[:size, :size])
 
     left_over = reduced[size:, -1]

@@ -11,7 +11,7 @@ import pytest
 from fitline import media
 from service.app import in_process
 from service.runtime.budgets import Budget
-from solvers.linalg import threads as lanes
+from solvers.linalg import threads
 from tests.oracles import npy
 from tests.servers import expect, refusal
 
@@ -83,11 +83,11 @@ def serve(use, **settings):
             transport = httpx.ASGITransport(app)
             await use(httpx.AsyncClient(transport=transport, base_url="http://test"))
 
-    original = lanes.lane_count()
+    original = threads.lane_count()
     try:
         asyncio.run(run())
     finally:
-        lanes.set_lane_count(original)
+        threads.set_lane_count(original)
 
 
 @pytest.mark.parametrize(

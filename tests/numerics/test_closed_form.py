@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import solvers
 from solvers.fitting import fit_summary
-from solvers.linalg import threads as lanes
+from solvers.linalg import threads
 from solvers.rows.source import ArrayRows
 from solvers.summary.summarize import summarize
 from tests.oracles import assert_near, exact_fit, lstsq, theta_of
@@ -42,6 +42,18 @@ def test_matches_exact_arithmetic_on_collinear_scaled_and_offset_columns(problem
 
     assert solution.rank == rank
     assert_near(theta_of(solution), expected, 1e-9)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("offset", "noise"), [(0, 1), (1e9, 1), (100, 1e-4)])
+def test_small_fits_are_correctly_rounded(offset, noise, weighted):
+    rng = np.random.default_rng(7)
+    X = offset + rng.normal(size=(100, 1)) + noise * rng.normal(size=(100, 5))
+    y, weights = rng.normal(size=100), rng.uniform(0.1, 9, 100) if weighted else None
+
+    solution = solvers.fit(X, y, weights=weights)
+
+    assert theta_of(solution).tolist() == exact_fit(X, y, weights)[0].tolist()
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -109,13 +121,13 @@ def test_wide_gram_matrices_are_factored_in_panels():
 def test_the_answer_does_not_depend_on_the_number_of_threads():
     rng = np.random.default_rng(4)
     X, y = rng.normal(size=(500_000, 8)), rng.normal(size=500_000)
-    original, answers = lanes.lane_count(), []
+    original, answers = threads.lane_count(), []
     try:
         for count in (1, 3):
-            lanes.set_lane_count(count)
+            threads.set_lane_count(count)
             answers.append(theta_of(solvers.fit(X, y)).tolist())
     finally:
-        lanes.set_lane_count(original)
+        threads.set_lane_count(original)
     assert answers[0] == answers[1]
 
 

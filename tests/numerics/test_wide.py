@@ -14,8 +14,7 @@ from service.model.stored import Sample, Statistics, StoredSummary
 from solvers.fitting import fit_rows, fit_summary
 from solvers.inference import estimates
 from solvers.inference.intervals import Inference
-from solvers.linalg import householder, spectrum, triangular
-from solvers.linalg import threads as lanes
+from solvers.linalg import arrays, householder, spectrum, threads, triangular
 from solvers.rows.source import ArrayRows
 from solvers.summary.basis import PowerBasis, working_powers
 from solvers.summary.summarize import summarize
@@ -48,6 +47,19 @@ def test_qr_in_panels_keeps_the_gram_matrix(shape, pivot_rows):
 
     assert not np.tril(R, -1).any()
     assert_near(R.T @ R, sum(part.T @ part for part in parts), 1e-14)
+
+
+@pytest.mark.parametrize("copies", [0, 1])
+def test_a_gram_matrix_built_in_strips_gives_the_same_fit(copies, monkeypatch):
+    monkeypatch.setattr(arrays, "_PRODUCT_WORK", 10**6)
+    rng = np.random.default_rng(8)
+    X, y = rng.normal(3, size=(900, 300)), rng.normal(size=900)
+    X = np.c_[X, X[:, :copies]]
+
+    solution = solvers.fit(X, y)
+
+    assert solution.method == "cholesky"
+    assert_near(theta_of(solution), shortest(X, y)[0], 1e-12)
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -161,7 +173,7 @@ def leaving_in(function_name):
             raise LeftError
 
     context = copy_context()
-    context.run(lanes.checkpoint.set, check)
+    context.run(threads.checkpoint.set, check)
     return context
 
 
