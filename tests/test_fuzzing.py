@@ -2,14 +2,16 @@
 
 import gzip
 import json
+import math
 import os
 import random
+import struct
+from collections import Counter
+from copy import copy
 
 import numpy as np
 import orjson
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from fitline import media, replies
 from service.runtime.budgets import Resources
@@ -64,16 +66,36 @@ def check(response, reply_type, sent):
     assert response.is_success or len(response.content) < 4096
 
 
-TEXT = st.text('a"\\[]{},: é\n', max_size=6)
-NUMBERS = st.integers(-(10**20), 10**20) | st.floats(allow_nan=False, allow_infinity=False)
-VALUES = st.recursive(
-    NUMBERS | st.none() | st.booleans() | TEXT,
-    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(TEXT, inner, max_size=3),
-    max_leaves=8,
-)
-ARRAYS = st.lists(VALUES, max_size=20) | st.lists(
-    st.lists(NUMBERS, min_size=1, max_size=2) | NUMBERS, max_size=30
-)
+def random_number(rng):
+    bits = struct.unpack("d", rng.randbytes(8))[0]
+    huge = [rng.randrange(-(10**20), 10**20), bits if math.isfinite(bits) else -0.0, 9e22]
+    return rng.choice(huge if rng.random() < 0.05 else [rng.randrange(-9, 99), rng.gauss(0, 1)])
+
+
+def random_value(rng, depth=3):
+    def text():
+        return "".join(rng.choices('a"\\[]{},: é\n', k=rng.randrange(7)))
+
+    if depth and rng.random() < 0.4:
+        inner = [random_value(rng, depth - 1) for _ in range(rng.randrange(5))]
+        return inner if rng.random() < 0.5 else {text(): value for value in inner}
+    return rng.choice([random_number(rng), None, True, False, text(), text()])
+
+
+def random_array(rng):
+    """Of anything; or of numbers and nulls, flat or in rows, where one element may be odd."""
+    length, width, gaps = rng.randrange(30), rng.randrange(4), rng.choice([0, 0.1])
+    if rng.random() < 0.3:
+        return [random_value(rng) for _ in range(length)]
+
+    def element(width):
+        cells = [None if rng.random() < gaps else random_number(rng) for _ in range(width or 1)]
+        return cells if width else cells[0]
+
+    array = [element(width) for _ in range(length)]
+    if array and rng.random() < 0.4:
+        array[rng.randrange(length)] = rng.choice([element(rng.randrange(4)), random_value(rng)])
+    return array
 
 
 def refuse_repeats(members):
@@ -92,38 +114,35 @@ def as_floats(value):
     return value
 
 
-@settings(max_examples=15 * ROUNDS)
-@given(
-    ARRAYS,
-    ARRAYS,
-    VALUES,
-    st.sampled_from([None, 1]),
-    st.integers(20, 200),
-    st.none() | st.integers(),
-)
-def test_scanning_in_pieces_agrees_with_parsing_whole(X, y, other, indent, piece_bytes, damage):
-    data = json.dumps({"X": X, "other": other, "y": y}, indent=indent, ensure_ascii=False).encode()
-    data = data if damage is None else mutate(data, random.Random(damage))
-    body = Workspace(Resources(Settings())).spool()
-    body.write(data)
-    try:
-        expected = as_floats(orjson.loads(data))
-        json.loads(data, object_pairs_hook=refuse_repeats)
-    except ValueError:
-        expected = None
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_scan, "SMALL_BYTES", 0)
-        patch.setattr(json_scan, "_PIECE_BYTES", piece_bytes)
+def test_scanning_in_pieces_agrees_with_parsing_whole(monkeypatch):
+    monkeypatch.setattr(json_scan, "SMALL_BYTES", 0)
+    rng, resources, reached = random.Random(0), Resources(Settings()), Counter()
+    for _ in range(cases := 40 * ROUNDS):
+        document = {"X": random_array(rng), "other": random_value(rng), "y": random_array(rng)}
+        data = json.dumps(document, indent=rng.choice([None, 1]), ensure_ascii=False).encode()
+        data = mutate(data, rng) if rng.random() < 0.5 else data
+        body = Workspace(resources).spool()
+        body.write(data)
         try:
-            found = json_scan.parse(body, {"X": list, "y": list})
+            expected = as_floats(orjson.loads(data))
+            json.loads(data, object_pairs_hook=refuse_repeats)
+        except ValueError:
+            expected = None
+
+        monkeypatch.setattr(json_scan, "_PIECE_BYTES", rng.randint(20, 200))
+        try:
+            found = json_scan.parse(body, {"X": copy, "y": copy})
         except ServiceError:
             found = None
+            reached["refused"] += 1
 
-    for key, value in (found or {}).items():
-        if isinstance(value, json_scan.Pieces):
-            found[key] = [element for piece in value for element in piece]
-    assert as_floats(found) == expected
+        for key, pieces in (found or {}).items():
+            if isinstance(pieces, json_scan.Pieces):
+                reached.update({getattr(piece, "ndim", "list") for piece in pieces[1:]})
+                found[key] = [element for piece in pieces for element in piece]
+        assert as_floats(found) == expected, data
+    # Each way of parsing a piece, flat and in rows, is put to the test often.
+    assert min(reached[way] for way in ("refused", "list", 1, 2)) > cases / 10, reached
 
 
 @pytest.mark.parametrize("file", WRITERS)

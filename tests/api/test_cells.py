@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import zlib
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
@@ -468,3 +469,54 @@ def test_a_field_over_the_limit_is_too_large(server):
         content = "x,y\n" + "1,2\n" * lead + "1," + "9" * (9 << 20) + "\n2,3\n"
 
         refusal(server.send("/fit", content, target="y"), 413, "value_too_long")
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize(
+    ("cell", "options"),
+    [(np.nan, {}), (np.nan, {"missing": "error"}), (-999.5, {"missing_values": -999.5})],
+)
+def test_a_number_column_of_nothing_but_gaps_is_left_out(server, form, cell, options):
+    cell = None if cell != cell and form not in ("arrow", "parquet") else cell
+    table = {"v": [cell] * 3, "x": [1, 2, 4], "y": [3, 5, 9]}
+
+    model = expect(send(server, "/fit", table, form, target="y", **options), 201)
+
+    assert (model["features"], model["rows"]) == (["x"], 3)
+    assert "they are empty" in model["warnings"][0]["message"]
+
+
+@pytest.mark.parametrize("form", ["arrow", "parquet", "records"])
+def test_a_number_column_that_only_starts_with_gaps_is_used(server, form):
+    table = {"v": [None, 1.5, 2.5, 0.5, 4], "x": [1, 2, 4, 3, 1], "y": [3, 5, 9, 1, 2]}
+
+    model = expect(send(server, "/fit", table, form, target="y"), 201)
+
+    assert (model["features"], model["rows"]) == (["v", "x"], 4)
+
+
+def test_marks_below_the_first_few_lines_still_count(server, name):
+    server.fit(X=[[0, 0], [1, 0], [0, 1]], y=[0, 1, 0], columns=["a", "b"], name=name)
+    commas = "a;b\n" + "1;2\n" * 50 + "1,200;2\n3;2,5\n"
+    doubtful = "a,b,y\n" + "".join(f"{k * 17},{k % 3}.5,{k}\n" for k in range(50)) + "1.020,1.5,3\n"
+
+    reply = expect(server.send("/predict", commas, model=name), 200)
+
+    assert reply["predictions"][-2:] == pytest.approx([1.2, 3])
+    refusal(server.send("/fit", doubtful, target="y"), 422, "not_a_number", "thousands")
+
+
+def test_a_header_below_many_settings_that_name_the_target(server):
+    content = "target,y\n" + "rate,1.5\n" * 20 + "a,b,y\n1,0,2\n2,1,4\n4,1,8\n"
+
+    assert expect(server.send("/fit", content, target="y"), 201)["features"] == ["a", "b"]
+
+
+@pytest.mark.parametrize("cut", [0, 1, 9])
+def test_deflated_rows_must_be_whole(server, cut):
+    data = zlib.compress(b"x,y\n" + b"".join(b"%d,%d\n" % (k, k % 7) for k in range(99)))
+    headers = {"Content-Encoding": "deflate"}
+
+    reply = server.send("/fit", data[: len(data) - cut], "text/csv", headers, target="y")
+
+    assert reply.json().get("code") == ("malformed_compression" if cut else None)

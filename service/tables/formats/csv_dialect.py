@@ -1,18 +1,16 @@
 """Working out how a CSV file is written, from its first lines."""
 
 import codecs
-import csv
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain, islice
 from typing import NamedTuple
 
 from fitline.options import ReadOptions
-from service.runtime.errors import MalformedError, ServiceError, TooLargeError, UnusableError
-from service.runtime.settings import MIB
+from service.runtime.errors import ServiceError, UnusableError
 from service.tables.cells.spelling import (
     Marks,
     decimal_votes,
@@ -21,17 +19,19 @@ from service.tables.cells.spelling import (
     spelled,
 )
 from service.tables.cells.style import given_decimal
+from service.tables.formats.csv_records import MAX_LINE_BYTES, split_rows
 from service.tables.formats.header import HEAD_ROWS, NUMBER, Header, find_header, used_width
 from service.tables.table import Source
 from service.tables.text import text_start, undecodable
 from solvers.linalg.threads import checkpoint
 
-MAX_LINE_BYTES = 8 * MIB
 _HEAD_BYTES = 64 * 1024
 _DECLARED_SEPARATOR = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
 _FEW_LINES, _VOTING_CELLS = 10, 2000
+_THREE_PLACES = re.compile(r"\.\d{3}(?!\d)")
+# As in 1.020, which beside 850 is a thousand.
+_MAY_GROUP = re.compile(rb"\.\d\d0(?!\d)")
 _DATA_CELL = re.compile(r"[-+\s]*\.?\d[-\d.,:/+eETZ\s]*")
-csv.field_size_limit(MAX_LINE_BYTES)
 
 
 @dataclass(frozen=True)
@@ -62,29 +62,6 @@ class _Reading(NamedTuple):
     rows: list[tuple[list[str], int]]
 
 
-def row_too_long() -> TooLargeError:
-    return TooLargeError(
-        "value_too_long",
-        f"A row is over {MAX_LINE_BYTES // MIB} MiB long. Look for a quote that is never closed.",
-    )
-
-
-def split_rows(lines: Iterable[bytes], separator: str) -> Iterator[tuple[list[str], int]]:
-    """Each row, with the number of lines read so far."""
-    if separator == " ":  # Runs of them are skipped below.
-        lines = (line.replace(b"\t", b" ").strip() + b"\n" for line in lines)
-    reader = csv.reader(map(bytes.decode, lines), delimiter=separator, skipinitialspace=True)
-    try:
-        for row in reader:
-            yield row, reader.line_num
-    except UnicodeDecodeError:
-        raise undecodable() from None
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise row_too_long() from None
-        raise MalformedError("malformed_csv", f"The text is not CSV: {error}.") from None
-
-
 def sniff(source: Source, options: ReadOptions, expected: Sequence[str], usual: str) -> Dialect:
     """`expected` are names that the header should hold; `usual` is the media type's separator."""
     start = text_start(source)
@@ -97,7 +74,7 @@ def sniff(source: Source, options: ReadOptions, expected: Sequence[str], usual: 
     given = options.separator or (declared[1].decode() if declared else None)
     candidates = given or usual + ",;\t|".replace(usual, "")
     reading = _best_reading(lines[:_FEW_LINES], candidates, expected, options)
-    if not (reading and _is_plain(reading, lines, expected)):
+    if len(lines) > _FEW_LINES and not (reading and _is_plain(reading, lines, expected)):
         reading = _best_reading(lines, candidates, expected, options)
     if reading is None:
         raise UnusableError("no_rows", "The file is empty. Send a header and at least one row.")
@@ -153,12 +130,13 @@ def _is_plain(few: _Reading, lines: list[bytes], expected: Sequence[str]) -> boo
     header, separator, (_, *rows) = few
     if header.row != 0 or header.merit[0] < max(1, len({*expected})) or header.width < 2:
         return False
-    data, rest = [row for row, _ in rows], b"".join(lines[1:])
+    data, rest = [row for row, _ in rows], b"".join(lines[1:HEAD_ROWS])
     if {*map(len, data), lines[-1].count(separator.encode()) + 1} != {header.width}:
         return False
     # Among commas, a number that holds one is quoted.
     unmarked = b"." not in rest and (b'"' if separator == "," else b",") not in rest
-    return any(map(all, data)) and (unmarked or _decimal_marks(data, separator)[0] == ".")
+    dotted = not unmarked and _decimal_marks(data, separator)[0] == "."
+    return any(map(all, data)) and (unmarked or (dotted and not _MAY_GROUP.search(rest)))
 
 
 def _refuse_spaces(lines: list[bytes], width: int, options: ReadOptions) -> None:
@@ -247,9 +225,9 @@ def _head_lines(source: Source, start: int) -> list[bytes]:
 def _decimal_marks(rows: list[list[str]], separator: str) -> tuple[str | None, str | None]:
     """The mark that the cells show, and the one to assume otherwise."""
     marked = [cell.strip() for cell in chain.from_iterable(rows) if "." in cell or "," in cell]
-    commas = any("," in cell for cell in marked)
+    text = " ".join(marked)
     # Without a comma, the first cell that can only hold a decimal dot nearly always comes at once.
-    for count in (_VOTING_CELLS,) if commas else (5, _VOTING_CELLS):
+    for count in (_VOTING_CELLS,) if "," in text else (3, _VOTING_CELLS):
         spellings = [*filter(None, map(spelled, marked[:count]))]
         if mark := likelier_decimal(votes := decimal_votes((each, 1) for each in spellings)):
             break
@@ -259,7 +237,7 @@ def _decimal_marks(rows: list[list[str]], separator: str) -> tuple[str | None, s
         if dots and not any(each.readings == [Marks(",", ".")] for each in spellings):
             mark = "." if votes["."] else None
     columns = ([*map(str.strip, column)] for column in zip(*rows, strict=False))
-    if mark != "," and marked and any(map(has_grouping_dots, columns)):
+    if mark != "," and _THREE_PLACES.search(text) and any(map(has_grouping_dots, columns)):
         return None, None
     # Semicolons come from locales where 1.234 is a thousand, so there nothing is assumed.
     return mark, None if separator == ";" else "."

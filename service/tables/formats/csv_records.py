@@ -1,11 +1,41 @@
-"""Finding where CSV records end, without parsing them."""
+"""Cutting CSV text into records: finding where they end, and splitting them into fields."""
+
+import csv
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from service.runtime.errors import MalformedError
+from service.runtime.errors import MalformedError, TooLargeError
+from service.runtime.settings import MIB
+from service.tables.text import undecodable
 from solvers.linalg.arrays import Indices
 
+MAX_LINE_BYTES = 8 * MIB
 _QUOTE, _SPACE = b'" '
+csv.field_size_limit(MAX_LINE_BYTES)
+
+
+def row_too_long() -> TooLargeError:
+    return TooLargeError(
+        "value_too_long",
+        f"A row is over {MAX_LINE_BYTES // MIB} MiB long. Look for a quote that is never closed.",
+    )
+
+
+def split_rows(lines: Iterable[bytes], separator: str) -> Iterator[tuple[list[str], int]]:
+    """Each row, with the number of lines read so far."""
+    if separator == " ":  # Runs of them are skipped below.
+        lines = (line.replace(b"\t", b" ").strip() + b"\n" for line in lines)
+    reader = csv.reader(map(bytes.decode, lines), delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            yield row, reader.line_num
+    except UnicodeDecodeError:
+        raise undecodable() from None
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise row_too_long() from None
+        raise MalformedError("malformed_csv", f"The text is not CSV: {error}.") from None
 
 
 def unclosed_quote(position: int) -> MalformedError:

@@ -1,12 +1,13 @@
 """CSV and TSV, cut at record ends so that the lanes parse pieces side by side."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial, reduce
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -15,13 +16,19 @@ from fitline.options import ReadOptions
 from service.runtime.errors import EndOfTableError, RowError
 from service.runtime.settings import MIB
 from service.runtime.workspace import Workspace
-from service.tables.cells.style import NUMBER_GAPS
-from service.tables.formats.csv_dialect import MAX_LINE_BYTES, row_too_long, sniff, split_rows
-from service.tables.formats.csv_records import last_record_end
+from service.tables.cells.columns import floats_of
+from service.tables.cells.numbers import without_gaps
+from service.tables.cells.style import NUMBER_GAPS, Style
+from service.tables.formats.csv_dialect import sniff
+from service.tables.formats.csv_records import (
+    MAX_LINE_BYTES,
+    last_record_end,
+    row_too_long,
+    split_rows,
+)
 from service.tables.formats.header import check_ends, mentions_total, used_width
-from service.tables.formats.text_rows import TextBatch, TextRows
 from service.tables.limits import check_size, claim_reading
-from service.tables.table import ArrowBatch, Batch, Load, Source, Table
+from service.tables.table import ArrowBatch, Batch, Column, Load, Source, Table
 from service.tables.text import as_utf8
 
 # A pass that wants no numbers is there to learn the columns' kinds, so it starts small.
@@ -30,6 +37,7 @@ _TAIL_BYTES, _TAIL_LINES = 64 * 1024, 10
 _COLUMN_BYTES = 2500
 # Arrow's parser takes some 20 KB for each column.
 _WIDE_COLUMNS = 2000
+_PYTHON_CELLS = 50_000
 _PLAIN_CELLS = {
     ".": re.compile(r"(-?\d+(\.\d+)?(e[-+]?\d+)?,)+", re.ASCII),
     None: re.compile(r"(-?\d+,)+", re.ASCII),
@@ -104,7 +112,9 @@ class CsvTable(Table):
                 if text := self._parse_text(data):
                     return text
         batch = self._parse_uneven(data)
-        return batch if others else batch.with_numbers(numbers, self.parsed_decimal)
+        if not others:
+            batch.parse_numbers(sorted(numbers), self.parsed_decimal)
+        return batch
 
     def _read(self, data: memoryview, types: dict[int, Any], **convert: Any) -> dict[int, Any]:
         keys = [self._keys[index] for index in types]
@@ -178,23 +188,56 @@ class CsvTable(Table):
             detail += " If each row starts with its name, as in R, give row_names=true."
         return RowError("ragged_rows", index, detail)
 
-    def _parse_uneven(self, data: memoryview) -> TextBatch:
-        dialect, rows = self._dialect, TextRows(self._dialect.width)
-        for row, _ in split_rows(bytes(data).splitlines(keepends=True), dialect.separator):
-            used = used_width(row)
-            # A row of another length may have shifted, unless it differs only in trailing fields.
-            trailing = used == dialect.width and len(row) <= dialect.most_fields
-            if not used:
-                if (len(row) > 1 or dialect.width == 1) and self.keeps_blank_rows:
-                    rows.append([""] * dialect.width)
-                elif len(row) > 1 or dialect.width == 1:
-                    rows.blank += 1
-            elif trailing or (len(row) == dialect.fields and used <= dialect.width):
-                rows.append(row[: dialect.width])
-            else:
-                raise self._ragged(row, rows.count)
-        return TextBatch(rows)
+    def _parse_uneven(self, data: memoryview) -> "_TextBatch":
+        dialect, width, blank_rows = self._dialect, self._dialect.width, 0
+
+        def rows() -> Iterator[list[str]]:
+            nonlocal blank_rows
+            split = split_rows(bytes(data).splitlines(keepends=True), dialect.separator)
+            # An empty line is no row, unless there is only one column.
+            lines = (row for row, _ in split if width == 1 or len(row) > 1 or used_width(row))
+            for index, row in enumerate(lines):
+                used = used_width(row)
+                # A row of another length may have shifted, unless only trailing fields differ.
+                trailing = used == width and len(row) <= dialect.most_fields
+                if not used and self.keeps_blank_rows:
+                    yield [""] * width
+                elif not used:
+                    blank_rows += 1
+                elif trailing or (len(row) == dialect.fields and used <= width):
+                    yield row[:width]
+                else:
+                    raise self._ragged(row, index - blank_rows)
+
+        batch = _TextBatch(rows(), width)
+        batch.blank_rows = blank_rows
+        return batch
 
 
 class TsvTable(CsvTable):
     usual_separator = "\t"
+
+
+class _TextBatch(Batch):
+    """Rows that were split in Python, held in one array so that width costs nothing."""
+
+    def __init__(self, rows: Iterable[list[str]], width: int) -> None:
+        # They move to Arrow a few at a time, before Python's strings pile up.
+        cells, arrays = chain.from_iterable(rows), [pa.array([], pa.string())]
+        while some := list(islice(cells, _PYTHON_CELLS)):
+            arrays.append(pa.array(some, pa.string()))
+        self._cells = pa.concat_arrays(arrays)
+        self._positions = np.arange(len(self._cells), dtype=np.int32).reshape(-1, width)
+        self.rows = len(self._positions)
+
+    def column(self, index: int) -> Column:
+        return self._cells.take(self._positions[:, index].copy())
+
+    def parse_numbers(self, indices: list[int], decimal: str | None) -> None:
+        """Make a matrix of these columns, if all their cells are plain numbers or gaps."""
+        text = without_gaps(self._cells.take(self._positions[:, indices].ravel()), Style())
+        if decimal == "." or not pc.match_substring(text, ".").true_count:
+            with suppress(pa.ArrowInvalid):
+                numbers = floats_of(text.cast(pa.float64())).reshape(self.rows, len(indices))
+                self.matrix = np.zeros(self._positions.shape)
+                self.matrix[:, indices] = numbers

@@ -60,7 +60,8 @@ class JsonRows:
             return batch
         batch.keys = batch.keys or list(self._names)
         compact = batch.compact(indices)
-        self._workspace.reserve(sum(c.nbytes + 500 for c in compact.columns.values()), "The JSON")
+        size = sum(column.get_total_buffer_size() + 500 for column in compact.columns.values())
+        self._workspace.reserve(size, "The JSON")
         return compact
 
     @staticmethod

@@ -250,7 +250,7 @@ class _Scanner:
     def _piece(self, window: bytes) -> tuple[Piece, int]:
         """Some whole elements from the start of `window`, and the position after them."""
         closer = _CLOSERS.get(window[0], b"") if window else b""
-        end = _guess_end_of_numbers(window, closer)
+        end = 0 if closer == b"}" else _guess_end_of_numbers(window, closer)
         if end > 0:
             numbers = json_grid(b"".join([b"[", memoryview(window)[:end], b"]"]))
             if numbers is not None:
@@ -313,9 +313,3 @@ def json_grid(text: bytes) -> Floats | None:
     except TypeError:
         return None
     return values.reshape(rows, len(values) // rows) if even else None
-
-
-def joined_numbers(pieces: object) -> Floats | None:
-    if isinstance(pieces, Pieces) and all(isinstance(piece, np.ndarray) for piece in pieces):
-        return np.concatenate([np.empty(0), *pieces])
-    return None

@@ -46,7 +46,9 @@ class NdjsonTable(Table):
                 rows += piece.num_rows
                 check_size(rows, len(self._indices), workspace.settings)
                 claim_reading(workspace, source.size // 2, len(self._indices), _COLUMN_BYTES)
-                if room := room and workspace.try_hold(piece.nbytes + 500 * piece.num_columns):
+                if room := room and workspace.try_hold(
+                    piece.get_total_buffer_size() + 500 * piece.num_columns
+                ):
                     self._parsed.append(piece)
         except RowError as error:
             raise MalformedError(error.code, error.at(rows).detail) from None

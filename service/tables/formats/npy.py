@@ -18,6 +18,7 @@ _MAX_HEADER_BYTES = 10_000
 # Smaller batches cost more in Python than they save by staying in the cache.
 _BATCH_CELLS = 1 << 19
 _PARALLEL_CELLS = 1 << 22
+_FORTRAN_ROWS = 4096
 
 
 @lru_cache(maxsize=256)  # Parsing a header costs more than predicting a row.
@@ -74,7 +75,7 @@ def open_npy(
             f"An npy array of shape {shape} takes {size:,} bytes, but "
             f"{source.size - start:,} arrived. The file is truncated or has more after it.",
         )
-    claim_reading(workspace, source.size // 16, shape[1], 500)
+    claim_reading(workspace, shape[0] * shape[1] // 4, shape[1], 500)
     return RawTable(source, start, (shape[0], shape[1]), dtype, fortran)
 
 
@@ -100,7 +101,9 @@ class RawTable(Table):
         return self._load(0, 1).plain_columns()
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        step = max(_BATCH_CELLS // self._columns, min(4096, 8 * _BATCH_CELLS // self._columns), 1)
+        # In Fortran order a batch takes a read for each column, which should not be a short one.
+        wanted = max(_BATCH_CELLS // self._columns, _FORTRAN_ROWS if self._fortran else 1)
+        step = min(wanted, 4 * _BATCH_CELLS // self._columns + 1)
         for first in range(0, self._rows, step):
             self.progress = first / self._rows
             yield partial(self._load, first, min(step, self._rows - first))
@@ -110,6 +113,8 @@ class RawTable(Table):
         if not self._fortran:
             data = read(self._start + first * width * size, rows * width * size)
             return MatrixBatch(np.frombuffer(data, self._dtype).reshape(rows, width))
-        starts = (self._start + (j * self._rows + first) * size for j in range(width))
-        data = b"".join(read(start, rows * size) for start in starts)
-        return MatrixBatch(np.frombuffer(data, self._dtype).reshape(width, rows).T)
+        columns = np.empty((width, rows), self._dtype)
+        for j in range(width):
+            data = read(self._start + (j * self._rows + first) * size, rows * size)
+            columns[j] = np.frombuffer(data, self._dtype)
+        return MatrixBatch(columns.T)

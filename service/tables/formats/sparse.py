@@ -7,11 +7,11 @@ import numpy as np
 
 from service.runtime.errors import UnusableError
 from service.runtime.workspace import Workspace
-from service.tables.formats.json_scan import joined_numbers
+from service.tables.formats.json_scan import Pieces
 from service.tables.limits import check_size
 from service.tables.names import given_names
 from service.tables.table import BATCH_CELLS, Load, MatrixBatch, Table
-from solvers.linalg.arrays import Matrix
+from solvers.linalg.arrays import Floats, Matrix
 
 _CSR_KEYS = {"shape", "indptr", "indices", "data"}
 
@@ -46,7 +46,7 @@ def checked_csr(parts: Any, workspace: Workspace) -> Matrix:
     if not (type(shape) is list and [type(size) for size in shape] == [int, int]) or min(shape) < 1:
         raise refuse("shape must be [rows, columns], each 1 or more")
     check_size(0, shape[1], workspace.settings)
-    indptr, indices, data = (joined_numbers(parts.pop(k)) for k in ("indptr", "indices", "data"))
+    indptr, indices, data = (_joined(parts.pop(k)) for k in ("indptr", "indices", "data"))
     if indptr is None or indices is None or data is None:
         raise refuse("indptr, indices and data must be lists of numbers")
     if len(indptr) != shape[0] + 1 or len(indices) != len(data):
@@ -62,3 +62,9 @@ def checked_csr(parts: Any, workspace: Workspace) -> Matrix:
     )
     matrix.sum_duplicates()
     return matrix
+
+
+def _joined(pieces: object) -> Floats | None:
+    if isinstance(pieces, Pieces) and all(isinstance(piece, np.ndarray) for piece in pieces):
+        return np.concatenate([np.empty(0), *pieces])
+    return None
