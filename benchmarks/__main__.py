@@ -13,7 +13,7 @@ from benchmarks.harness.cells import Cell
 from benchmarks.harness.wording import console_lines
 
 GROUPS = (
-    *("fits", "sparse", "serving", "uploads", "callers", "large"),
+    *("fits", "sparse", "serving", "uploads", "small_fits", "callers", "large"),
     *("statistics", "fleet", "operations", "cluster"),
 )
 

@@ -18,10 +18,11 @@ METHOD = """
 Start-up is from launch to the first 200 from `/health/ready` on a new store, best of three. Under
 strain, a JSON fit within 1% of the 128 MiB limit and an npy fit of 40,000 x 1,500 are each sent
 over and over for 6 s. Meanwhile probes and one-row predictions are due every 10 ms, each on a new
-connection and timed from when it was due. For the cache, 100,000 copies of one model are imported
-under different names and each predicts once. `FITLINE_CACHE_BYTES` is 16 MiB so that it fills
-early, and memory counts as flat if it grows under 10% from the first quarter of the models to the
-last.
+connection and timed from when it was due. The same is done while the summary and the report of a
+model of 4,000 terms are each asked for over and over. For the cache, 100,000 copies of one model
+are imported under different names and each predicts once. `FITLINE_CACHE_BYTES` is 16 MiB so that
+it fills early, and memory counts as flat if it grows under 10% from the first quarter of the models
+to the last.
 """
 
 _STRAIN_SECONDS, _BEAT_SECONDS = 6, 0.01
@@ -59,38 +60,70 @@ def _heavy_fits(bench):
     ]
 
 
-def _under_strain(bench):
-    heavy, seconds = _heavy_fits(bench), bench.size(_STRAIN_SECONDS, quick=0.5)
+def _under_strain(bench, server, strains):
+    """Repeat each of `strains`, which gives its reply's check, and time small calls meanwhile."""
+    seconds = bench.size(_STRAIN_SECONDS, quick=0.5)
 
-    def keep_fitting(file):
-        replies, until = [], time.perf_counter() + seconds
+    def repeat(strain):
+        checks, until = [], time.perf_counter() + seconds
         while time.perf_counter() < until:
-            replies.append(server.upload("/fit", file))
-        return replies
+            checks.append(strain())
+        return checks
 
     def watch(call):
         waits, replies = [], []
         for due in paced(_BEAT_SECONDS):
             replies.append(call())
             waits.append(1e3 * (time.perf_counter() - due))
-            if all(fit.done() for fit in fits) and waits[-1] < 1e3 * _BEAT_SECONDS:
+            if all(each.done() for each in running) and waits[-1] < 1e3 * _BEAT_SECONDS:
                 break
         note = f"median of {len(waits)}, longest {max(waits):.0f} ms"
         return Figure(np.median(waits), p99_ms=np.percentile(waits, 99), note=note), replies
 
-    with servers.fitline(bench.new_folder()) as server, ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor() as pool:
         small = _small_model(bench, server)
-        fits = [pool.submit(keep_fitting, file) for *_, file in heavy]
+        running = [pool.submit(repeat, strain) for strain in strains]
         probing = pool.submit(watch, partial(server.get, "/health/ready"))
         ours, replies = watch(partial(server.post_json, "/predict", model="small", X=small.X[:1]))
         probes, ours.peak_mib = probing.result()[0], server.peak_mib()
-    for (sample, copies, _), fit in zip(heavy, fits, strict=True):
-        for reply in fit.result():
-            sample.check_model(orjson.loads(reply), copies)
+    for each in running:
+        for check in each.result():
+            check()
     ours.error = max(small.check_predictions(reply["predictions"], rows=1) for reply in replies)
     cell = Cell("ms", {OURS: ours, "its probes": probes})
     cell.expect_under("predictions' p99", ours.p99_ms, 50, " ms")
     return cell.expect_under("probes' p99", probes.p99_ms, 50, " ms")
+
+
+def _beside_heavy_fits(bench):
+    def fit(sample, copies, file):
+        reply = server.upload("/fit", file)
+        return lambda: sample.check_model(orjson.loads(reply), copies)
+
+    strains = [partial(fit, *each) for each in _heavy_fits(bench)]
+    with servers.fitline(bench.new_folder()) as server:
+        return _under_strain(bench, server, strains)
+
+
+def _beside_wide_reads(bench):
+    wide = data.make_sample(bench.rng(), bench.size(6000, 300), features=bench.size(4000, 50))
+
+    def summary():
+        reply = server.get("/models/wide/summary")
+        return lambda: answers.check(
+            [row["estimate"] for row in orjson.loads(reply)["estimates"]], wide.theta
+        )
+
+    def check_report(page):
+        if b"</html>" not in page:
+            raise answers.WrongAnswerError("an unfinished page")
+
+    def report():
+        return partial(check_report, server.get("/models/wide/report"))
+
+    with servers.fitline(bench.new_folder()) as server:
+        server.upload("/fit", formats.write(server.folder, "npy", wide.table), name="wide")
+        return _under_strain(bench, server, [summary, report])
 
 
 def _fill_store(bench, folder, names):
@@ -130,5 +163,12 @@ def _model_cache(bench):
 
 def plans(bench):
     yield "start-up and idle memory", partial(_start_up, bench)
-    yield "/predict 1 row under the largest JSON body and a long fit", partial(_under_strain, bench)
+    yield (
+        "/predict 1 row under the largest JSON body and a long fit",
+        partial(_beside_heavy_fits, bench),
+    )
+    yield (
+        "/predict 1 row under a wide summary and a wide report",
+        partial(_beside_wide_reads, bench),
+    )
     yield "model cache over 100,000 models", partial(_model_cache, bench)

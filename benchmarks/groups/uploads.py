@@ -29,7 +29,6 @@ _KIND_NAMES = {
     "categories": " with categories",
 }
 _FITS = [
-    *((form, 1_000, "categories") for form in ("CSV", "Parquet")),
     *(("CSV", 1_000_000, kind) for kind in _KIND_NAMES),
     *(("Parquet", 1_000_000, kind) for kind in _KIND_NAMES),
     *((form, 1_000_000, "short") for form in ("npy", "Arrow", "Arrow stream")),
@@ -167,6 +166,9 @@ def plans(bench):
     for kind in ("short", "full-length"):
         name = f"/fit 100,000 x 20, JSON{_KIND_NAMES[kind]}"
         yield name, partial(_fit, bench, "JSON", 100_000, kind, times=8)
+    for form in ("CSV", "Parquet"):
+        name = f"/fit 1,000 x 20, {form} with categories"
+        yield name, partial(_fit, bench, form, 1_000, "categories", times=1.5)
     for form, rows, kind in _FITS:
         yield (
             f"/fit {rows:,} x 20, {form}{_KIND_NAMES[kind]}",

@@ -39,7 +39,7 @@ end
 
 function response(status, _, body)
   answered, last = answered + 1, now()
-  if status ~= 200 then
+  if status ~= 200 and status ~= 201 then
     refused = refused + 1
   elseif known == "" or not body:find(known, 1, true) then
     replies:write(#body .. "\n" .. body)

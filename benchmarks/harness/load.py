@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from benchmarks.harness.answers import RefusedError
@@ -19,7 +20,8 @@ _LEAST_REPLIES = 3
 
 @dataclass
 class Traffic:
-    path: str
+    # For every body, or one for each.
+    path: str | list[str]
     headers: dict[str, str]
     bodies: list[bytes]
     # Gives a reply's error, or raises.
@@ -28,11 +30,16 @@ class Traffic:
     answer_bytes: Callable[[bytes], bytes] = lambda reply: b""
     connections: int = 16
 
+    @property
+    def requests(self):
+        paths = [self.path] * len(self.bodies) if isinstance(self.path, str) else self.path
+        return list(zip(paths, self.bodies, strict=True))
 
-def _request(server, traffic, body):
+
+def _request(server, traffic, path, body):
     headers = {"Host": f"{LOOPBACK}:{server.port}", "Content-Length": len(body)}
     headers |= server.headers | traffic.headers
-    lines = [f"POST {traffic.path} HTTP/1.1", *(f"{k}: {v}" for k, v in headers.items())]
+    lines = [f"POST {path} HTTP/1.1", *(f"{k}: {v}" for k, v in headers.items())]
     return "\r\n".join([*lines, "", ""]).encode() + body
 
 
@@ -44,7 +51,7 @@ def _records(path):
 def load_during(server, traffic, work, checked_reply=None):
     """Keep the server under load while `work` runs."""
     folder = server.folder
-    requests = (_request(server, traffic, body) for body in traffic.bodies)
+    requests = (_request(server, traffic, *each) for each in traffic.requests)
     (folder / "requests").write_bytes(b"".join(b"%d\n%b" % (len(r), r) for r in requests))
     (folder / "known").write_bytes(traffic.answer_bytes(checked_reply) if checked_reply else b"")
     options = ["-t1", f"-c{traffic.connections}", "-d1h", "--timeout=30s", "-s", _SCRIPT]
@@ -67,7 +74,7 @@ def load_during(server, traffic, work, checked_reply=None):
 def throughput(bench, server, traffic):
     """The better of two loads, or one longer load where each request is slow."""
     server.reset_peak()
-    took, reply = timed(lambda: server.post(traffic.path, traffic.bodies[0], traffic.headers))
+    took, reply = timed(partial(server.post, *traffic.requests[0], traffic.headers))
     error = traffic.check(reply)
     usual, needed = _QUICK_SECONDS if bench.quick else _LOAD_SECONDS, _LEAST_REPLIES * took
     lengths = [usual] * bench.size(2, quick=1) if needed < usual else [needed + usual]
