@@ -1,14 +1,20 @@
-"""How often the model cache factorises a model for its intervals, and what it keeps."""
+"""What loading a model claims, how often it is factorised for intervals, and what is kept."""
 
+import shutil
 import time
+from contextlib import closing
 
 import pytest
 
+from service.features.fit.saving import Write
 from service.model.model import Model
+from service.model.stored import Statistics
 from service.runtime.errors import ConflictError, TooLargeError
 from service.runtime.settings import Settings
+from service.runtime.workspace import Workspace
 from service.services import Services
 from tests.operations.helpers import NPY, as_npy, random_rows, together
+from tests.operations.programs import ROOT
 from tests.servers import expect
 
 
@@ -80,3 +86,32 @@ def test_the_reason_for_having_no_intervals_is_kept_too(server, cache_of):
             intervals(services, model)
 
     assert len(factorised) <= 1
+
+
+def append(services, model):
+    write = Write(services, Workspace(services.resources))
+    return write.append(model.partition("@")[0], None, lambda parent: None, list)
+
+
+@pytest.mark.parametrize("use", [intervals, append])
+def test_a_model_too_large_to_load_is_refused_unread(server, cache_of, monkeypatch, use):
+    model = fit(server)
+    services, _ = cache_of(model, budget=0.1)
+    monkeypatch.setattr(Statistics, "model_validate_json", lambda _: pytest.fail("It was read."))
+
+    with pytest.raises(TooLargeError, match="FITLINE_MEMORY_BYTES"):
+        use(services, model)
+
+
+def test_a_first_prediction_claims_the_whole_model_only_in_format_1(tmp_path, monkeypatch):
+    monkeypatch.setattr("service.runtime.workspace.TRIVIAL_BYTES", 0)  # These models are small.
+    shutil.copy(ROOT / "tests/stored/format-1/store.db", tmp_path)
+    settings = Settings(database_url=f"sqlite:///{tmp_path}/store.db", memory_bytes=100)
+
+    with closing(Services(settings)) as services:
+        write = Write(services, Workspace(services.resources))
+        write.save("current", services.store.model("sensor")).result()
+
+        assert services.cache.get("current")[0].reference == "current@1"
+        with pytest.raises(TooLargeError, match="FITLINE_MEMORY_BYTES"):
+            services.cache.get("sensor")

@@ -1,8 +1,6 @@
 """After kill -9, nothing acknowledged is lost and nothing is half written."""
 
 import itertools
-import multiprocessing
-import os
 import random
 import sqlite3
 import sys
@@ -27,32 +25,21 @@ from tests.operations.helpers import (
     wait_for_workers,
 )
 from tests.operations.programs import listening
-from tests.servers import clean_environment, expect, free_port, wait_until
+from tests.servers import expect, wait_until
 
 ROWS = random_rows(50_000)
-
-
-def _serve(port, database_url, log):
-    from service.cli.main import main
-
-    environment = clean_environment()
-    os.environ.clear()
-    os.environ.update(environment)
-    with open(log, "a") as file:
-        os.dup2(file.fileno(), sys.stderr.fileno())
-    main(["serve", "--port", str(port), "--database-url", database_url])
 
 
 class Writer:
     """Sends numbered writes. One that got no reply is sent again, with the same key."""
 
-    def __init__(self, http, path, body):
-        self._http, self._path, self._body = http, path, body
+    def __init__(self, http, name, path, body):
+        self._http, self._name, self._path, self._body = http, name, path, body
         self.replies, self.answered = [], threading.Event()
 
     def send(self):
         number = len(self.replies)
-        headers = {"Idempotency-Key": f"{self._path}{number}"}
+        headers = {"Idempotency-Key": f"{self._name}-{number}"}
         response = self._http.post(self._path, json=self._body(number), headers=headers)
         self.replies.append(expect(response, 201))
         self.answered.set()
@@ -63,49 +50,43 @@ class Writer:
                 self.send()
 
 
-def test_a_hundred_kills_during_fits_and_appends(database_url, tmp_path, request):
-    # Forked from a process that has done the imports, which are most of a server's start.
-    context = multiprocessing.get_context("forkserver")
-    modules = ["service.cli.serve", "service.app", "scipy.linalg", "psycopg", __name__]
-    context.set_forkserver_preload([*modules, "sqlalchemy.dialects.postgresql", "uvloop"])
-    port, chance = free_port(), random.Random(0)
-    http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
-    fits = Writer(http, "/fit", lambda n: line(n) | {"name": "fitted"})
-    appends = Writer(http, "/models/grown/append", lambda n: as_json(ROWS[[10 + n]]))
+def test_a_hundred_kills_during_fits_and_appends(launch, database_url, tmp_path):
+    """There are enough writers that most commits hold several writes."""
+    server, chance = launch(database_url=database_url), random.Random(0)
+    http = server.http
+    fits = [Writer(http, m, "/fit", lambda n, m=m: line(n) | {"name": m}) for m in "abc"]
+    appends = [
+        Writer(http, m, f"/models/{m}/append", lambda n: as_json(ROWS[[10 + n]])) for m in "xyz"
+    ]
+    writers = fits + appends
+    for name in "xyz":
+        server.fit(name=name, **as_json(ROWS[:10]))
 
-    def start():
-        process = context.Process(target=_serve, args=(port, database_url, tmp_path / "log"))
-        process.start()
-        request.addfinalizer(process.kill)
-        wait_until(lambda: listening(port), 120, "the server")
-        return process
-
-    process = start()
-    expect(http.post("/fit", json=as_json(ROWS[:10]) | {"name": "grown"}), 201)
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(len(writers)) as pool:
         # Recovery from a crash is Fitline's work on SQLite; on PostgreSQL it is a rollback.
         for _ in range(100 if database_url.startswith("sqlite") else 15):
-            fits.answered.clear()
-            sending = [pool.submit(writer.send_until_cut_off) for writer in (fits, appends)]
-            fits.answered.wait(30)
-            threading.Event().wait(chance.uniform(0, 0.03))
-            process.kill()
-            process.join()
+            fits[0].answered.clear()
+            sending = [pool.submit(writer.send_until_cut_off) for writer in writers]
+            fits[0].answered.wait(30)
+            threading.Event().wait(chance.uniform(0, 0.02))
+            server.kill()
             for each in sending:
                 each.result()
-            process = start()
-    fits.send()
-    appends.send()
+            server.start()
 
-    for first, writer in ((1, fits), (2, appends)):
-        for version, reply in zip(itertools.count(first), writer.replies):
+    for writer in writers:
+        writer.send()
+        for version, reply in zip(itertools.count(1 if writer in fits else 2), writer.replies):
             assert reply["version"] == version
             assert expect(http.get(f"/models/{reply['model']}"), 200) == reply
         assert http.get(f"/models/{reply['name']}").json() == reply
-    requests = [{"model": reply["model"], "X": [[1]]} for reply in fits.replies]
-    results = expect(http.post("/predict/batch", json={"requests": requests}), 200)["results"]
-    assert [each["predictions"][0] for each in results] == pytest.approx(range(1, len(results) + 1))
-    assert_fits(appends.replies[-1], ROWS[: 10 + len(appends.replies)])
+    for writer in fits:
+        batch = {"requests": [{"model": reply["model"], "X": [[1]]} for reply in writer.replies]}
+        results = expect(http.post("/predict/batch", json=batch), 200)["results"]
+        predicted = [each["predictions"][0] for each in results]
+        assert predicted == pytest.approx(range(1, len(writer.replies) + 1))
+    for writer in appends:
+        assert_fits(writer.replies[-1], ROWS[: 10 + len(writer.replies)])
     if database_url.startswith("sqlite"):
         with closing(sqlite3.connect(tmp_path / "store.db")) as connection:
             assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]

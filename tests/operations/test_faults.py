@@ -24,6 +24,7 @@ from tests.operations.helpers import (
     set_alias,
     slope_served,
     slow,
+    together,
     version_numbers,
     wait_for_fits,
     wait_for_workers,
@@ -79,6 +80,26 @@ def test_a_full_disk_refuses_writes_until_there_is_room(on_small_disk):
     # A job too large for the disk must not leave it full.
     refusal(server.send("/jobs", as_npy(random_rows(400_000)), NPY), 503, "store_unavailable")
     assert server.fit(name="m", **line(3))["version"] == 3
+
+
+def test_writers_that_fill_the_disk_together_keep_just_what_was_acknowledged(on_small_disk):
+    server, rows = on_small_disk[0](), as_npy(random_rows(100, 80))
+
+    def fit_until_refused(name):
+        versions = []
+        while (response := server.send("/fit", rows, NPY, name=name)).status_code == 201:
+            versions.append(response.json()["version"])
+        refusal(response, 503, "store_unavailable", "full")
+        return versions
+
+    names = [f"m{index}" for index in range(8)]
+    acknowledged = together(fit_until_refused, names)
+    server.kill()
+    server.start()
+
+    assert [version_numbers(server, name) for name in names] == acknowledged
+    assert server.http.delete("/models/m0").status_code == 204
+    assert slope_served(server, server.fit(**line(3))["model"]) == 3
 
 
 @pytest.mark.parametrize("shrinks", [True, False], ids=["new file", "file of 0.2"])

@@ -10,9 +10,9 @@ from tests.operations.helpers import (
     as_json,
     as_npy,
     assert_fits,
+    fork_fitline,
     line,
     random_rows,
-    run_fitline,
     set_alias,
     slope_served,
     sql,
@@ -159,23 +159,21 @@ def test_large_statistics_are_stored_in_pieces_and_read_back_whole(each_store, n
     for place in [("statistics", "contents"), ("data", "content_pieces")]:
         assert sql(each_store, longest.format(*place)) <= PIECE_BYTES < len(export)
     url = each_store.settings["database_url"]
-    assert run_fitline("export", tmp_path / "all", "--database-url", url).returncode == 0
+    assert fork_fitline("export", tmp_path / "all", "--database-url", url).returncode == 0
     assert export in (tmp_path / "all").read_bytes().splitlines()
     assert each_store.http.delete(f"/models/{name}").status_code == 204
 
 
 def test_a_version_of_a_newer_format_is_refused(each_store, name):
     each_store.fit(name=name, **line(1))
-    # Too wide to be put in the cache when it is stored.
-    wide = as_json(random_rows(3, 1001))
-    each_store.fit(name=name, **wide)
+    each_store.fit(name=name, **line(2))
     newer = f"UPDATE contents SET format = {FORMAT + 1} WHERE name = :name AND version = 2"
     sql(each_store, newer, name=name)
     http = each_store.http
 
     for response in [
-        http.post("/predict", json={"model": name, "X": wide["X"]}),
-        http.post(f"/models/{name}/append", json=wide),
+        http.post("/predict", json={"model": name, "X": [[1]]}),
+        http.post(f"/models/{name}/append", json=line(2)),
         *(http.get(f"/models/{name}/{part}") for part in ("summary", "export")),
     ]:
         refusal(response, 409, "newer_format", "Upgrade Fitline")
