@@ -20,7 +20,7 @@ def fit(X: Matrix, y: ArrayLike, *, weights: ArrayLike | None = None, **options:
     the fields of `Options`. Raises a `SolverError` that says what to change.
     """
     settings = Options(**options)
-    X, target, checked_weights = checked_arrays(X, y, weights)
+    X, target, checked_weights = _checked_arrays(X, y, weights)
     rows = ArrayRows(X, target, checked_weights)
     if gpu.takes_gpu(rows, settings.device):
         rows = ArrayRows(X, target, checked_weights, gpu.BLOCK_CELLS)
@@ -36,7 +36,7 @@ def fit(X: Matrix, y: ArrayLike, *, weights: ArrayLike | None = None, **options:
         raise OutOfRangeError("y", error.size) if error.column == X.shape[1] else error from None
 
 
-def checked_arrays(
+def _checked_arrays(
     X: Matrix, y: ArrayLike, weights: ArrayLike | None
 ) -> tuple[Matrix, Floats, Floats | None]:
     X = _as_csr(X) if is_sparse(X) else _numbers("X", X)

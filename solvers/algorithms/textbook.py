@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from decimal import ROUND_FLOOR, Context
 
 import numpy as np
 
 from solvers.errors import DivergedError
-from solvers.linalg.arrays import Floats, Indices
+from solvers.linalg.arrays import Floats
 from solvers.linalg.compensated import Pair
 from solvers.linalg.spectrum import largest_eigenvalue
 from solvers.linalg.threads import checkpoint
@@ -25,24 +24,56 @@ DEFAULT_RATE = 0.01
 
 
 def solve(problem: Problem, gradient: Gradient | None = None) -> Outcome:
-    """`gradient` replaces the vectorised one in the steps."""
-    options, system, centre = problem.options, problem.penalized, problem.centre
-    assert problem.rows is not None
-    terms = problem.rows.terms
-    vectorised = _rows_gradient(problem.rows) if system is None else _gradient(system.summary)
-    _check_stable(vectorised, terms, centre.weight, options)
-    gradient = gradient or vectorised
-    if system is None:
-        return _descend(gradient, terms, centre.weight, options)
-    outcome = _descend(_holding(gradient, system.spanned), terms, centre.weight, options)
-    # On raw terms far from zero the gradient can vanish long before the answer is near.
-    slopes = outcome.theta.high[1:]
-    excess = outcome.squared_error + options.ridge * (slopes @ slopes) - system.floor
-    allowed = 1e-8 * problem.null_error + 1e-16 * centre.weight * centre.mean.high[-1] ** 2
-    return replace(outcome, converged=False) if excess > allowed else outcome
+    """Step until the gradient is `tolerance` times its first length, or the steps run out.
+
+    `gradient` replaces the vectorised one in the steps.
+    """
+    options, system, rows = problem.options, problem.penalized, problem.rows
+    assert rows is not None
+    terms, weight = rows.terms, problem.centre.weight
+    rate = options.learning_rate or DEFAULT_RATE
+    # Which parameters move, and the ridge on each.
+    free, ridge = np.ones(terms + 1), np.full(terms + 1, options.ridge)
+    free[0], ridge[0] = options.fit_intercept, 0.0
+    vectorised = _rows_gradient(rows) if system is None else _summary_gradient(system.summary)
+    _check_stable(vectorised, free, ridge, weight, rate)
+    if system is not None:
+        free[1 + system.spanned] = 0.0
+
+    gradient, check = gradient or vectorised, checkpoint.get()
+    history = History(terms) if options.history else None
+    theta, first = np.zeros(terms + 1), 0.0
+    for step in range(options.max_iterations + 1):
+        check()
+        downhill, error = gradient(theta)
+        downhill = free * downhill - ridge * theta
+        size = math.hypot(*downhill) if terms < 20 else float(np.linalg.norm(downhill))
+        first = first or size
+        if history is not None:
+            history.record(step, (error + float(ridge @ theta**2)) / (2 * weight), theta)
+        flat = options.tolerance and size <= options.tolerance * first
+        if flat or step == options.max_iterations:
+            break
+        theta = theta + rate / weight * downhill
+
+    # With no tolerance to meet, the default one says whether the steps were enough.
+    converged = size <= (options.tolerance or Options.tolerance) * first
+    if system is not None:
+        # On raw terms far from zero the gradient can vanish long before the answer is near.
+        allowed = 1e-8 * problem.null_error + 1e-16 * weight * problem.centre.mean.high[-1] ** 2
+        excess = error + (ridge * theta) @ theta - system.floor
+        converged = converged and not excess > allowed
+    return Outcome(
+        theta=Pair.of(theta),
+        squared_error=error,
+        method="textbook",
+        iterations=step,
+        converged=converged,
+        history=history,
+    )
 
 
-def _gradient(summary: Summary) -> Gradient:
+def _summary_gradient(summary: Summary) -> Gradient:
     """The gradient over all the rows, from their factor: terms² a step, however many rows."""
     factor = summary.factor_with_ones()
     design, target = np.ascontiguousarray(factor[:, :-1]), factor[:, -1].copy()
@@ -65,23 +96,11 @@ def _rows_gradient(rows: Rows) -> Gradient:
     return gradient
 
 
-def _holding(gradient: Gradient, terms: Indices) -> Gradient:
-    """The gradient with these terms' coefficients held at zero."""
-
-    def held(theta: Floats) -> tuple[Floats, float]:
-        theta = theta.copy()
-        theta[1 + terms] = 0.0
-        downhill, error = gradient(theta)
-        downhill[1 + terms] = 0.0
-        return downhill, error
-
-    return held if len(terms) else gradient
-
-
-def _check_stable(gradient: Gradient, terms: int, weight: float, options: Options) -> None:
+def _check_stable(
+    gradient: Gradient, free: Floats, ridge: Floats, weight: float, rate: float
+) -> None:
     """Refuse a rate above 2 / (the loss's largest curvature), at which errors grow each step."""
-    free, ridge = _masks(terms, options)
-    at_zero = gradient(np.zeros(terms + 1))[0]
+    at_zero = gradient(np.zeros_like(free))[0]
     # A long probe, so that the target's own part does not round the difference away.
     reach = 1.0 + float(np.abs(at_zero).max()) / weight
 
@@ -89,8 +108,7 @@ def _check_stable(gradient: Gradient, terms: int, weight: float, options: Option
         return (free * (at_zero - gradient(v * free * reach)[0]) / reach + ridge * v) / weight
 
     with np.errstate(all="ignore"):
-        largest = largest_eigenvalue(curvature, terms + 1, 1e-6)
-    rate = options.learning_rate or DEFAULT_RATE
+        largest = largest_eigenvalue(curvature, len(free), 1e-6)
     if rate * largest >= 2:
         stable = Context(3, ROUND_FLOOR).create_decimal(2 / largest * (1 - 1e-9))
         raise DivergedError(
@@ -98,40 +116,3 @@ def _check_stable(gradient: Gradient, terms: int, weight: float, options: Option
             f"this data is {float(stable):g}. Use a smaller one, or leave learning_rate out with "
             "solver=gradient_descent, which picks its own steps."
         )
-
-
-def _masks(terms: int, options: Options) -> tuple[Floats, Floats]:
-    """Which parameters move, and the ridge on each."""
-    free, ridge = np.ones(terms + 1), np.full(terms + 1, options.ridge)
-    free[0], ridge[0] = options.fit_intercept, 0.0
-    return free, ridge
-
-
-def _descend(gradient: Gradient, terms: int, weight: float, options: Options) -> Outcome:
-    """Step until the gradient is `tolerance` times its first length, or the steps run out."""
-    check = checkpoint.get()
-    free, ridge = _masks(terms, options)
-    rate = (options.learning_rate or DEFAULT_RATE) / weight
-    history = History(terms) if options.history else None
-    theta, first = np.zeros(terms + 1), 0.0
-    for step in range(options.max_iterations + 1):
-        check()
-        downhill, error = gradient(theta)
-        downhill = free * downhill - ridge * theta
-        size = math.hypot(*downhill) if terms < 20 else float(np.linalg.norm(downhill))
-        first = first or size
-        if history is not None:
-            history.record(step, (error + float(ridge @ theta**2)) / (2 * weight), theta)
-        converged = size <= options.tolerance * first
-        if step == options.max_iterations or (converged and options.tolerance):
-            break
-        theta = theta + rate * downhill
-    return Outcome(
-        theta=Pair.of(theta),
-        squared_error=error,
-        method="textbook",
-        iterations=step,
-        # With no tolerance to meet, the default one says whether the steps were enough.
-        converged=size <= (options.tolerance or Options.tolerance) * first,
-        history=history,
-    )

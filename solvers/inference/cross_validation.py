@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 from solvers.fitting import fit_summary
 from solvers.linalg.arrays import Indices
 from solvers.linalg.threads import blas_threads, checkpoint
-from solvers.rows.source import Block, Result, Rows
+from solvers.rows.source import Block, Rows
 from solvers.rows.splits import Folds
 from solvers.solution import Options, Solution
 from solvers.summary.moments import Moments, block_moments
@@ -46,7 +46,7 @@ def summarize_folds(rows: Rows, folds: Folds) -> FoldSummaries:
 
     with blas_threads(1):
         if rows.count > 2 * folds.folds * rows.terms:
-            moments = _in_order(rows.reduce_by(fold_of, block_moments, Moments.merge))
+            moments = rows.reduce_by(fold_of, block_moments, Moments.merge).values()
             diagonals = (Moments(part.centre, part.squares.copy()) for part in moments)
             whole = reduce(Moments.merge, diagonals)
             check_range(rows, whole.centre, whole.squares)
@@ -55,10 +55,6 @@ def summarize_folds(rows: Rows, folds: Folds) -> FoldSummaries:
                 return FoldSummaries([factor.summary() for factor in factors], "cholesky")
             del moments, factors
         reserve_for_qr(rows, folds.folds)
-        summaries = _in_order(rows.reduce_by(fold_of, block_summary, Summary.merge))
+        summaries = list(rows.reduce_by(fold_of, block_summary, Summary.merge).values())
         check_summary_range(rows, reduce(Summary.merge, summaries))
     return FoldSummaries(summaries, "qr")
-
-
-def _in_order(parts: dict[int, Result]) -> list[Result]:
-    return [parts[fold] for fold in sorted(parts)]

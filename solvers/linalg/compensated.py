@@ -92,7 +92,7 @@ class SlicedMatrix:
         self._bits = (53 - max(matrix.shape).bit_length()) // 2
         peaks = np.abs(matrix).max(axis=1, initial=_LEAST_PEAK)
         self._scale = np.ldexp(1.0, np.frexp(peaks)[1])
-        matrix /= self._scale[:, None]
+        matrix *= 1 / self._scale[:, None]
         self._slices = _cut(matrix, self._bits, 1.0)
 
     def times(self, vector: Pair) -> Pair:

@@ -50,8 +50,10 @@ def pivoted_triangle_of(*parts: Floats) -> Floats:
     return triangle_of(rows[householder.pivot_order(rows)])
 
 
-def stack(triangle: Floats, rows: Floats) -> Floats:
+def stack(triangle: Floats, rows: Floats, *, pivot_rows: bool = False) -> Floats:
     """The factor of `triangle` with `rows` beneath it; columns² work a row when it is square."""
+    if pivot_rows:
+        return pivoted_triangle_of(triangle, rows)
     columns = triangle.shape[1]
     if triangle.size * len(triangle) > _LONG_WORK // 2:
         return householder.stacked_triangle([triangle, rows])

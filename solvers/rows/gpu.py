@@ -6,7 +6,6 @@ Blocks are copied over one at a time, so the data may be larger than the device'
 
 import importlib
 import threading
-from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from typing import Any, cast
@@ -15,7 +14,7 @@ import numpy as np
 
 from solvers.errors import InvalidOptionError
 from solvers.linalg.arrays import Floats
-from solvers.rows.source import Block, Result, Rows, Shape, WrappedRows
+from solvers.rows.source import Block, MappedRows, Merge, Result, Rows, Shape, Task
 
 # The copy costs rows x terms and the CPU's product rows x terms², so narrow data stays put.
 _WORTHWHILE_TERMS = 100
@@ -55,15 +54,13 @@ def takes_gpu(rows: Shape, device: str) -> bool:
     return device == "gpu" or (device == "auto" and eligible and wins and find_cupy() is not None)
 
 
-class GpuRows(WrappedRows):
+class GpuRows(MappedRows):
     def __init__(self, rows: Rows, cupy: Any) -> None:
         super().__init__(rows)
         # Every pass copies the rows over again.
         self._cupy, self.device, self.costly_to_read = cupy, "gpu", True
 
-    def reduce_products(
-        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
+    def reduce_products(self, task: Task[Result], merge: Merge[Result]) -> Result:
         def run(block: Block) -> Result:
             if getattr(_thread, "cupy", None) is not self._cupy:
                 _thread.cupy, _thread.stage = self._cupy, _Stage(self._cupy)

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, reduce
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -69,6 +69,10 @@ class Block:
         return float(len(self) if self.weights is None else self.weights.sum())
 
 
+Task: TypeAlias = Callable[[Block], Result]
+Merge: TypeAlias = Callable[[Result, Result], Result]
+
+
 def block_rows(terms: int, cells_per_row: float, cells: int = BLOCK_CELLS) -> int:
     """Rows in a block: enough that its terms-by-terms result is cheap beside making it."""
     rows = int(cells / (cells_per_row + 1))
@@ -103,24 +107,17 @@ class Rows(Shape, ABC):
     """At least one row, all with positive weight. Memory, a spool file or a cluster holds them."""
 
     @abstractmethod
-    def reduce(
-        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
+    def reduce(self, task: Task[Result], merge: Merge[Result]) -> Result:
         """Run `task` on every block and merge the results, in row order."""
 
-    def reduce_products(
-        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
+    def reduce_products(self, task: Task[Result], merge: Merge[Result]) -> Result:
         """`reduce`, for tasks that only multiply and so could run on a GPU."""
         return self.reduce(task, merge)
 
     def reduce_by(
-        self,
-        key: Callable[[Block], Indices],
-        task: Callable[[Block], Result],
-        merge: Callable[[Result, Result], Result],
+        self, key: Callable[[Block], Indices], task: Task[Result], merge: Merge[Result]
     ) -> dict[int, Result]:
-        """`reduce`, apart for each key that occurs. `key` gives an integer for each row."""
+        """`reduce`, apart for each key, in ascending order. `key` gives each row an integer."""
 
         def run(block: Block) -> dict[int, Result]:
             return {label: task(rows) for label, rows in block.split(key(block))}
@@ -130,34 +127,22 @@ class Rows(Shape, ABC):
                 left[label] = merge(left[label], result) if label in left else result
             return left
 
-        return self.reduce(run, merge_each)
+        return dict(sorted(self.reduce(run, merge_each).items()))
 
     def reweighted(self, factors: Callable[[Block], Floats]) -> "Rows":
-        return _Reweighted(self, factors)
+        return MappedRows(self, lambda block: block.scaled(factors(block)))
 
 
-class WrappedRows(Rows):
-    def __init__(self, rows: Rows) -> None:
-        self.count, self.terms, self.sparse = rows.count, rows.terms, rows.sparse
-        self.costly_to_read, self.device = rows.costly_to_read, rows.device
-        self.blocks, self._rows = rows.blocks, rows
+class MappedRows(Rows):
+    """Other rows, with each block changed as it is read."""
 
-    def reduce(
-        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
-        return self._rows.reduce(task, merge)
+    def __init__(self, rows: Rows, change: Callable[[Block], Block] = lambda block: block) -> None:
+        super().__init__(*(getattr(rows, field.name) for field in fields(Shape)))
+        self._rows, self._change = rows, change
 
-
-class _Reweighted(WrappedRows):
-    def __init__(self, rows: Rows, factors: Callable[[Block], Floats]) -> None:
-        super().__init__(rows)
-        self._factors = factors
-
-    def reduce(
-        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
-        factors = self._factors  # The task may travel to another machine; `self` must not.
-        return self._rows.reduce(lambda block: task(block.scaled(factors(block))), merge)
+    def reduce(self, task: Task[Result], merge: Merge[Result]) -> Result:
+        change = self._change  # The task may travel to another machine; `self` must not.
+        return self._rows.reduce(lambda block: task(change(block)), merge)
 
 
 class ArrayRows(Rows):
@@ -187,9 +172,7 @@ class ArrayRows(Rows):
             start += rows
         return blocks
 
-    def reduce(
-        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
+    def reduce(self, task: Task[Result], merge: Merge[Result]) -> Result:
         def run(block: Block) -> Result:
             if block.weights is not None and not block.weights.all():
                 block = block.take(block.weights > 0, block.start)

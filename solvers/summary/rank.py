@@ -9,6 +9,7 @@ import numpy as np
 from solvers.linalg import householder, triangular
 from solvers.linalg.arrays import EPSILON, Floats, Indices, Mask, column_norms, product
 from solvers.linalg.threads import checkpoint
+from solvers.summary.basis import PowerBasis
 
 # From here on it pays to try a quick guess before the thorough way.
 MANY_TERMS = 200
@@ -31,7 +32,7 @@ def mixed_noise(own: Floats, sources: Floats, mixture: Floats) -> Floats:
     return np.asarray(own + np.sqrt(np.einsum("ij,ij,i->j", mixture, mixture, sources**2)))
 
 
-def looks_collinear(condition: float, noise: Floats, norms: Floats) -> bool:
+def _looks_collinear(condition: float, noise: Floats, norms: Floats) -> bool:
     return bool(1 / condition <= 100 * (noise / norms).max(initial=0.0))
 
 
@@ -58,10 +59,29 @@ class Dependence:
         return involved
 
 
-def reveal_rank(
+def full_rank_factor(
+    factor: Floats, norms: Floats, noise: Floats, varying: Indices, max_rank: int
+) -> tuple[Floats, Dependence | None, float]:
+    """The factor of [X[:, independent] y], how any other columns follow, and its condition."""
+    size, reduced, dependence = len(varying), factor, None
+    if size <= min(max_rank, len(factor)):
+        if size < len(norms):
+            dependence = Dependence.among(len(norms), varying, varying[:0], np.zeros((size, 0)))
+            reduced = triangular.pivoted_triangle_of(factor.take(np.append(varying, -1), axis=1))
+        lengths = norms[varying]
+        condition = triangular.condition(reduced[:size, :size], lengths)
+        if not _looks_collinear(condition, noise[varying], lengths):
+            return reduced, dependence, condition
+        del reduced
+    reduced, dependence = _reveal_rank(factor, noise, varying, max_rank)
+    size = len(dependence.independent)
+    condition = triangular.condition(reduced[:size, :size])
+    return reduced, dependence if len(dependence.dependent) else None, condition
+
+
+def _reveal_rank(
     factor: Floats, noise: Floats, varying: Indices, max_rank: int
 ) -> tuple[Floats, Dependence]:
-    """The factor of [X[:, independent] y], and how the other columns follow from those."""
     if min(len(factor), len(varying)) > MANY_TERMS:
         # In a factor, the columns at which rows begin are usually independent, and enough.
         norms = column_norms(factor)
@@ -69,7 +89,7 @@ def reveal_rank(
         guess = np.intersect1d(leads, varying)[:max_rank]
         reduced, dependence, holds = _tied_to(guess, factor, noise, varying)
         condition = triangular.condition(reduced[: len(guess), : len(guess)])
-        if holds and not looks_collinear(condition, noise[guess], norms[guess]):
+        if holds and not _looks_collinear(condition, noise[guess], norms[guess]):
             return reduced, dependence
         del reduced, dependence
     # Pivoted QR, with each column measured in units of its own noise.
@@ -129,10 +149,11 @@ def _drop_noise(mixture: Floats, triangle: Floats, columns: Floats, rounding: Fl
         mixture[:, members] = np.where(holds, trimmed, mixture[:, members])
 
 
-def spanned_powers(factor: Floats, noise: Floats, firsts: list[int], degree: int) -> Indices:
+def spanned_powers(factor: Floats, noise: Floats, basis: PowerBasis) -> Indices:
     """The powers that a column's lower ones span, as x spans x² where x is 0 or 1."""
     spanned: list[int] = []
-    for first in firsts:
+    degree = basis.degree
+    for first, _ in basis.groups:
         R = triangular.pivoted_triangle_of(factor[: first + degree, first : first + degree])
         own = noise[first : first + degree]
         for k in range(degree):

@@ -55,9 +55,8 @@ class Summary:
         small, large = sorted((self.factor, other.factor), key=len)
         rows = np.concatenate((small[small.any(axis=1)], gap[None]))
         light, heavy = sorted((self.centre.weight, other.centre.weight))
-        if self.stiff or other.stiff or light < _STIFF * heavy:
-            return Summary(centre, triangular.pivoted_triangle_of(large, rows), True)
-        return Summary(centre, triangular.stack(large, rows))
+        stiff = self.stiff or other.stiff or bool(light < _STIFF * heavy)
+        return Summary(centre, triangular.stack(large, rows, pivot_rows=stiff), stiff)
 
     def faded(self, share: float) -> "Summary":
         """The same rows with every weight multiplied by `share`."""
@@ -88,9 +87,7 @@ class Summary:
         if fit_intercept:
             return self.factor
         mean = self.centre.weight**0.5 * self.centre.mean.high[None]
-        if self.stiff:
-            return triangular.pivoted_triangle_of(self.factor, mean)
-        return triangular.stack(self.factor, mean)
+        return triangular.stack(self.factor, mean, pivot_rows=self.stiff)
 
     def factor_with_ones(self) -> Floats:
         """A factor of [1 X y]."""

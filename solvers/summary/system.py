@@ -11,13 +11,7 @@ from solvers.linalg.compensated import Pair
 from solvers.linalg.threads import blas_threads, factoring_threads
 from solvers.rows.centring import Origin, far_from_zero
 from solvers.summary.basis import PowerBasis
-from solvers.summary.rank import (
-    Dependence,
-    looks_collinear,
-    noise_levels,
-    reveal_rank,
-    spanned_powers,
-)
+from solvers.summary.rank import Dependence, full_rank_factor, noise_levels, spanned_powers
 from solvers.summary.relations import TOLERANCE, Relations
 from solvers.summary.shortest import MinimumNorm
 from solvers.summary.summarize import SMALLEST_SQUARE
@@ -61,7 +55,37 @@ class System:
     ) -> "System":
         """`spanned` is judged from the summary unless it is given."""
         with blas_threads(factoring_threads(min(summary.factor.shape))):
-            return _reduce(summary, fit_intercept, basis, faded, spanned)
+            factor, centre = summary.model_factor(fit_intercept), summary.centre
+            norms = column_norms(factor)[:-1]
+            offsets = centre.weight**0.5 * centre.mean.high[:-1] if fit_intercept else 0.0
+            raw_norms = np.hypot(norms, offsets)
+            noise = noise_levels(norms, raw_norms)
+            if faded:
+                noise = np.maximum(noise, np.maximum(_FADED_RESOLUTION * norms, _FADED_NORM))
+            held = np.array(spanned or [], np.intp)
+            if spanned is None and basis is not None:
+                held = spanned_powers(factor, noise, basis)
+            usable = norms > np.maximum(noise, SMALLEST_SQUARE**0.5)
+            usable[held] = False
+            reduced, dependence, condition = full_rank_factor(
+                factor, norms, noise, usable.nonzero()[0], max_rank=centre.rows - fit_intercept
+            )
+        rank = summary.terms if dependence is None else len(dependence.independent)
+        left_over = reduced[rank:, -1]
+        return System(
+            summary=summary,
+            fit_intercept=fit_intercept,
+            triangle=reduced[:rank, :rank],
+            target=reduced[:rank, -1],
+            floor=float(left_over.dot(left_over)),
+            condition=condition,
+            norms=norms,
+            raw_norms=raw_norms,
+            noise=noise,
+            basis=basis,
+            spanned=held,
+            dependence=dependence,
+        )
 
     @cached_property
     def metric(self) -> Matrix | None:
@@ -137,9 +161,9 @@ class System:
         factor = np.zeros((size + 1, size + 1))
         factor[:size, :size], factor[:size, size] = self.triangle, self.target
         # Householder QR keeps small rows accurate only when the large ones lead.
-        heavy = ridge > column_norms(self.triangle).min() ** 2
+        heavy = ridge > float(column_norms(self.triangle).min()) ** 2
         with blas_threads(factoring_threads(size)):
-            factor = (triangular.pivoted_triangle_of if heavy else triangular.stack)(factor, rows)
+            factor = triangular.stack(factor, rows, pivot_rows=heavy)
         triangle = factor[:size, :size]
         return replace(
             self,
@@ -173,56 +197,3 @@ class System:
     def newton_step(self, gradient: Floats) -> Floats:
         reduced = gradient if self._minimum_norm is None else self._minimum_norm.reduce(gradient)
         return self.expand(triangular.solve_normal(self.triangle, reduced))
-
-
-def _reduce(
-    summary: Summary,
-    fit_intercept: bool,
-    basis: PowerBasis | None,
-    faded: bool,
-    given: list[int] | None,
-) -> System:
-    factor, centre = summary.model_factor(fit_intercept), summary.centre
-    norms = column_norms(factor)[:-1]
-    offsets = centre.weight**0.5 * centre.mean.high[:-1] if fit_intercept else 0.0
-    raw_norms = np.hypot(norms, offsets)
-    noise = noise_levels(norms, raw_norms)
-    if faded:
-        noise = np.maximum(noise, np.maximum(_FADED_RESOLUTION * norms, _FADED_NORM))
-    spanned = np.array(given or [], np.intp)
-    if given is None and basis is not None:
-        spanned = spanned_powers(factor, noise, [first for first, _ in basis.groups], basis.degree)
-    usable = norms > np.maximum(noise, SMALLEST_SQUARE**0.5)
-    usable[spanned] = False
-    varying = usable.nonzero()[0]
-    size, max_rank = len(varying), centre.rows - fit_intercept
-    dependence = None
-    if size < summary.terms:
-        dependence = Dependence.among(summary.terms, varying, varying[:0], np.zeros((size, 0)))
-
-    reduced, condition = factor, np.inf
-    if size <= min(max_rank, len(factor)):
-        if dependence is not None:
-            reduced = triangular.pivoted_triangle_of(factor.take(np.append(varying, -1), axis=1))
-        condition = triangular.condition(reduced[:size, :size], norms[varying])
-    if looks_collinear(condition, noise[varying], norms[varying]):
-        del reduced
-        reduced, found = reveal_rank(factor, noise, varying, max_rank)
-        dependence, size = found if len(found.dependent) else None, len(found.independent)
-        condition = triangular.condition(reduced[:size, :size])
-
-    left_over = reduced[size:, -1]
-    return System(
-        summary=summary,
-        fit_intercept=fit_intercept,
-        triangle=reduced[:size, :size],
-        target=reduced[:size, -1],
-        floor=float(left_over.dot(left_over)),
-        condition=condition,
-        norms=norms,
-        raw_norms=raw_norms,
-        noise=noise,
-        basis=basis,
-        spanned=spanned,
-        dependence=dependence,
-    )

@@ -52,4 +52,5 @@ def test_reducing_by_key_gives_each_key_its_rows_in_order(labels):
         lambda block: block.X[:, 0].astype(int), lambda block: block.y.tolist(), operator.add
     )
 
+    assert list(found) == labels
     assert found == {label: np.flatnonzero(keys == label).tolist() for label in labels}
