@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 from pathlib import Path
@@ -11,6 +12,34 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+# These start first, so that no worker is left with a long file at the end.
+SLOW = (
+    "installing",
+    "crashes",
+    "pages",
+    "faults",
+    "dask",
+    "memory",
+    "languages",
+    "limits",
+    "claims",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a server go to one xdist worker: those of a file, or of `each_store`."""
+    for item in items:
+        group = "each_store" if "each_store" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(
+        key=lambda item: (
+            item.path.stem.removeprefix("test_") not in SLOW,
+            item.path.parent.name != "operations",
+        )
+    )
+    gc.freeze()  # Each full collection would walk every library that the tests import.
 
 
 @pytest.hookimpl(wrapper=True)

@@ -79,7 +79,8 @@ def draw(writing, rows, rng, *, odd):
     cells = [(writing.cell(k), writing.meaning(k)) for k in picks]
     for cell in rng.sample(writing.odd, min(rows, len(writing.odd))) if odd else ():
         cells[rng.randrange(rows)] = cell
-    x, y = ([rng.randrange(-999, 999) for _ in range(rows)] for _ in "xy")
+    # Never -999, which one writing makes a gap in every column.
+    x, y = ([rng.randrange(-998, 999) for _ in range(rows)] for _ in "xy")
     table = {"v": [cell for cell, _ in cells], "x": x, "y": y}
     return table, [[meaning, *rest] for (_, meaning), *rest in zip(cells, x, y, strict=True)]
 

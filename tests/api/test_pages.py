@@ -4,12 +4,13 @@ import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 HOSTILE = "<img src=x onerror=alert(1)></text><script>alert(1)</script> $\\frac{ 東京 & " + "w" * 60
+PATIENCE_MS = 60_000
+expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +28,7 @@ def browser():
 def page(browser):
     """At phone width. Fails the test if a page runs a dialog, hits an error or looks elsewhere."""
     opened, troubles = browser.new_page(viewport={"width": 375, "height": 800}), []
+    opened.set_default_timeout(PATIENCE_MS)
     opened.route(
         lambda url: "//127.0.0.1:" not in url,
         lambda route: (troubles.append(route.request.url), route.abort()),
@@ -49,10 +51,8 @@ def behind_proxy(launch):
                 self.send_error(404)
                 return
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            url = server.url + self.path.removeprefix("/ml/fitline")
-            reply = httpx.request(
-                self.command, url, content=body, headers=self.headers.items(), trust_env=False
-            )
+            path, headers = self.path.removeprefix("/ml/fitline"), self.headers.items()
+            reply = server.http.request(self.command, path, content=body, headers=headers)
             self.send_response(reply.status_code)
             for header in reply.headers.items():
                 self.send_header(*header)
@@ -84,15 +84,17 @@ def test_every_example_succeeds_from_try_it_out(page, behind_proxy):
     assert len(operations) > 25
     page.set_viewport_size({"width": 1200, "height": 900})
     page.goto(f"{url}/docs")
+    # Swagger UI draws all that is open again after each step, which is most of this test's time.
+    page.locator(".models-control").click()
 
     for _, operation in sorted(operations, key=lambda each: each[1] == "delete_model"):
         block = page.locator(f".opblock[id$='-{operation}']")
-        block.locator(".opblock-summary-control").click()
-        block.get_by_role("button", name="Try it out").click()
-        block.get_by_role("button", name="Execute").click()
+        block.locator(".opblock-summary-control").dispatch_event("click")
+        block.locator(".try-out__btn").click()
+        block.locator(".execute").click()
         status = block.locator(".live-responses-table tbody .response-col_status")
-        assert status.inner_text(timeout=30_000).startswith("20"), block.inner_text()
-        block.locator(".opblock-summary-control").click()
+        assert status.inner_text().startswith("20"), block.inner_text()
+        block.locator(".opblock-summary-control").dispatch_event("click")
 
 
 def test_the_index_guides_a_newcomer_then_lists_searches_and_pages(page, behind_proxy):

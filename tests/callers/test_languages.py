@@ -14,8 +14,13 @@ from tests.servers import clean_environment
 PROGRAMS = Path(__file__).with_name("programs")
 TOOLS = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "fitline-ci-callers"
 GENERATOR = TOOLS / "generator/openapi_generator_cli/openapi-generator.jar"
-JAVA = ("java", "-XX:TieredStopAtLevel=1")
-TSC = (TOOLS / "node_modules/.bin/tsc", "--strict", "--target", "es2022", "--module", "nodenext")
+# Short runs are quickest with the simplest compiler and collector.
+JVM = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+JAVA, JAVAC = ("java", *JVM), ("javac", *(f"-J{option}" for option in JVM))
+TSC = (
+    TOOLS / "node_modules/.bin/tsc",
+    *("--strict", "--skipDefaultLibCheck", "--target", "es2022", "--module", "nodenext"),
+)
 # Each program fits y = 1 + x, and predicts at 16777217.25, which float32 cannot hold.
 PREDICTION = pytest.approx(16777218.25, abs=1e-6)
 
@@ -93,5 +98,5 @@ def test_java(run, tmp_path):
     debian = [f"/usr/share/java/{name}.jar" for name in ("httpmime", "jakarta-annotation-api")]
     libraries = os.pathsep.join(["classes", str(GENERATOR), *debian])
     sources = (tmp_path / "client/src/main").rglob("*.java")
-    run("javac", "-proc:none", "-cp", libraries, "-d", "classes", "Generated.java", *sources)
+    run(*JAVAC, "-proc:none", "-cp", libraries, "-d", "classes", "Generated.java", *sources)
     check(run(*JAVA, "-cp", libraries, "Generated"))

@@ -7,8 +7,12 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
+from contextlib import suppress
+from importlib import metadata
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.operations.helpers import line, slope_served
 from tests.operations.programs import ROOT, find_program
@@ -46,11 +50,30 @@ def assert_serves(server):
         assert server.http.get(path).status_code == 200
 
 
+def installed_for(requirements, extras=()):
+    """The names of these distributions, and of all that they need."""
+    names = set()
+    for each in map(Requirement, requirements):
+        if not each.marker or any(each.marker.evaluate({"extra": e}) for e in ("", *extras)):
+            names |= {each.name} | installed_for(metadata.requires(each.name) or (), each.extras)
+    return names
+
+
 @pytest.fixture(scope="module")
 def venv(tmp_path_factory):
-    """Shared, so that Fitline's dependencies are downloaded once."""
+    """With pip and the declared dependencies, linked: the image's test downloads them."""
     folder = tmp_path_factory.mktemp("venv")
-    run(sys.executable, "-m", "venv", folder)
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    [packages] = folder.glob("lib/*/site-packages")
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    names = installed_for(["pip", *declared])
+    for file in {file for name in names for file in metadata.files(name) if ".." not in file.parts}:
+        (packages / file).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.link(file.locate(), packages / file)
+        except OSError:  # On another disk, or bytecode that was never written.
+            with suppress(FileNotFoundError):
+                shutil.copy(file.locate(), packages / file)
     return folder
 
 
@@ -64,11 +87,12 @@ def test_a_plain_install_serves(launch, venv, context, tmp_path, origin):
         for step in ("init", "add .", "commit -m Test"):
             run(*git, *step.split(), cwd=context)
         package = f"git+{context.as_uri()}"
-    run(venv / "bin/pip", "uninstall", "--yes", "fitline")
-    run(venv / "bin/pip", "install", "--no-compile", "-c", ROOT / "constraints.txt", package)
+    pip = venv / "bin/python", "-I", "-m", "pip"
+    run(*pip, "uninstall", "--yes", "fitline")
+    run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", package)
     shutil.rmtree(context)
 
-    home = {"XDG_DATA_HOME": str(tmp_path / "home")}
+    home = {"XDG_DATA_HOME": str(tmp_path / "home"), "PYTHONPATH": ""}
     server = launch(command=[venv / "bin/fitline"], database_url="", env=home)
 
     assert_serves(server)
@@ -113,6 +137,7 @@ def test_the_images_own_commands_install_start_and_probe_the_service(launch, con
     shutil.rmtree(context)
     env = dict(each.split("=") for each in moved(instructions("ENV")[0]).split())
     env["PATH"] = env["PATH"].removesuffix(":$PATH")
+    env["PYTHONPATH"] = ""  # Or the checkout could stand in for what was installed.
     assert json.loads(instructions("CMD")[0]) == ["fitline", "serve"]
 
     server = launch(
