@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager
 from functools import cache
 from importlib.metadata import version
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
-from fastapi import Depends, FastAPI
+from fastapi import Depends, FastAPI, Request
 from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -23,9 +23,7 @@ from service.features.v2 import routes as inference_protocol
 from service.gateway import Gateway
 from service.http.documenting import build_document
 from service.http.metrics import Metrics
-from service.http.refusals import HANDLED_ERRORS, as_problem
 from service.http.unknown_input import refuse_unknown_input
-from service.http.watchdog import Watchdog
 from service.lifespan import background_work, lifespan
 from service.runtime.settings import Settings
 from service.services import Services
@@ -43,7 +41,8 @@ def create_app() -> Gateway:
     sys.setswitchinterval(0.0005)
     # For the event loop, which checks its results. Doing so for each prediction costs 5%.
     np.seterr(all="ignore")
-    return _assemble(*_parts(settings))
+    services = Services(settings)
+    return _assemble(services, Metrics(services))
 
 
 @asynccontextmanager
@@ -54,28 +53,23 @@ async def in_process(**settings: Any) -> AsyncIterator[ASGIApp]:
             "database_url": f"sqlite:///{folder}/store.db",
             "allowed_hosts": ["*"],
         }
-        parts = _parts(Settings(**defaults | settings))
-        gateway = _assemble(*parts)
+        services = Services(Settings(**defaults | settings))
+        gateway = _assemble(services, metrics := Metrics(services))
 
         async def app(scope: Scope, receive: Receive, send: Send) -> None:
             with np.errstate(all="ignore"):
                 await gateway(scope, receive, send)
 
-        async with background_work(*parts):
+        async with background_work(services, metrics):
             yield app
 
 
-def _parts(settings: Settings) -> tuple[Services, Metrics, Watchdog]:
-    services = Services(settings)
-    return services, Metrics(services), Watchdog(settings.upload_idle_seconds)
-
-
-def _assemble(services: Services, metrics: Metrics, watchdog: Watchdog) -> Gateway:
+def _assemble(services: Services, metrics: Metrics) -> Gateway:
     app = FastAPI(
         title="Fitline",
         version=version("fitline"),
         description=_DESCRIPTION,
-        lifespan=lambda app: lifespan(services, metrics, watchdog),
+        lifespan=lambda app: lifespan(services, metrics),
         dependencies=[Depends(refuse_unknown_input)],
         openapi_url=None,
         redirect_slashes=False,
@@ -87,6 +81,10 @@ def _assemble(services: Services, metrics: Metrics, watchdog: Watchdog) -> Gatew
         app.include_router(module.router)
     app.mount("/docs/assets", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.openapi = cache(lambda: build_document(app))  # type: ignore[method-assign]
-    for kind in HANDLED_ERRORS:
-        app.add_exception_handler(kind, as_problem)
-    return Gateway(app, services, metrics, watchdog)
+    for kind in (*app.exception_handlers, Exception):
+        app.add_exception_handler(kind, _leave_to_gateway)
+    return Gateway(app, services, metrics)
+
+
+async def _leave_to_gateway(request: Request, error: Exception) -> NoReturn:
+    raise error

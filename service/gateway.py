@@ -1,4 +1,5 @@
-"""The outermost layer. Every request passes here for its id, access check, metrics and log line.
+"""The outermost layer. Every request passes here for its id, access check, metrics and log line,
+and every error becomes its reply here.
 
 Predictions, fits and appends are then dispatched directly: FastAPI's routing takes longer than a
 small one does.
@@ -10,7 +11,10 @@ import re
 import secrets
 from collections.abc import Awaitable
 from time import perf_counter
+from typing import Any
 
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fitline.options import NAME_PATTERN
@@ -21,11 +25,10 @@ from service.features.v2 import routes as inference_protocol
 from service.http.access import Access
 from service.http.call import Call
 from service.http.metrics import Metrics
-from service.http.refusals import problem_for
 from service.http.reply import problem_reply
-from service.http.watchdog import Watchdog
+from service.runtime.errors import quote
 from service.runtime.logs import log
-from service.runtime.problems import problem
+from service.runtime.problems import problem, problem_of
 from service.services import Services
 
 _INFER = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
@@ -35,10 +38,8 @@ _QUIET_ROUTES = {"/predict", "/predict/batch", *inference_protocol.INFER_ROUTES}
 
 
 class Gateway:
-    def __init__(
-        self, app: ASGIApp, services: Services, metrics: Metrics, watchdog: Watchdog
-    ) -> None:
-        self._app, self._services, self._metrics, self._watchdog = app, services, metrics, watchdog
+    def __init__(self, app: ASGIApp, services: Services, metrics: Metrics) -> None:
+        self._app, self._services, self._metrics = app, services, metrics
         self._access, self._log_all = Access(services.settings), services.settings.access_log
         self._ids = map(f"{secrets.token_hex(6)}-{{:x}}".format, itertools.count(1))
 
@@ -47,8 +48,8 @@ class Gateway:
             await self._app(scope, receive, send)
             return
         scope.setdefault("state", {})
-        start, status, route = perf_counter(), 0, None
-        call = scope["call"] = Call(scope, receive, self._services, self._watchdog, next(self._ids))
+        start, status, route, refusal = perf_counter(), 0, None, None
+        call = scope["call"] = Call(scope, receive, self._services, next(self._ids))
         if (given := call.headers.get(b"x-request-id")) and _REQUEST_ID.fullmatch(given):
             call.id = given.decode()
         method, path = scope["method"], call.path
@@ -81,24 +82,38 @@ class Gateway:
         except asyncio.CancelledError:  # The time for shutting down is over; uvicorn would say 500.
             if status:
                 raise
-            scope["problem"] = problem(503, "draining", "This server has stopped. Retry.")
-            await problem_reply(scope["problem"], path)(scope, receive, stamped)
+            refusal = problem(503, "draining", "This server has stopped. Retry.")
+            await problem_reply(refusal, path)(scope, receive, stamped)
         except Exception as error:
-            if "problem" not in scope:  # FastAPI raises again what it has already answered.
-                scope["problem"] = problem_for(error, call)
+            refusal = _problem_for(error, call)
             if not status:
-                await problem_reply(scope["problem"], path)(scope, receive, stamped)
+                reply = problem_reply(refusal, path)
+                reply.headers.update(getattr(error, "headers", None) or {})
+                await reply(scope, receive, stamped)
         finally:
             call.close()
             seconds = perf_counter() - start
             route = route or getattr(scope.get("route"), "path", "other")
             self._metrics.record(route, method, status, seconds)
             if self._log_all or status >= 400 or (method != "GET" and route not in _QUIET_ROUTES):
-                _log(call, status, seconds)
+                _log(call, status, seconds, refusal)
             del scope["call"]
 
 
-def _log(call: Call, status: int, seconds: float) -> None:
+def _problem_for(error: Exception, call: Call) -> dict[str, Any]:
+    if isinstance(error, RequestValidationError):
+        fault = error.errors()[0]
+        return problem(422, "invalid_option", f"{fault['loc'][-1]}: {fault['msg']}.")
+    if not isinstance(error, HTTPException):
+        return problem_of(error, call.id)
+    if error.status_code == 406:
+        return problem(406, "not_acceptable", error.detail)
+    code = "method_not_allowed" if error.status_code == 405 else "unknown_route"
+    detail = f"There is no route {call.scope['method']} {quote(call.path)}. /docs lists them."
+    return problem(error.status_code, code, detail)
+
+
+def _log(call: Call, status: int, seconds: float, refusal: dict[str, Any] | None) -> None:
     """Not the query string or the problem's detail, which can quote training data."""
     fields = {
         "request_id": call.id,
@@ -107,6 +122,6 @@ def _log(call: Call, status: int, seconds: float) -> None:
         "status": status,
         "ms": round(1000 * seconds, 2),
     }
-    if "problem" in call.scope:
-        fields["code"] = call.scope["problem"]["code"]
+    if refusal:
+        fields["code"] = refusal["code"]
     log.info("request", extra={"fields": fields})

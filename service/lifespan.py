@@ -11,7 +11,6 @@ from typing import Any
 
 from service.features.jobs.runner import JobRunner
 from service.http.metrics import Metrics
-from service.http.watchdog import Watchdog
 from service.runtime.allocator import return_freed_memory
 from service.services import Services
 from solvers.linalg.threads import blas_threads
@@ -22,10 +21,10 @@ _TICK_SECONDS = 0.5
 
 
 @asynccontextmanager
-async def lifespan(services: Services, metrics: Metrics, watchdog: Watchdog) -> AsyncIterator[None]:
+async def lifespan(services: Services, metrics: Metrics) -> AsyncIterator[None]:
     """For a process that is only a server."""
     _drain_on_signal(services)
-    async with background_work(services, metrics, watchdog):
+    async with background_work(services, metrics):
         gc.freeze()  # Full collections would otherwise walk every module, and stall all threads.
         gc.set_threshold(_GARBAGE_THRESHOLD)
         with blas_threads(1):
@@ -33,10 +32,8 @@ async def lifespan(services: Services, metrics: Metrics, watchdog: Watchdog) -> 
 
 
 @asynccontextmanager
-async def background_work(
-    services: Services, metrics: Metrics, watchdog: Watchdog
-) -> AsyncIterator[None]:
-    runner, ticking = JobRunner(services), asyncio.create_task(_tick(services, metrics, watchdog))
+async def background_work(services: Services, metrics: Metrics) -> AsyncIterator[None]:
+    runner, ticking = JobRunner(services), asyncio.create_task(_tick(services, metrics))
     runner.start()
     try:
         yield
@@ -48,12 +45,12 @@ async def background_work(
         await asyncio.to_thread(services.close)
 
 
-async def _tick(services: Services, metrics: Metrics, watchdog: Watchdog) -> None:
+async def _tick(services: Services, metrics: Metrics) -> None:
     supervisor = multiprocessing.parent_process()
     while True:
         if services.resources.has_gone_quiet():
             await asyncio.to_thread(return_freed_memory)
-        watchdog.sweep()
+        services.watchdog.sweep()
         metrics.sample()
         if supervisor and not supervisor.is_alive() and not services.draining:
             # An orphan would hold the port against the server that replaces it.

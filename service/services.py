@@ -3,6 +3,7 @@
 from service.runtime.budgets import Resources
 from service.runtime.pools import Pool
 from service.runtime.settings import Settings
+from service.runtime.watchdog import Watchdog
 from service.storage.cache import ModelCache
 from service.storage.jobs import JobQueue
 from service.storage.opening import open_store
@@ -22,6 +23,7 @@ class Services:
         self.fits = Pool("fit", settings.concurrent_fits, settings.queued_fits)
         self.reads = Pool("prediction", _READ_THREADS, _READ_QUEUE)
         self.lookups = Pool("store", _STORE_THREADS, _STORE_QUEUE)
+        self.watchdog = Watchdog(settings.upload_idle_seconds)
         self.plain_bytes = min(SMALL_BYTES, settings.max_json_bytes, settings.max_body_bytes)
         self.draining = False
 

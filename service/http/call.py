@@ -14,7 +14,6 @@ from starlette.types import Message, Receive, Scope, Send
 from fitline import media
 from service.http.negotiation import negotiate
 from service.http.reply import SENT_BYTES
-from service.http.watchdog import Watchdog
 from service.runtime.errors import AbandonedError, TooLargeError
 from service.runtime.pools import Pool, run_stoppable
 from service.runtime.settings import MIB
@@ -42,16 +41,9 @@ class Call:
     _workspace: Workspace | None = None
     _peeked: Message | None = None
 
-    def __init__(
-        self,
-        scope: Scope,
-        receive: Receive,
-        services: Services,
-        watchdog: Watchdog,
-        request_id: str,
-    ) -> None:
+    def __init__(self, scope: Scope, receive: Receive, services: Services, request_id: str) -> None:
         self.scope, self._receive, self.id = scope, receive, request_id
-        self.services, self.watchdog = services, watchdog
+        self.services, self.watchdog = services, services.watchdog
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.path: str = scope["path"].removeprefix(scope.get("root_path", ""))
 

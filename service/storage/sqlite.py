@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from service.runtime.errors import UnavailableError
 from service.runtime.settings import MIB
-from service.storage.database import LOCK_WAIT_SECONDS, Database, StoreSetupError, store_full
+from service.storage.database import LOCK_WAIT_SECONDS, Database, StoreSetupError, run, store_full
 
 # The first with RETURNING.
 _OLDEST_VERSION = (3, 35)
@@ -63,10 +63,16 @@ class SqliteDatabase(Database):
         self._reserve_bytes = min(_RESERVE_BYTES, shutil.disk_usage(self.path).total // 4)
         if self._free() < _OVERHEAD_BYTES:
             self._reserve.unlink(missing_ok=True)
-        with self._turn(), self.reading() as connection:
-            if not connection.exec_driver_sql("PRAGMA page_count").scalar():
-                connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
-            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+        with self._translated(), self._turn():
+            # Every write uses this one, whose cache of pages a write by any other would empty.
+            self._writer = self._connect()
+            if not self._pragma("page_count"):
+                self._pragma("auto_vacuum=INCREMENTAL")
+            self._pragma("journal_mode=WAL")
+
+    def _pragma(self, text: str) -> Any:
+        rows = run(self._writer, f"PRAGMA {text}")
+        return rows[0][0] if rows else None
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -87,8 +93,13 @@ class SqliteDatabase(Database):
     def _write(self, freeing: bool) -> Iterator[sa.Connection]:
         with self._turn():
             self._make_room(freeing)
-            with self._transaction("BEGIN IMMEDIATE") as connection:
-                yield connection
+            try:
+                run(self._writer, "BEGIN IMMEDIATE")
+                yield self._writer
+                run(self._writer, "COMMIT")
+            except BaseException:
+                self._writer.connection.rollback()
+                raise
 
     def _free(self) -> int:
         disk = os.fstatvfs(self._lock_file.fileno())
@@ -108,11 +119,10 @@ class SqliteDatabase(Database):
 
     def _empty_log(self) -> None:
         """As far as can be done without waiting for readers, or room."""
-        with self._connect() as connection:
-            connection.exec_driver_sql("PRAGMA busy_timeout=0")
-            with suppress(sa.exc.OperationalError):
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
-            connection.exec_driver_sql(f"PRAGMA busy_timeout={1000 * LOCK_WAIT_SECONDS}")
+        self._pragma("busy_timeout=0")
+        with suppress(sqlite3.OperationalError):
+            self._pragma("wal_checkpoint(TRUNCATE)")
+        self._pragma(f"busy_timeout={1000 * LOCK_WAIT_SECONDS}")
 
     def check_room(self, size: int, at_once: int) -> None:
         """What is written goes first to the log, and then to the file or its free pages."""
@@ -121,25 +131,25 @@ class SqliteDatabase(Database):
             lacking = size + self._reserve_bytes - _size(self._reserve) - left
         if lacking > 0:
             with self.reading() as connection:
-                if left < 0 or lacking > connection.exec_driver_sql(_REUSABLE).scalar_one():
+                if left < 0 or lacking > run(connection, _REUSABLE)[0][0]:
                     raise store_full()
 
     def shrink(self) -> bool:
         """A file that Fitline 0.2 made never shrinks. Later writes reuse its free pages."""
-        with self.writing(freeing=True) as connection:
-            if not connection.exec_driver_sql("PRAGMA auto_vacuum").scalar():
-                return False
-            pages: int = connection.exec_driver_sql("PRAGMA freelist_count").scalar_one()
+        with self.writing(freeing=True):
+            pages: int = self._pragma("auto_vacuum") and self._pragma("freelist_count")
             for _ in range(min(pages, _SHRINK_PAGES)):  # Python runs only a pragma's first step.
-                connection.exec_driver_sql("PRAGMA incremental_vacuum(1)")
+                self._pragma("incremental_vacuum(1)")
         if 0 < pages <= _SHRINK_PAGES:
             with self._translated(), self._turn():
                 self._empty_log()  # Only now is the file cut.
         return pages > _SHRINK_PAGES
 
     def close(self) -> None:
+        with self._thread_lock:
+            self._writer.close()
+            self._lock_file.close()
         super().close()
-        self._lock_file.close()
 
 
 def _try_lock(file: IO[bytes]) -> bool:
