@@ -14,7 +14,7 @@ from solvers.linalg.compensated import Pair
 from solvers.linalg.conjugate import Iterate, conjugate_steps
 from solvers.problem import Outcome, Problem
 from solvers.solution import History
-from solvers.summary.relations import TOLERANCE, Relations
+from solvers.summary.relations import Relations
 from solvers.summary.residuals import ResidualPass
 from solvers.summary.summarize import SMALLEST_SQUARE
 from solvers.summary.summary import intercept_for
@@ -52,6 +52,10 @@ def solve(problem: Problem) -> Outcome:
     )
 
 
+# How closely descent finds what ties the columns together.
+_RELATION_ERROR = 1e-8
+
+
 class _Descent:
     """The model's view of the rows: centred if it has an intercept, and never copied."""
 
@@ -82,7 +86,7 @@ class _Descent:
     def relations(self) -> Relations | None:
         """Descend to the fitted values of random coefficients: what it misses is a null vector."""
         spread = np.sqrt(self.squares[:-1] / self.centre.weight)
-        leeway = TOLERANCE * spread + 40 * EPSILON * np.abs(self._origin) + 1e-100
+        leeway = _RELATION_ERROR * spread + 40 * EPSILON * np.abs(self._origin) + 1e-100
         draw = np.random.default_rng(0).normal(size=len(leeway))
         hidden = draw / leeway * self.varying
         last = deque(self.steps(self.curvature(hidden), 10 * _AIM), maxlen=1).pop()

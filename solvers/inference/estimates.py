@@ -12,13 +12,15 @@ from solvers.linalg.spectrum import largest_eigenvalue
 from solvers.linalg.threads import blas_threads, spans
 from solvers.linalg.triangular import Panels
 from solvers.rows.source import SLICE_CELLS, Block, Rows
-from solvers.summary.relations import TOLERANCE
 from solvers.summary.summarize import summarize
 from solvers.summary.summary import Summary
 from solvers.summary.system import System
 
 _FULL_LEVERAGE = 1 - 1e-10
 _EXACT_SPECTRUM_TERMS = 500
+
+# What may be left of a sum that is zero but for rounding.
+_CANCELLED = 1e-8
 
 
 def _to_caller(system: System) -> Matrix:
@@ -35,7 +37,7 @@ def identifiable(system: System) -> Mask:
         mix = _to_caller(system)
         slopes = mix[1:, 1:]
         known[0] = not relations.broken(mix[:1, 1:].toarray())[0]
-        known[1:] = abs(slopes @ relations.null) <= TOLERANCE * (abs(slopes) @ abs(relations.null))
+        known[1:] = abs(slopes @ relations.null) <= _CANCELLED * (abs(slopes) @ abs(relations.null))
     known[1 + system.spanned] = False
     return known
 

@@ -8,7 +8,7 @@ from solvers.linalg.arrays import Floats, Mask, Matrix, dot, is_sparse
 from solvers.summary.rank import Dependence, mixed_noise
 
 # A row may miss a relation by this share of its terms' distances from the origin.
-TOLERANCE = 1e-8
+TOLERANCE = 1e-11
 _LEAST_SLACK = 1e-100
 
 

@@ -64,7 +64,8 @@ class System:
                 noise = np.maximum(noise, np.maximum(_FADED_RESOLUTION * norms, _FADED_NORM))
             held = np.array(spanned or [], np.intp)
             if spanned is None and basis is not None:
-                held = spanned_powers(factor, noise, basis)
+                # A category's constant can span a power, just as an intercept can.
+                held = spanned_powers(summary.factor if basis.constant else factor, noise, basis)
             usable = norms > np.maximum(noise, SMALLEST_SQUARE**0.5)
             usable[held] = False
             reduced, dependence, condition = full_rank_factor(
@@ -127,15 +128,19 @@ class System:
 
     def _power_relations(self) -> list[Dependence]:
         assert self.basis is not None
-        factor, groups = self.summary.model_factor(self.fit_intercept), []
+        factor, groups = self.summary.model_factor(bool(self.basis.constant)), []
+        levels = np.array([column - 1 for column in self.basis.constant if column], np.intp)
+        varies, mean = column_norms(factor)[:-1] > self.noise, self.summary.centre.mean.high
         for first, _ in self.basis.groups:
             powers = np.arange(first, first + self.basis.degree)
             mixed = np.intersect1d(powers, self.spanned)
             if len(mixed):
-                lower = np.setdiff1d(powers[self.norms[powers] > self.noise[powers]], mixed)
+                lower = np.setdiff1d(powers[varies[powers]], mixed)
                 R, size = triangular.pivoted_triangle_of(factor[:, [*lower, *mixed]]), len(lower)
                 mixture = triangular.solve(R[:size, :size], R[:size, size:])
-                groups.append(Dependence(lower, mixed, mixture))
+                constants = np.tile(mean[mixed] - mean[lower] @ mixture, (len(levels), 1))
+                sources, shares = np.append(lower, levels), np.vstack([mixture, constants])
+                groups.append(Dependence(sources, mixed, shares))
         return groups
 
     @property

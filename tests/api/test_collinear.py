@@ -165,3 +165,26 @@ def test_a_small_npy_reply_carries_the_warning(server, name):
         reply = server.http.post("/predict", json=body, headers=accept)
 
         assert reply.headers["fitline-warnings"] == "not_estimable"
+
+
+def test_a_small_column_is_not_lost_beside_a_huge_one(server, name):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(0, 10**9, 200), rng.random(200)
+    server.fit(X=np.c_[a, b, a + b].tolist(), y=(10 * b).tolist(), name=name)
+
+    assert codes(server.predict(model=name, X=[[5e8, 0.5, 5e8 + 1.5]])) == ["not_estimable"]
+    assert codes(server.predict(model=name, X=[[5e8, 0.5, 5e8 + 0.5], [9e9, 7.1, 9e9 + 7.1]])) == []
+
+
+@pytest.mark.parametrize("degree", [2, 3])
+def test_a_categorys_constant_spans_powers_too(server, name, degree):
+    rows = [[flag, level] for flag in (0, 1, 1) for level in "ab"]
+    y = [10 * flag + (1 if level == "a" else 3) for flag, level in rows]
+
+    model = server.fit(X=rows, y=y, degree=degree, fit_intercept=False, name=name)
+
+    assert model["coefficients"] == pytest.approx([10, *[0] * (degree - 1), 1, 3])
+    estimates = server.http.get(f"/models/{name}/summary").json()["estimates"]
+    assert [row["estimate"] for row in estimates[:2]] == [pytest.approx(10), None]
+    assert codes(server.predict(model=name, X=rows)) == []
+    assert codes(server.predict(model=name, X=[[0.5, "a"]])) == ["not_estimable"]
