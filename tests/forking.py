@@ -2,7 +2,6 @@
 
 import multiprocessing
 import multiprocessing.connection
-import multiprocessing.forkserver
 import os
 import signal
 import subprocess
@@ -15,11 +14,9 @@ _lock = threading.RLock()
 
 
 def context():
-    """There is one such process for all tests, and the first list of imports is the one it has."""
+    """Every test that forks uses this, since there is one such process and one list of imports."""
     forks = multiprocessing.get_context("forkserver")
     forks.set_forkserver_preload(["tests.preloaded"])
-    with _lock:
-        multiprocessing.forkserver.ensure_running()
     return forks
 
 

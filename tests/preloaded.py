@@ -16,7 +16,7 @@ for module in (
     *("scipy.linalg", "scipy.sparse.linalg", "scipy.special", "httptools"),
     *("alembic.command", "psycopg", "sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.sqlite"),
     # A fork imports the module of the function that it runs.
-    *("pytest", "tests.operations.helpers", "tests.operations.programs", "tests.operations.peaks"),
+    *("pytest", "tests.operations.peaks"),
 ):
     with suppress(ImportError):  # An extra that is not installed.
         importlib.import_module(module)

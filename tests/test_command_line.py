@@ -2,13 +2,12 @@ import json
 import os
 import pty
 import subprocess
-import sys
 from contextlib import suppress
 
 import pytest
 
 from service.cli.main import main
-from tests.servers import free_port
+from tests.servers import COMMAND, free_port
 
 
 @pytest.fixture
@@ -85,17 +84,7 @@ def test_exit_codes(run):
 def test_a_terminal_shows_upload_progress_and_no_escape_codes_from_the_data(server, tmp_path):
     (tmp_path / "big.csv").write_text("x\x1b]0;title\x07,y\n" + "1,2\n3,5\n" * 400_000)
     screen, terminal = pty.openpty()
-    command = [
-        sys.executable,
-        "-m",
-        "service",
-        "fit",
-        tmp_path / "big.csv",
-        "--target",
-        "y",
-        "--url",
-        server.url,
-    ]
+    command = [*COMMAND, "fit", tmp_path / "big.csv", "--target", "y", "--url", server.url]
 
     process = subprocess.Popen(
         command, stdout=terminal, stderr=terminal, env=os.environ | {"TERM": "xterm"}

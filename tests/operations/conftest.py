@@ -1,17 +1,10 @@
 import pytest
 
-from tests import forking
 from tests.operations.helpers import wait_for_workers
 from tests.operations.programs import Postgres
 from tests.servers import Server
 
 DATABASES = ["sqlite", "postgresql"]
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _forks():
-    """Started first, so that its imports do not depend on which test is first to fork."""
-    forking.context()
 
 
 @pytest.fixture(scope="session")

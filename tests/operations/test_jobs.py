@@ -7,7 +7,6 @@ import pty
 import signal
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing, suppress
 
 import pytest
@@ -26,7 +25,7 @@ from tests.operations.helpers import (
     version_numbers,
     wait_for_job,
 )
-from tests.servers import clean_environment, expect, refusal, wait_until
+from tests.servers import COMMAND, clean_environment, expect, refusal, wait_until
 
 
 def test_a_job_takes_what_fit_takes_and_gives_its_reply(each_store, name):
@@ -75,7 +74,7 @@ def test_cancelling_stops_running_and_queued_jobs(each_store, name):
 
 
 def test_jobs_survive_a_kill_and_a_stop_and_finish_once(launch):
-    server = launch(job_lease_seconds=2)
+    server = launch(job_lease_seconds=2, command=COMMAND)
     running = submit_job(server, name="running", **slow(600_000))
     wait_for_job(server, running, "running")
     queued = submit_job(server, name="queued", **line(3))
@@ -162,7 +161,7 @@ def test_the_command_line_waits_for_a_job_with_a_progress_bar(server, name, tmp_
     arguments = ["fit", tmp_path / "rows.npy", "--job", "--json", "--name", name]
     screen, terminal = pty.openpty()
     process = subprocess.Popen(
-        [sys.executable, "-m", "service", *arguments, "--url", server.url],
+        [*COMMAND, *arguments, "--url", server.url],
         env=clean_environment() | {"TERM": "xterm"},
         stdout=subprocess.PIPE,
         stderr=terminal,

@@ -21,11 +21,11 @@ from tests.operations.helpers import (
     slope_served,
     together,
 )
-from tests.servers import expect, free_port, refusal, wait_until
+from tests.servers import COMMAND, expect, free_port, refusal, wait_until
 
 
 def test_while_it_hangs_cached_models_answer_others_get_503_and_sigterm_works(launch, postgres):
-    server = launch(database_url=postgres.new_database())
+    server = launch(database_url=postgres.new_database(), command=COMMAND)
     http, rows = server.http, random_rows(200_000, 1)
     server.fit(name="m", **as_json(rows[:50]))
     small = {"model": "m", "X": [[1]]}
