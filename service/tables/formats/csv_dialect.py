@@ -27,7 +27,7 @@ from solvers.linalg.threads import checkpoint
 
 _HEAD_BYTES = 64 * 1024
 _DECLARED_SEPARATOR = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
-_FEW_LINES, _VOTING_CELLS = 10, 2000
+_FEW_LINES, _VOTING_CELLS = 8, 2000
 _THREE_PLACES = re.compile(r"\.\d{3}(?!\d)")
 # As in 1.020, which beside 850 is a thousand.
 _MAY_GROUP = re.compile(rb"\.\d\d0(?!\d)")
@@ -73,9 +73,8 @@ def sniff(source: Source, options: ReadOptions, expected: Sequence[str], usual: 
         raise undecodable()
     given = options.separator or (declared[1].decode() if declared else None)
     candidates = given or usual + ",;\t|".replace(usual, "")
-    reading = _best_reading(lines[:_FEW_LINES], candidates, expected, options)
-    if len(lines) > _FEW_LINES and not (reading and _is_plain(reading, lines, expected)):
-        reading = _best_reading(lines, candidates, expected, options)
+    reading = _plain_reading(lines, candidates, expected, options)
+    reading = reading or _best_reading(lines, candidates, expected, options)
     if reading is None:
         raise UnusableError("no_rows", "The file is empty. Send a header and at least one row.")
     header, separator, rows = reading
@@ -95,6 +94,7 @@ def sniff(source: Source, options: ReadOptions, expected: Sequence[str], usual: 
     lengths = Counter(len(row) for row in data if used_width(row) <= header.width <= len(row))
     fields = max(lengths, key=lambda length: (lengths[length], -length), default=header.width)
     decimal, usual_decimal = _decimal_marks(data, separator)
+    spaced_quotes = separator.encode() + b' "' in head[: head.rfind(b'"') + 1]
     return Dialect(
         separator=separator,
         names=header.names,
@@ -106,8 +106,7 @@ def sniff(source: Source, options: ReadOptions, expected: Sequence[str], usual: 
         blank_end=_trimmed(source, end, " "),
         decimal=given_decimal(options) or decimal,
         usual_decimal=usual_decimal,
-        irregular=separator.encode() + b' "' in head[: head.rfind(b'"') + 1]
-        or (separator == " " and b"\t" in head),
+        irregular=spaced_quotes or (separator == " " and b"\t" in head),
         first_rows=data,
     )
 
@@ -125,18 +124,26 @@ def _best_reading(
     return max(readings, key=lambda reading: _rank(reading.header), default=None)
 
 
-def _is_plain(few: _Reading, lines: list[bytes], expected: Sequence[str]) -> bool:
-    """Whether a few rows settle the header and the marks. Splitting more outlasts a small fit."""
-    header, separator, (_, *rows) = few
-    if header.row != 0 or header.merit[0] < max(1, len({*expected})) or header.width < 2:
-        return False
+def _plain_reading(
+    lines: list[bytes], separators: str, expected: Sequence[str], options: ReadOptions
+) -> _Reading | None:
+    """If a few lines settle the header and the marks. Splitting them all outlasts a small fit."""
+    if len(lines) <= _FEW_LINES:
+        return None
+    separators = "".join(each for each in separators if each.encode() in lines[0])
+    if (reading := _best_reading(lines[:_FEW_LINES], separators, expected, options)) is None:
+        return None
+    header, separator, (_, *rows) = reading
     data, rest = [row for row, _ in rows], b"".join(lines[1:HEAD_ROWS])
-    if {*map(len, data), lines[-1].count(separator.encode()) + 1} != {header.width}:
-        return False
+    named = header.row == 0 and header.merit[0] == len({*expected}) > 0
+    widths = {*map(len, data), lines[-1].count(separator.encode()) + 1}
+    if not (named and widths == {header.width} and any(map(all, data))):
+        return None
     # Among commas, a number that holds one is quoted.
-    unmarked = b"." not in rest and (b'"' if separator == "," else b",") not in rest
-    dotted = not unmarked and _decimal_marks(data, separator)[0] == "."
-    return any(map(all, data)) and (unmarked or (dotted and not _MAY_GROUP.search(rest)))
+    if b"." not in rest and (b'"' if separator == "," else b",") not in rest:
+        return reading
+    dotted = _decimal_marks(data, separator)[0] == "." and not _MAY_GROUP.search(rest)
+    return reading if dotted else None
 
 
 def _refuse_spaces(lines: list[bytes], width: int, options: ReadOptions) -> None:

@@ -68,9 +68,8 @@ class CsvTable(Table):
         lines, whole = tail.splitlines(), start == dialect.data_start
         blanks = f'{dialect.separator} \t"'.encode()
         last = islice((line for line in reversed(lines) if line.strip(blanks)), _TAIL_LINES)
-        if not mentions_total(
-            b" ".join(last).decode(errors="replace") + str(dialect.first_rows[:1])
-        ):
+        ends = b" ".join(last).decode(errors="replace") + str(dialect.first_rows[:1])
+        if not mentions_total(ends):
             return
         rows = [row for row, _ in split_rows(lines[not whole :], dialect.separator)]
         check_ends([row for row in rows if used_width(row)], [] if whole else dialect.first_rows)
