@@ -1,6 +1,5 @@
 """Working out how a CSV file is written, from its first lines."""
 
-import codecs
 import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -22,7 +21,7 @@ from service.tables.cells.style import given_decimal
 from service.tables.formats.csv_records import MAX_LINE_BYTES, split_rows
 from service.tables.formats.header import HEAD_ROWS, NUMBER, Header, find_header, used_width
 from service.tables.table import Source
-from service.tables.text import text_start, undecodable
+from service.tables.text import text_start
 from solvers.linalg.threads import checkpoint
 
 _HEAD_BYTES = 64 * 1024
@@ -69,8 +68,12 @@ def sniff(source: Source, options: ReadOptions, expected: Sequence[str], usual: 
     start += declared.end() if declared else 0
     lines = _head_lines(source, start)
     head = b"".join(lines)
-    if b"\0" in head:  # UTF-16 text, or not text at all.
-        raise undecodable()
+    if b"\0" in head:
+        raise UnusableError(
+            "wrong_encoding",
+            "The file holds zero bytes, which UTF-8 text does not. If it is text, name its "
+            "encoding with the encoding option, such as encoding=utf-16, or remove those bytes.",
+        )
     given = options.separator or (declared[1].decode() if declared else None)
     candidates = given or usual + ",;\t|".replace(usual, "")
     reading = _plain_reading(lines, candidates, expected, options)
@@ -219,8 +222,6 @@ def _head_lines(source: Source, start: int) -> list[bytes]:
     size = _HEAD_BYTES
     while True:
         data = source.read(start, size)
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise undecodable()
         lines = data.splitlines(keepends=True)
         if len(data) < size:
             return lines[: 10 * HEAD_ROWS]
