@@ -72,13 +72,17 @@ def loads(data: bytes, offset: int = 0) -> Any:
 
 def checked_for_repeats(data: bytes, value: Any) -> Any:
     """orjson keeps the last value of a repeated key. Then a colon has gone missing."""
-    colons, members = count_byte(data, b":"), 0
-    with suppress(TypeError):  # Only objects, and lists of them, are counted this quickly.
-        members = sum(map(dict.__len__, value)) if type(value) is list else dict.__len__(value)
-    if colons != members:
-        with suppress(orjson.JSONEncodeError):  # Nested too deeply to be of any use.
-            if colons != count_byte(orjson.dumps(value), b":"):
-                json.loads(data, object_pairs_hook=_without_repeats)
+    colons, objects = count_byte(data, b":"), value if type(value) is list else (value,)
+    try:
+        if colons == sum(map(dict.__len__, objects)):
+            return value
+    except TypeError:  # Only flat objects, and lists of them, are counted that quickly.
+        pass
+    try:
+        if colons and colons != count_byte(orjson.dumps(value), b":"):
+            json.loads(data, object_pairs_hook=_without_repeats)
+    except orjson.JSONEncodeError:  # Nested too deeply to be of any use.
+        pass
     return value
 
 
