@@ -13,8 +13,8 @@ from service.model.exchange import check_format, export_document, read_export
 from service.model.stored import FORMAT
 from service.runtime.errors import ConflictError, ServiceError, UnusableError, quote
 from service.runtime.settings import Settings
+from service.storage.database import run
 from service.storage.store import Store, aliases_of, load_whole, room_for
-from service.storage.tables import names, versions
 from service.storage.writer import NameWriter
 
 
@@ -30,14 +30,13 @@ def dump(store: Store) -> Iterator[bytes]:
     yield orjson.dumps({"fitline_store": True, "format": FORMAT})
     count = 0
     with store.database.snapshot() as connection:
-        for row in connection.execute(sa.select(names).order_by(names.c.name)).all():
-            numbers = sa.select(versions.c.version).where(versions.c.name == row.name)
-            line = _NameLine.model_construct(
-                **row._asdict(), aliases=aliases_of(connection, row.name)
-            )
-            yield line.model_dump_json().encode()
-            for version in connection.scalars(numbers.order_by(versions.c.version)).all():
-                yield export_document(*load_whole(connection, f"{row.name}@{version}"))
+        names = "SELECT name, last_version, keep_versions FROM names ORDER BY name"
+        numbers = "SELECT version FROM versions WHERE name = :name ORDER BY version"
+        for name, last, keep in run(connection, names):
+            line = {"name": name, "last_version": last, "keep_versions": keep}
+            yield orjson.dumps(line | {"aliases": aliases_of(connection, name)})
+            for (version,) in run(connection, numbers, name=name):
+                yield export_document(*load_whole(connection, f"{name}@{version}"))
                 count += 1
     yield orjson.dumps({"versions": count})
 

@@ -59,6 +59,10 @@ class Database(ABC):
         with self._translated(), self._connect() as connection:
             yield connection
 
+    def read(self, statement: str, **values: Any) -> list[Any]:
+        with self.reading() as connection:
+            return run(connection, statement, **values)
+
     @contextmanager
     def snapshot(self) -> Iterator[sa.Connection]:
         """For many reads that must all see one moment."""

@@ -8,10 +8,10 @@ import sqlalchemy as sa
 from service.runtime.errors import UnavailableError
 from service.runtime.settings import Settings
 from service.storage.database import Database, StoreSetupError
+from service.storage.migrations import REVISION, REVISION_TABLE
 from service.storage.sqlite import SqliteDatabase
 from service.storage.stamps import Stamps
 from service.storage.store import Store
-from service.storage.tables import REVISION, REVISION_TABLE
 
 _MIGRATION_LOCK = 0x6669746C696E65
 # Alembic's default, which any other project in the database may use. Fitline 0.2 used it too.

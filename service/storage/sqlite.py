@@ -129,10 +129,8 @@ class SqliteDatabase(Database):
         with self._translated():
             left = self._free() - at_once - _OVERHEAD_BYTES
             lacking = size + self._reserve_bytes - _size(self._reserve) - left
-        if lacking > 0:
-            with self.reading() as connection:
-                if left < 0 or lacking > run(connection, _REUSABLE)[0][0]:
-                    raise store_full()
+        if lacking > 0 and (left < 0 or lacking > self.read(_REUSABLE)[0][0]):
+            raise store_full()
 
     def shrink(self) -> bool:
         """A file that Fitline 0.2 made never shrinks. Later writes reuse its free pages."""

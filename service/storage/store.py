@@ -1,5 +1,6 @@
 """Names, versions and aliases."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,7 +19,6 @@ from service.storage import pieces
 from service.storage.commits import Committer
 from service.storage.database import Database, run
 from service.storage.stamps import Stamps
-from service.storage.tables import versions
 from service.storage.writer import NameWriter
 
 # Between the steps of a long deletion. SQLite's other writers try the lock every millisecond.
@@ -37,6 +37,12 @@ _VERSION = "versions JOIN contents USING (name, version) WHERE name = :name AND 
 _SIZES = f"""SELECT length(description) + length(parameters) + length(statistics), ({pieces.SIZE})
     FROM {_VERSION}"""
 _WHOLE = f"SELECT format, description, parameters, statistics FROM {_VERSION}"
+_NEWEST_BRIEFS = """SELECT name, brief FROM versions JOIN (
+        SELECT name, max(version) AS version FROM versions
+        WHERE name > :cursor AND name >= :prefix AND name < :end
+            AND lower(name) LIKE :pattern ESCAPE '/'
+        GROUP BY name ORDER BY name LIMIT :limit
+    ) AS newest USING (name, version) ORDER BY name"""
 
 
 def resolve(connection: sa.Connection, reference: str) -> tuple[str, int]:
@@ -205,16 +211,9 @@ class Store:
         self, limit: int, cursor: str = "", prefix: str = "", search: str = ""
     ) -> dict[str, Any]:
         """The newest version of each name, in name order."""
-        name, newest = versions.c.name, sa.func.max(versions.c.version).label("version")
-        page = sa.select(name, newest).where(name > cursor, name >= prefix, name < prefix + "~")
-        if search:
-            page = page.where(name.icontains(search, autoescape=True))
-        found = page.group_by(name).order_by(name).limit(limit + 1).subquery()
-        query = sa.select(name, versions.c.brief).where(
-            name == found.c.name, versions.c.version == found.c.version
-        )
-        with self.database.reading() as connection:
-            rows = connection.execute(query.order_by(name)).all()
+        pattern = "%" + re.sub("[%_/]", r"/\g<0>", search.lower()) + "%"
+        bounds = {"cursor": cursor, "prefix": prefix, "end": prefix + "~"}
+        rows = self.database.read(_NEWEST_BRIEFS, **bounds, pattern=pattern, limit=limit + 1)
         return _page("models", rows, limit)
 
     def list_versions(self, name: str, limit: int, cursor: int = 0) -> dict[str, Any]:

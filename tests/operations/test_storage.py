@@ -112,6 +112,17 @@ def test_listing_pages_through_names_in_code_point_order(each_store, name):
     assert list(_pages(each_store, "/models", "models", prefix=f"{name}_")) == [[f"{name}_x@1"]]
 
 
+def test_a_search_ignores_case_and_has_no_wildcards(each_store, name):
+    for ending in ("_A", "-a"):
+        each_store.fit(name=name + ending, **line(1))
+
+    def found(text):
+        page = each_store.http.get("/", params={"q": name[2:] + text}).text
+        return [ending for ending in ("_A", "-a") if name + ending in page]
+
+    assert [found(text) for text in ("", "_a", "%", "/")] == [["_A", "-a"], ["_A"], [], []]
+
+
 def test_racing_fits_each_get_a_version_of_their_own(each_store, name):
     models = together(lambda slope: each_store.fit(name=name, **line(slope)), range(12))
 

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from service.storage.tables import REVISION_TABLE
+from service.storage.migrations import REVISION_TABLE
 
 connection = context.config.attributes["connection"]
 context.configure(connection=connection, transactional_ddl=True, version_table=REVISION_TABLE)

@@ -8,6 +8,7 @@ down_revision = None
 
 
 def upgrade() -> None:
+    # PostgreSQL would otherwise sort names by the locale, unlike SQLite and the cursors.
     name = sa.String(128).with_variant(sa.String(128, collation="C"), "postgresql")
     op.create_table(
         "names",
