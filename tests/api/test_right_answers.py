@@ -75,7 +75,7 @@ def test_nist_certified_values(server, reference_data, dataset, powers):
         assert digits >= (7 if rounded_filip else 10)
 
 
-@pytest.mark.parametrize("degree", [10, 11, 12])
+@pytest.mark.parametrize("degree", [4, 10, 11, 12])
 def test_descent_is_right_or_refuses_on_filips_powers(server, reference_data, name, degree):
     _, X, y = nist(reference_data, "Filip")
     X = X ** np.arange(1, degree + 1)
@@ -83,8 +83,8 @@ def test_descent_is_right_or_refuses_on_filips_powers(server, reference_data, na
 
     response = server.http.post("/fit", json=body)
 
-    if response.is_success:
-        assert_near(theta_of(response.json()), exact_fit(X, y)[0], 2e-8)
+    if response.is_success or degree == 4:
+        assert_near(theta_of(expect(response, 201)), exact_fit(X, y)[0], 2e-8)
     else:
         refusal(response, 422, "not_converged", "closed_form")
         refusal(server.http.get(f"/models/{name}"), 404)
