@@ -111,13 +111,15 @@ def test_every_format_and_route_gives_the_same_answer_or_refusal(server, name, k
     refusals = {}
 
     for form in formats_of(table, rng):
+        media_type, write = FORMATS[form]
+        sent = write(table), media_type
         replies = {
-            "predict": send(
-                server, "/predict", table, form, model=f"{name}@1", invalid_rows="return_null"
+            "predict": server.send(
+                "/predict", *sent, model=f"{name}@1", invalid_rows="return_null"
             ),
-            "evaluate": send(server, "/evaluate", table, form, model=f"{name}@1"),
-            "append": send(server, f"/models/{name}/append", table, form, from_version=1),
-            "fit": send(server, "/fit", table, form, **options),
+            "evaluate": server.send("/evaluate", *sent, model=f"{name}@1"),
+            "append": server.send(f"/models/{name}/append", *sent, from_version=1),
+            "fit": server.send("/fit", *sent, **options),
         }
         for route, reply in replies.items():
             body = reply.json()

@@ -30,7 +30,7 @@ from tests.operations.helpers import (
     wait_for_workers,
 )
 from tests.operations.programs import ROOT, Program, find_program, listening, unshared
-from tests.servers import expect, refusal, wait_until
+from tests.servers import COMMAND, expect, refusal, wait_until
 
 
 @pytest.fixture
@@ -192,7 +192,7 @@ def test_a_fit_that_outlasts_the_shutdown_gets_a_503_and_stores_nothing(launch, 
 
 
 def test_ctrl_c_stops_the_server_quietly(launch):
-    server = launch()
+    server = launch(command=COMMAND)
     server.process.send_signal(signal.SIGINT)
 
     assert server.process.wait(60) == 0

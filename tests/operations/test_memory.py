@@ -111,6 +111,16 @@ def test_routes_that_take_rows(call, shape, form):
         call("POST /models/m/append", body, form)
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_a_wide_npy_is_read_within_its_claim(call, order):
+    table, stream = np.random.default_rng(0).normal(size=(9000, 1001)), io.BytesIO()
+    np.save(stream, np.asarray(table, order=order))
+    few = written(numbers(np.random.default_rng(1), 50, 1000), media.NPY)
+
+    assert call("POST /fit", few, media.NPY, name="m", ridge=1) == 201
+    assert call("POST /evaluate", stream.getvalue(), media.NPY, model="m") == 200
+
+
 def test_options_that_take_more(call):
     body = written(numbers(np.random.default_rng(1), 4000, 500), media.NPY)
 
