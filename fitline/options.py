@@ -138,6 +138,8 @@ class FitOptions(DesignOptions):
 class AppendOptions(LabelledOptions):
     from_version: Version | None = None
     """Build on this version, not the newest, to undo a bad batch."""
+    keep_versions: Version | None = None
+    """From now on, keep only the newest so many versions, and those that aliases hold."""
 
 
 class _ModelOptions(Options):

@@ -95,10 +95,12 @@ def test_a_value_that_0_2_stored_deletes_nothing_until_it_is_set_again(launch, t
 
     reply = expect(server.http.post("/models/sensor/append", json=body), 201)
     assert (version_numbers(server, "sensor"), keeps(reply)) == ([1, 2], [None])
+    assert [warning["code"] for warning in reply["warnings"]] == ["versions_kept"]
 
-    sql(server, "UPDATE names SET keep_versions = 1 WHERE name = 'sensor'")
-    reply = expect(server.http.post("/models/sensor/append", json=body), 201)
-    assert (version_numbers(server, "sensor"), keeps(reply)) == ([3], [1])
+    for query, version in [("?keep_versions=1", 3), ("", 4)]:
+        reply = expect(server.http.post(f"/models/sensor/append{query}", json=body), 201)
+        assert (version_numbers(server, "sensor"), keeps(reply)) == ([version], [1])
+        assert reply["warnings"] == []
 
 
 def stored_bytes(server, name):

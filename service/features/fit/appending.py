@@ -59,7 +59,7 @@ def append(name: str, payload: Payload, write: Write) -> Saved:
         dropped = rows.profile.dropped
         return [*dropped.notices(), notice("nothing_appended", dropped.nothing_left().detail)]
 
-    return write.append(name, request.options.from_version, extend, why_not)
+    return write.append(name, request.options, extend, why_not)
 
 
 def _left_out(parent: Model, trained: Trained) -> list[Notice]:

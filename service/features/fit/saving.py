@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 import orjson
 import sqlalchemy as sa
 
+from fitline.options import AppendOptions
 from service.model.model import Model
 from service.runtime.errors import ConflictError
-from service.runtime.notices import Notice
+from service.runtime.notices import Notice, notice
 from service.runtime.timing import Stopwatch, timestamp
 from service.runtime.workspace import Workspace
 from service.services import Services
@@ -24,6 +25,12 @@ from service.tables.payload import Payload
 # The reply, or its promise: a fit's thread moves on while the commit waits for the disk.
 Saved: TypeAlias = bytes | Future[bytes]
 Action: TypeAlias = Callable[[Payload, "Write"], Saved]
+
+_ALL_KEPT = notice(
+    "versions_kept",
+    "The version that this builds on had keep_versions, but the name has none, so every version "
+    "is kept. To delete old ones, give keep_versions to an append or a fit.",
+)
 
 
 @dataclass
@@ -62,7 +69,7 @@ class Write:
     def append(
         self,
         name: str,
-        from_version: int | None,
+        options: AppendOptions,
         extend: Callable[[Model], Model | None],
         why_not: Callable[[], list[Notice]],
     ) -> Saved:
@@ -71,13 +78,14 @@ class Write:
         If it gives None, nothing is stored: the reply is the parent's, with `why_not`'s warnings.
         """
         store = self.services.store
-        reference = name if from_version is None else f"{name}@{from_version}"
+        reference = name if options.from_version is None else f"{name}@{options.from_version}"
         parent = store.model(reference, self.workspace)
         if (model := extend(parent)) is None:
             return orjson.dumps(parent.description | {"warnings": why_not()})
         built_on, contents = parent.description["version"], model.contents()
 
         def change(writer: NameWriter) -> bytes:
+            writer.set_keep_versions(options.keep_versions or writer.keep_versions)
             if resolve(writer.connection, reference)[1] == built_on:
                 return self._add(writer, model, contents)
             # Another write came first. The name is now ours, so this second try is the last.
@@ -104,6 +112,8 @@ class Write:
         options = model.options | {"keep_versions": writer.keep_versions}
         if writer.keep_versions is None:
             del options["keep_versions"]
+            if prune and model.options.get("keep_versions"):
+                description["warnings"] = [*description["warnings"], _ALL_KEPT]
         self.description = description | identity | {"options": options}
         reply = writer.add_description(self.description)
         if prune:
