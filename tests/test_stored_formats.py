@@ -96,8 +96,11 @@ def test_every_version_alias_and_statistic_is_there(opened):
             server.http.get(f"/models/{reference}").json().items() >= export["description"].items()
         )
         assert "<svg" in server.http.get(f"/models/{reference}/report").text
-    for reference, count in [("homes@live", 30), ("homes", 40)]:
-        peer = smf.wls(HOMES, FRAME[:count], weights=FRAME.w[:count]).fit(method="qr")
+    # Format 1 used HC3 for the estimates alone.
+    first = "nonrobust" if exports[0]["format"] == 1 else "HC3"
+    for reference, count, covariance in [("homes@live", 30, first), ("homes", 40, "nonrobust")]:
+        peer = smf.wls(HOMES, FRAME[:count], weights=FRAME.w[:count])
+        peer = peer.fit(method="qr", cov_type=covariance, use_t=True)
         reply = server.predict(model=reference, records=ROWS[:count], interval="confidence")
         assert_near(reply["predictions"], peer.fittedvalues, 1e-10)
         assert_near(reply["upper"], peer.get_prediction().conf_int()[:, 1], 1e-9)
@@ -134,6 +137,28 @@ def test_appends_carry_on_from_where_they_were(opened):
     model = expect(server.http.post("/models/sensor/append", json={"records": ROWS[:5]}), 201)
 
     assert_near(model["coefficients"], peer.params[1:], 1e-9)
+
+
+def test_a_format_1_model_keeps_the_thousands_mark_of_its_fit(server, name):
+    export = json.loads((FORMATS[0] / "export.jsonl").read_text().splitlines()[-2])
+    export["description"]["options"]["thousands"] = "."
+    expect(server.http.post("/import", json=export, params={"name": name}), 201)
+
+    rows = [{"x": x, "day": "01/02/2024"} for x in ("1.250", "1250")]
+    marked, plain = server.predict(model=name, records=rows)["predictions"]
+
+    assert marked == plain
+
+
+def test_a_sample_that_nobody_asked_for_stays_and_takes_no_new_rows(server, name):
+    export = json.loads((FORMATS[0] / "export.jsonl").read_text().splitlines()[3])
+    expect(server.http.post("/import", json=export, params={"name": name}), 201)
+
+    expect(server.http.post(f"/models/{name}/append", json={"records": ROWS[:5]}), 201)
+
+    before, after = (server.http.get(f"/models/{name}@{v}/export").json() for v in (1, 2))
+    assert before["statistics"]["sample"] is not None
+    assert after["statistics"]["sample"] == before["statistics"]["sample"]
 
 
 def test_older_versions_are_converted_wherever_they_are_loaded(tmp_path, monkeypatch):
