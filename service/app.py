@@ -27,7 +27,7 @@ from service.http.unknown_input import refuse_unknown_input
 from service.lifespan import background_work, lifespan
 from service.runtime.settings import Settings
 from service.services import Services
-from solvers.linalg.threads import set_lane_count
+from solvers.linalg.threads import set_thread_count
 
 _DESCRIPTION = """Linear regression as a service. Try **POST /fit** first: the other examples use
 the model that it stores. Options go in the JSON body or, with any other body, the query string."""
@@ -36,7 +36,7 @@ the model that it stores. Options go in the JSON body or, with any other body, t
 def create_app() -> Gateway:
     """For a process that is only a server."""
     settings = Settings()
-    set_lane_count(settings.thread_count)
+    set_thread_count(settings.thread_count)
     # The event loop regains the GIL after every read and write, and waits this long each time.
     sys.setswitchinterval(0.0005)
     # For the event loop, which checks its results. Doing so for each prediction costs 5%.

@@ -7,7 +7,7 @@ and the counts come from measured peaks.
 from dataclasses import dataclass
 
 from solvers.algorithms import loop
-from solvers.linalg.threads import lane_count
+from solvers.linalg.threads import thread_count
 from solvers.rows.source import MAX_SUMMARY_TERMS, Shape, block_rows
 from solvers.solution import Options, SolverName
 from solvers.summary.summarize import require_summary_fits, summary_fits
@@ -51,7 +51,7 @@ def plan(
     summarizes = solver != "gradient_descent" or _descends_on_summary(shape, options)
     if summarizes:
         require_summary_fits(shape.count + earlier, shape.terms)
-    size = with_summary if summarizes else (_FIT_TERM_BYTES + 64 * lane_count()) * shape.terms
+    size = with_summary if summarizes else (_FIT_TERM_BYTES + 64 * thread_count()) * shape.terms
 
     if solver == "closed_form":
         return Plan(solver, reason, "closed_form", summarizes, size)
@@ -101,7 +101,7 @@ def _summary_bytes(
     count, terms = shape.count + earlier, shape.terms
     factor = _factor_bytes(count, terms)
     # Each thread holds a factor or two, and so does each result that waits to be merged.
-    threads, waiting = min(shape.blocks, lane_count()), min(shape.blocks, lane_count() + 2)
+    threads, waiting = min(shape.blocks, thread_count()), min(shape.blocks, thread_count() + 2)
     reducing = _factor_bytes(shape.count, terms) * (2 + threads + waiting)
     if not shape.sparse:  # Wide blocks outgrow the usual buffers, and a thread copies its own.
         block = block_rows(terms, terms, cells=0)

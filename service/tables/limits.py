@@ -3,10 +3,10 @@
 from service.runtime.errors import TooLargeError
 from service.runtime.settings import MIB, Settings
 from service.runtime.workspace import Workspace
-from solvers.linalg.threads import lane_count
+from solvers.linalg.threads import thread_count
 
-# Measured: what a cell takes on its way to the solver, and what the batches of one lane take.
-_CELL_BYTES, _LANE_BYTES = 64, 22 * MIB
+# Measured: what a cell takes on its way to the solver, and what the batches of one thread take.
+_CELL_BYTES, _THREAD_BYTES = 64, 22 * MIB
 
 
 def check_body_size(size: int, is_json: bool, settings: Settings) -> None:
@@ -41,5 +41,5 @@ def check_size(rows: int, width: int, settings: Settings) -> None:
 
 def claim_reading(workspace: Workspace, cells: int, width: int, column_bytes: int = 3000) -> None:
     """The batches in flight. A table takes no more than a few, however long it is."""
-    batches = min(_CELL_BYTES * cells, (lane_count() + 2) * _LANE_BYTES)
+    batches = min(_CELL_BYTES * cells, (thread_count() + 2) * _THREAD_BYTES)
     workspace.reserve_at_least(batches + width * column_bytes, "Reading the rows")

@@ -77,7 +77,7 @@ class ArrowBatch(Batch):
         return {index for index, column in self.columns.items() if is_number(column)}
 
 
-# A batch, or a function that makes one and is worth running on the lanes.
+# A batch, or a function that makes one and is worth running on the threads.
 Load: TypeAlias = Batch | Callable[[], Batch]
 
 
@@ -98,7 +98,7 @@ class Table(ABC):
     spreadsheet = False
     # Whether rows of separators count as rows of gaps. Otherwise they are skipped.
     keeps_blank_rows = False
-    # Whether loading a batch is work worth spreading over the lanes.
+    # Whether loading a batch is work worth spreading over the threads.
     parallel = False
     # Whether reading again is as quick as writing a copy to disk and reading that.
     cheap_to_reread = False

@@ -12,7 +12,7 @@ import numpy as np
 
 from solvers.errors import TooMuchWorkError
 from solvers.linalg.arrays import Floats
-from solvers.linalg.threads import checkpoint, lane_count
+from solvers.linalg.threads import checkpoint, thread_count
 
 _EXACT_SIZE = 200
 # About a second.
@@ -53,7 +53,7 @@ def left_singular(matrix: Floats) -> tuple[Floats, Floats]:
         given.writelines(row.tobytes() for row in matrix)
         given.seek(0)
         command = [sys.executable, "-P", "-c", _PROGRAM, str(size)]
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": str(lane_count())}
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": str(thread_count())}
         with subprocess.Popen(command, stdin=given, stdout=found, env=environment) as child:
             try:
                 while child.returncode is None:

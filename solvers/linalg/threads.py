@@ -29,11 +29,11 @@ _thread_count = (
 )
 
 
-def lane_count() -> int:
+def thread_count() -> int:
     return _thread_count
 
 
-def set_lane_count(count: int) -> None:
+def set_thread_count(count: int) -> None:
     global _thread_count
     _thread_count = count
 

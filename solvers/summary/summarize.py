@@ -9,7 +9,7 @@ import numpy as np
 from solvers.errors import OutOfRangeError, TooMuchWorkError
 from solvers.linalg import triangular
 from solvers.linalg.arrays import Floats, Mask, column_norms, densify, is_sparse, product
-from solvers.linalg.threads import blas_threads, factoring_threads, lane_count, reserve
+from solvers.linalg.threads import blas_threads, factoring_threads, reserve, thread_count
 from solvers.rows.centring import Origin, far_from_zero
 from solvers.rows.source import MAX_SUMMARY_TERMS, SLICE_CELLS, Block, Rows
 from solvers.summary.moments import Centre, Moments, block_moments
@@ -88,7 +88,7 @@ def _by_gram(rows: Rows) -> tuple[Summary, Method] | None:
 def reserve_for_qr(rows: Rows, folds: int = 1) -> None:
     """Each thread makes a piece of its block dense, and copies it as it factors it."""
     piece = min(rows.count // folds + 1, _qr_piece_rows(rows.terms))
-    held = min(rows.count, min(rows.blocks, lane_count()) * piece)
+    held = min(rows.count, min(rows.blocks, thread_count()) * piece)
     reserve.get()(8 * (2 + rows.sparse) * held * rows.terms, "QR")
 
 
@@ -168,7 +168,7 @@ class GramFactor:
 
         False, with nothing changed, if X R⁻¹ turns out not to be well conditioned.
         """
-        size, threads = len(self.varying), min(rows.blocks, lane_count())
+        size, threads = len(self.varying), min(rows.blocks, thread_count())
         reserve.get()(8 * rows.terms * (2 * size + threads * (size + 3 * _ROTATED_ROWS)), "QR")
         inverse = np.zeros((rows.terms, size))
         for span, strip in triangular.Panels.inverse_of(self.triangle):

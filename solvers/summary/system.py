@@ -11,9 +11,9 @@ from solvers.linalg.compensated import Pair
 from solvers.linalg.threads import blas_threads, factoring_threads
 from solvers.rows.centring import Origin, far_from_zero
 from solvers.summary.basis import PowerBasis
+from solvers.summary.minimum_norm import MinimumNorm
 from solvers.summary.rank import Dependence, full_rank_factor, noise_levels, spanned_powers
 from solvers.summary.relations import TOLERANCE, Relations
-from solvers.summary.shortest import MinimumNorm
 from solvers.summary.summarize import SMALLEST_SQUARE
 from solvers.summary.summary import Summary, intercept_for
 

@@ -83,11 +83,11 @@ def serve(use, **settings):
             transport = httpx.ASGITransport(app)
             await use(httpx.AsyncClient(transport=transport, base_url="http://test"))
 
-    original = threads.lane_count()
+    original = threads.thread_count()
     try:
         asyncio.run(run())
     finally:
-        threads.set_lane_count(original)
+        threads.set_thread_count(original)
 
 
 @pytest.mark.parametrize(

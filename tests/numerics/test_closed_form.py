@@ -121,13 +121,13 @@ def test_wide_gram_matrices_are_factored_in_panels():
 def test_the_answer_does_not_depend_on_the_number_of_threads():
     rng = np.random.default_rng(4)
     X, y = rng.normal(size=(500_000, 8)), rng.normal(size=500_000)
-    original, answers = threads.lane_count(), []
+    original, answers = threads.thread_count(), []
     try:
         for count in (1, 3):
-            threads.set_lane_count(count)
+            threads.set_thread_count(count)
             answers.append(theta_of(solvers.fit(X, y)).tolist())
     finally:
-        threads.set_lane_count(original)
+        threads.set_thread_count(original)
     assert answers[0] == answers[1]
 
 

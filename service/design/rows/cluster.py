@@ -12,7 +12,7 @@ from typing import Any
 from service.design.rows.dataset import Result, Runner
 from service.runtime.errors import ServiceError, UnavailableError
 from solvers.errors import SolverError
-from solvers.linalg.threads import blas_threads, checkpoint, set_lane_count
+from solvers.linalg.threads import blas_threads, checkpoint, set_thread_count
 
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 0.25
@@ -117,7 +117,7 @@ def _work_here(wanted: str, work: bytes) -> Any:
     import pyarrow as pa
 
     # Dask already runs one task on each of a worker's threads.
-    set_lane_count(1)
+    set_thread_count(1)
     pa.set_cpu_count(1)
     try:
         with blas_threads(1):

@@ -1,4 +1,4 @@
-"""CSV and TSV, cut at record ends so that the lanes parse pieces side by side."""
+"""CSV and TSV, cut at record ends so that the threads parse pieces side by side."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
