@@ -56,7 +56,7 @@ def fit_summary(summary: Summary, options: Options, reason: str) -> Solution:
 
 
 def _from_summary(summary: Summary, method: Method, rows: Rows | None, options: Options) -> Problem:
-    system = System.of(summary, options.fit_intercept, options.basis, options.fading is not None)
+    system = System.of(summary, options.fit_intercept, options.basis, options.squared)
     if options.tune_ridge:
         assert rows is not None
         options = replace(options, tune_ridge=False, ridge=tune_ridge(system, rows))

@@ -35,8 +35,9 @@ class Options:
     # Build the summary even where descent could do without it.
     need_summary: bool = False
     basis: PowerBasis | None = None
-    # Given if the rows' weights have been faded with it.
+    # If the rows' weights have faded: how, and the rows' summary under the square of that.
     fading: Fading | None = None
+    squared: Summary | None = None
 
     def __post_init__(self) -> None:
         solvers = ("auto", *get_args(SolverName))

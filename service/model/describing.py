@@ -38,7 +38,8 @@ def _short_rank(solution: Solution, design: Design) -> str | None:
             "few or have faded."
         )
         if not solution.ridge:
-            parts.append("Their coefficients are the smallest that fit best.")
+            which = "the smallest" if system.gives_shortest else "one of many sets"
+            parts.append(f"Their coefficients are {which} that fit best.")
     if len(system.spanned):
         spanned = listing([names[j] for j in system.spanned])
         parts.append(f"Lower powers already give {spanned}, so each has a coefficient of 0.")

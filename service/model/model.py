@@ -52,9 +52,10 @@ class Model:
         spec, summary = self.spec, self.statistics.summary
         spec.require_statistics()
         assert summary is not None
-        basis, faded = Design(spec.formula).basis, spec.half_life is not None
+        basis, stored = Design(spec.formula).basis, self.statistics.squared
+        squared = None if stored is None else stored.summary()
         return System.of(
-            summary.summary(), spec.formula.intercept, basis, faded, self.parameters.spanned
+            summary.summary(), spec.formula.intercept, basis, squared, self.parameters.spanned
         )
 
     @property

@@ -94,7 +94,10 @@ def train(
                 check_summary_range(rows, new)
             return new
 
-        cv = robust = None
+        cv = robust = squared = None
+        if fading is not None:
+            squared = merged(earlier_squared, fading.squared)
+            solving = replace(solving, squared=squared)
         if parent is not None:
             reason = f"Appended to {parent.description['model']}."
             solution = fit_summary(merged(earlier, fading), solving, reason)
@@ -105,7 +108,6 @@ def train(
             solution = fit_rows(_faded(rows, fading), solving, summaries.whole)
             solving = replace(solving, tune_ridge=False, ridge=solution.ridge)
             cv = cross_validated_error(rows, summaries, folds, solving)
-        squared = None if fading is None else merged(earlier_squared, fading.squared)
         outcome = {"converged": solution.converged, "has_statistics": solution.system is not None}
         spec = spec.model_copy(
             update={"formula": rows.design.formula, "ridge": solution.ridge, **outcome}

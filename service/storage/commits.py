@@ -14,7 +14,7 @@ Change: TypeAlias = Callable[[sa.Connection], None]
 Finish: TypeAlias = Callable[[Exception | None], None]
 
 
-class _Write(NamedTuple):
+class _Waiting(NamedTuple):
     change: Change
     size: int
     finish: Finish
@@ -26,16 +26,16 @@ class Committer:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._waiting: list[_Write] = []
+        self._waiting: list[_Waiting] = []
         self._lock = threading.Lock()
         self._threads = ThreadPoolExecutor(database.writers, thread_name_prefix="commit")
 
     def submit(self, change: Change, size: int, finish: Finish) -> None:
         """`finish` is called once the change's `size` bytes are on disk, or with its error.
 
-        The change may be rolled back and run again.
+        The change may be rolled back and run again. On SQLite, other writes wait while it runs.
         """
-        write = _Write(change, size, finish, copy_context())
+        write = _Waiting(change, size, finish, copy_context())
         if self._database.writers > 1:
             self._threads.submit(self._commit, [write])
             return
@@ -49,7 +49,7 @@ class Committer:
             group, self._waiting = self._waiting, []
         self._commit(group)
 
-    def _commit(self, group: list[_Write]) -> None:
+    def _commit(self, group: list[_Waiting]) -> None:
         size, began = sum(write.size for write in group), False
         try:
             with self._database.writing() as connection:

@@ -48,6 +48,11 @@ class MinimumNorm:
             terms, dependence.independent, touched, tied, *_parts(mixture, basis, touched, terms)
         )
 
+    def unmoved(self) -> "MinimumNorm":
+        """The one that leaves `a` as it is, and the other terms at zero."""
+        none = self.touched[:0]
+        return MinimumNorm(self.terms, self.independent, none, none, np.zeros((0, 0)))
+
     def expand(self, reduced: Floats) -> Floats:
         full = np.zeros((self.terms, *reduced.shape[1:]))
         full[self.independent] = reduced

@@ -16,6 +16,9 @@ MANY_TERMS = 200
 _SIGNIFICANT = 1e-8
 # Multiplications, counting a million for each call's overhead.
 _REFIT_WORK = 3e9
+# What only faded rows determine must be given up while it is still right: without the rows there
+# is no refinement, and standard errors use the squares of the weights.
+FADED_RESOLUTION = 1e-6
 
 
 def noise_levels(norms: Floats, raw_norms: Floats) -> Floats:
@@ -79,6 +82,18 @@ def full_rank_factor(
     return reduced, dependence if len(dependence.dependent) else None, condition
 
 
+def unfaded(squared: Floats, columns: Indices) -> Indices:
+    """Those of the independent `columns` that the factor under squared weights tells apart.
+
+    Squaring shrinks what only faded rows determine, and leaves other near-collinearity as it is.
+    """
+    norms = column_norms(squared)[:-1]
+    columns = columns[norms[columns] > 0]
+    noise = FADED_RESOLUTION**2 * norms
+    dependence = full_rank_factor(squared, norms, noise, columns, len(columns))[1]
+    return columns if dependence is None else dependence.independent
+
+
 def _reveal_rank(
     factor: Floats, noise: Floats, varying: Indices, max_rank: int
 ) -> tuple[Floats, Dependence]:
@@ -87,7 +102,7 @@ def _reveal_rank(
         norms = column_norms(factor)
         leads = householder.leading_columns(factor, _SIGNIFICANT * norms)
         guess = np.intersect1d(leads, varying)[:max_rank]
-        reduced, dependence, holds = _tied_to(guess, factor, noise, varying)
+        reduced, dependence, holds = tied_to(guess, factor, noise, varying)
         condition = triangular.condition(reduced[: len(guess), : len(guess)])
         if holds and not _looks_collinear(condition, noise[guess], norms[guess]):
             return reduced, dependence
@@ -98,10 +113,10 @@ def _reveal_rank(
     pivots = takewhile(lambda pivot: pivot[1] > 1.0, householder.greedy_columns(scaled))
     chosen = varying[sorted(column for column, _ in islice(pivots, max_rank))]
     del scaled, pivots
-    return _tied_to(chosen, factor, noise, varying)[:2]
+    return tied_to(chosen, factor, noise, varying)[:2]
 
 
-def _tied_to(
+def tied_to(
     independent: Indices, factor: Floats, noise: Floats, varying: Indices
 ) -> tuple[Floats, Dependence, bool]:
     """Also whether the independent columns do account for all the rest."""

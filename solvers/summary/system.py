@@ -6,20 +6,29 @@ from functools import cached_property
 import numpy as np
 
 from solvers.linalg import triangular
-from solvers.linalg.arrays import Floats, Indices, Matrix, column_norms
+from solvers.linalg.arrays import EPSILON, Floats, Indices, Matrix, column_norms
 from solvers.linalg.compensated import Pair
 from solvers.linalg.threads import blas_threads, factoring_threads
 from solvers.rows.centring import Origin, far_from_zero
 from solvers.summary.basis import PowerBasis
 from solvers.summary.minimum_norm import MinimumNorm
-from solvers.summary.rank import Dependence, full_rank_factor, noise_levels, spanned_powers
+from solvers.summary.rank import (
+    FADED_RESOLUTION,
+    Dependence,
+    full_rank_factor,
+    noise_levels,
+    spanned_powers,
+    tied_to,
+    unfaded,
+)
 from solvers.summary.relations import TOLERANCE, Relations
 from solvers.summary.summarize import SMALLEST_SQUARE
 from solvers.summary.summary import Summary, intercept_for
 
-# What only faded rows determine must be given up while it is still right: without the rows there
-# is no refinement, and standard errors use the squares of the weights.
-_FADED_RESOLUTION, _FADED_NORM = 1e-6, 1e-65
+# A term that is this short has faded so far that the squares of its weights would underflow.
+_FADED_NORM = 1e-65
+# What making the answer short may do to the fitted values, as a share of the target's spread.
+_HARMLESS = 1e-7
 
 
 @dataclass
@@ -50,27 +59,38 @@ class System:
         summary: Summary,
         fit_intercept: bool,
         basis: PowerBasis | None = None,
-        faded: bool = False,
+        squared: Summary | None = None,
         spanned: list[int] | None = None,
     ) -> "System":
-        """`spanned` is judged from the summary unless it is given."""
+        """`spanned` is judged from the summary unless it is given.
+
+        If the rows have faded, `squared` is their summary under the square of that fading.
+        """
         with blas_threads(factoring_threads(min(summary.factor.shape))):
             factor, centre = summary.model_factor(fit_intercept), summary.centre
             norms = column_norms(factor)[:-1]
             offsets = centre.weight**0.5 * centre.mean.high[:-1] if fit_intercept else 0.0
             raw_norms = np.hypot(norms, offsets)
             noise = noise_levels(norms, raw_norms)
-            if faded:
-                noise = np.maximum(noise, np.maximum(_FADED_RESOLUTION * norms, _FADED_NORM))
+            if squared is not None:
+                noise = np.maximum(noise, _FADED_NORM)
             held = np.array(spanned or [], np.intp)
             if spanned is None and basis is not None:
                 # A category's constant can span a power, just as an intercept can.
                 held = spanned_powers(summary.factor if basis.constant else factor, noise, basis)
             usable = norms > np.maximum(noise, SMALLEST_SQUARE**0.5)
             usable[held] = False
+            varying = usable.nonzero()[0]
             reduced, dependence, condition = full_rank_factor(
-                factor, norms, noise, usable.nonzero()[0], max_rank=centre.rows - fit_intercept
+                factor, norms, noise, varying, max_rank=centre.rows - fit_intercept
             )
+            if squared is not None and condition > 0.01 / FADED_RESOLUTION:
+                independent = varying if dependence is None else dependence.independent
+                kept = unfaded(squared.model_factor(fit_intercept), independent)
+                if len(kept) < len(independent):
+                    noise = np.maximum(noise, FADED_RESOLUTION * norms)
+                    reduced, dependence, _ = tied_to(kept, factor, noise, varying)
+                    condition = triangular.condition(reduced[: len(kept), : len(kept)])
         rank = summary.terms if dependence is None else len(dependence.independent)
         left_over = reduced[rank:, -1]
         return System(
@@ -94,9 +114,34 @@ class System:
         return None if self.basis is None else self.basis.matrix(self.summary.terms)[1:, 1:]
 
     @cached_property
-    def _minimum_norm(self) -> MinimumNorm | None:
+    def _shortest(self) -> MinimumNorm | None:
         found = self.dependence
         return None if found is None else MinimumNorm.of(found, self.basis, self.spanned)
+
+    @cached_property
+    def _minimum_norm(self) -> MinimumNorm | None:
+        """Far from zero, the shortest answer can be made of huge parts that fail to cancel."""
+        found, shortest = self.dependence, self._shortest
+        if found is None or shortest is None or self.ridge or self._is_harmless(shortest):
+            return shortest
+        about_centres = MinimumNorm.of(found, None, self.spanned)
+        return about_centres if self._is_harmless(about_centres) else shortest.unmoved()
+
+    @property
+    def gives_shortest(self) -> bool:
+        return self._minimum_norm is self._shortest
+
+    @np.errstate(all="ignore")
+    def _is_harmless(self, choice: MinimumNorm) -> bool:
+        reduced = triangular.solve(self.triangle, self.target)
+        chosen, placed = choice.expand(reduced), self.placed(reduced)
+        step, factor, centre = chosen - placed, self.summary.factor, self.summary.centre
+        harm = float(np.linalg.norm(factor[:, :-1] @ step))
+        harm += EPSILON * float(np.abs(chosen) @ self.raw_norms)
+        if not self.fit_intercept:
+            harm += centre.weight**0.5 * abs(centre.mean.high[:-1] @ step)
+        unavoidable = 100 * EPSILON * np.abs(placed) @ self.raw_norms
+        return bool(harm <= max(unavoidable, _HARMLESS * column_norms(factor[:, -1:])[0]))
 
     @cached_property
     def inverse(self) -> triangular.Panels:
@@ -154,7 +199,9 @@ class System:
 
     def penalty(self) -> Floats:
         """The matrix that takes `a` to the coefficients that ridge shrinks."""
-        expanded = self.expand(np.eye(self.rank))
+        expanded = np.eye(self.rank)
+        if self._shortest is not None:
+            expanded = self._shortest.expand(expanded)
         return expanded if self.metric is None else self.metric @ expanded
 
     def with_ridge(self, ridge: float) -> "System":

@@ -1,5 +1,6 @@
 """Names, categories, powers, interactions, gaps and the log target."""
 
+import warnings
 from fractions import Fraction
 
 import numpy as np
@@ -388,3 +389,55 @@ def test_codes_that_end_in_a_digit_are_levels_not_numbers_with_units(server, lev
 
     assert model["terms"] == [f"grade[{level}]" for level in levels[1:]]
     assert model["coefficients"] == pytest.approx([10, 20])
+
+
+def fitted_near_zero(rows, formula, half_life=None):
+    """From statsmodels, with the times moved near zero, which changes no fitted value."""
+    frame = pd.DataFrame(rows).assign(t=lambda f: (f.t - f.t.iloc[-1]) / f.t.std())
+    weights = 0.5 ** (np.arange(len(frame))[::-1] / (half_life or np.inf))
+    with warnings.catch_warnings(action="ignore"):  # Of the rank, which is short on purpose.
+        return smf.wls(formula, frame, weights=weights).fit().fittedvalues
+
+
+def timed_rows(count, step=60):
+    return [
+        {"t": 1_700_000_000 + step * i, "c": "ab"[i % 2], "y": i + 5 * (i % 2) + i * 7 % 3}
+        for i in range(count)
+    ]
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("appended", [0, 1])
+@pytest.mark.parametrize("lone_level", ["_", "z"], ids=["baseline", "other"])
+def test_a_short_rank_far_from_zero_leaves_the_fitted_values_right(
+    server, name, fit_intercept, appended, lone_level
+):
+    rows = timed_rows(41)
+    rows[-1]["c"] = lone_level
+    options = {"degree": 3, "interactions": ["t:c"], "fit_intercept": fit_intercept}
+    server.fit(records=rows[: 41 - appended], target="y", name=name, **options)
+    if appended:
+        expect(server.http.post(f"/models/{name}/append", json={"records": rows[-1:]}), 201)
+
+    found = server.predict(model=name, records=rows)["predictions"]
+
+    assert_near(found, fitted_near_zero(rows, "y ~ t * c + I(t**2) + I(t**3)"), 1e-6)
+
+
+@pytest.mark.parametrize("half_life", [10, 1e15])
+@pytest.mark.parametrize("retired", [0, 4], ids=["", "retired baseline"])
+@pytest.mark.parametrize("appended", [0, 100])
+def test_half_life_keeps_an_interaction_with_epoch_seconds(
+    server, name, half_life, retired, appended
+):
+    rows = timed_rows(1000, step=1)
+    for i, row in enumerate(rows):
+        row |= {"c": "_" if i < retired else row["c"], "y": row["y"] + i * (i % 2)}
+    options = {"interactions": ["t:c"], "half_life": half_life, "features": ["t", "c"]}
+    server.fit(records=rows[: 1000 - appended], target="y", name=name, **options)
+    if appended:
+        expect(server.http.post(f"/models/{name}/append", json={"records": rows[900:]}), 201)
+
+    found = server.predict(model=name, records=rows[-20:])["predictions"]
+
+    assert_near(found, fitted_near_zero(rows[retired:], "y ~ t * c", half_life)[-20:], 1e-7)

@@ -35,10 +35,11 @@ _ALL_KEPT = notice(
 
 @dataclass
 class Write:
-    """One request that stores a version. `also` joins its transaction, and is given the reply."""
+    """One request that stores a version."""
 
     services: Services
     workspace: Workspace
+    # Joins the transaction, to record the reply as a key's receipt or as a job's result.
     also: Callable[[sa.Connection, bytes], None] = lambda connection, reply: None
     watch: Stopwatch = field(default_factory=Stopwatch)
     # The reply before it was encoded, if this request stored a version.
