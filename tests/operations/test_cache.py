@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from fitline.options import AppendOptions
 from service.features.fit.saving import Write
 from service.model.model import Model
 from service.model.stored import Statistics
@@ -90,7 +91,7 @@ def test_the_reason_for_having_no_intervals_is_kept_too(server, cache_of):
 
 def append(services, model):
     write = Write(services, Workspace(services.resources))
-    return write.append(model.partition("@")[0], None, lambda parent: None, list)
+    return write.append(model.partition("@")[0], AppendOptions(), lambda parent: None, list)
 
 
 @pytest.mark.parametrize("use", [intervals, append])
