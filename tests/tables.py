@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from fitline import media
 from fitline.cells import column_of
+from tests.servers import expect
 
 
 def _rows(table):
@@ -57,6 +58,7 @@ def workbook(table, edit=lambda book: None):
     return stream.getvalue()
 
 
+TYPED = ["records", "rows", "ndjson", "arrow", "xlsx"]
 FORMATS = {
     "csv": (media.CSV, lambda table: _delimited(table, ",")),
     "tsv": (media.TSV, lambda table: _delimited(table, "\t")),
@@ -72,3 +74,17 @@ FORMATS = {
 def send(server, path, table, form, **query):
     media_type, write = FORMATS[form]
     return server.send(path, write(table), media_type, **query)
+
+
+def fit(server, table, form="csv", **options):
+    return send(server, "/fit", table, form, target="y", **options)
+
+
+def predictions(server, model, table, form="records", **options):
+    return expect(send(server, "/predict", table, form, model=model, **options), 200)["predictions"]
+
+
+def parquet(table, **options):
+    stream = io.BytesIO()
+    pq.write_table(table, stream, **options)
+    return stream.getvalue()
