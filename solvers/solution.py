@@ -6,7 +6,6 @@ from typing import Literal, get_args
 
 from solvers.errors import InvalidOptionError
 from solvers.linalg.arrays import Floats
-from solvers.rows.fading import Fading
 from solvers.summary.basis import PowerBasis
 from solvers.summary.relations import Relations
 from solvers.summary.summary import Summary
@@ -35,8 +34,7 @@ class Options:
     # Build the summary even where descent could do without it.
     need_summary: bool = False
     basis: PowerBasis | None = None
-    # If the rows' weights have faded: how, and the rows' summary under the square of that.
-    fading: Fading | None = None
+    # If the rows' weights have faded: their summary under the square of that fading.
     squared: Summary | None = None
 
     def __post_init__(self) -> None:

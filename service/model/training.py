@@ -76,7 +76,6 @@ def train(
         solving,
         fit_intercept=spec.formula.intercept,
         ridge=spec.ridge,
-        fading=fading,
         basis=rows.design.basis,
         need_summary=bool(folds or fading or spec.robust),
     )
@@ -107,7 +106,7 @@ def train(
             summaries = summarize_folds(_faded(rows, fading), folds)
             solution = fit_rows(_faded(rows, fading), solving, summaries.whole)
             solving = replace(solving, tune_ridge=False, ridge=solution.ridge)
-            cv = cross_validated_error(rows, summaries, folds, solving)
+            cv = cross_validated_error(rows, summaries, folds, solving, fading)
         outcome = {"converged": solution.converged, "has_statistics": solution.system is not None}
         spec = spec.model_copy(
             update={"formula": rows.design.formula, "ridge": solution.ridge, **outcome}

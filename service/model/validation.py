@@ -51,7 +51,7 @@ def held_out_errors(parameters: Parameters, held: Dataset) -> Tally:
 
 
 def cross_validated_error(
-    rows: Dataset, summaries: FoldSummaries, folds: Folds, options: Options
+    rows: Dataset, summaries: FoldSummaries, folds: Folds, options: Options, fading: Fading | None
 ) -> tuple[float, float | None]:
     """The mean squared error and R² of all the out-of-fold predictions, pooled."""
     error, lacking = 0.0, {}
@@ -64,7 +64,7 @@ def cross_validated_error(
         else:
             error += summary.squared_error(solution.working[0], solution.working[1:])
     if lacking:
-        task = partial(_averaged_error, folds, lacking, options.fading)
+        task = partial(_averaged_error, folds, lacking, fading)
         error += rows.reduce_chunks(task, operator.add)
     whole, _ = summaries.whole
     total = float(whole.factor[:, -1] @ whole.factor[:, -1])

@@ -1,1 +1,1 @@
-"""What every step leans on: settings, errors, workspace space and worker pools."""
+"""What every step leans on: settings, errors, workspaces and worker pools."""
