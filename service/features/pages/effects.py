@@ -29,6 +29,8 @@ class Effects:
             # A number's first term is the feature itself, less any centre.
             if key == ((position, ""),) and not design.plain:
                 self._average[position] = means[column] - at_zero[column]
+        # The average of a power or a product is not that of the averages.
+        self._gaps = means - self._average_terms()
 
     def terms_of(self, position: int) -> list[int]:
         return self._terms_by_feature[position]
@@ -83,10 +85,7 @@ class Effects:
         return places.astype(float), y[rows]
 
     def _fitted(self, position: int, at: Floats, others: Mask) -> Floats:
-        parameters = self._predictor.parameters
-        # The average of a power or a product is not that of the averages.
-        gaps = parameters.means - self._average_terms()
-        shift = float(gaps[others] @ parameters.theta[1:][others])
+        shift = float(self._gaps[others] @ self._predictor.parameters.theta[1:][others])
         return self._predictor.fitted(*self._rows(position, at)) + shift
 
     def _commonest(self, position: int) -> Indices:
