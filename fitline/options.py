@@ -73,11 +73,15 @@ class LabelledOptions(ReadOptions):
     """The column that holds each row's weight."""
     weights_last: bool = False
     """The table's last column is `weights`, for this request only. It then is not the target."""
-    missing: Literal["drop", "error"] | None = None
+    missing: Literal["drop", "error", "impute"] | None = None
     """For a row with a gap. Left out, it is dropped, unless a new fit would lose over half."""
 
 
 class DesignOptions(LabelledOptions):
+    formula: str | None = Field(None, max_length=20_000)
+    """The target and the terms, such as `log(price) ~ log(size) + rooms * town`."""
+    timezone: str = Field("UTC", max_length=100)
+    """The zone of a formula's calendar terms, such as `Europe/Paris`."""
     features: list[str] | None = None
     """The columns to predict from. By default, all the other usable ones."""
     exclude: list[str] | None = None
@@ -115,15 +119,45 @@ class FitOptions(DesignOptions):
     """Return the loss along the way."""
     test_size: float | None = Field(None, gt=0, le=1e15)
     """Rows to hold out for `metrics.test`: a count, or a fraction below 1."""
-    split: Literal["random", "last"] = "random"
-    """How held-out rows are chosen. `last` also makes `cv` folds consecutive."""
+    split: Literal["random", "last", "forward"] = "random"
+    """`last` holds out the last rows. `forward` also predicts each fold from earlier rows only."""
+    time_column: str | None = None
+    """The column that orders the rows, for `split`, `half_life` and `hac_lags`."""
+    refit: bool = False
+    """Score the held-out rows, and then store the model fitted on all the rows."""
     seed: int = Field(0, ge=0, le=2**32 - 1)
     tune_ridge: bool = False
     """Pick `ridge` by leave-one-out cross-validation."""
+    lasso: float = Field(0.0, ge=0, le=1e200)
+    """Add lasso x the sum of the coefficients' sizes to what is minimised, so that some are 0."""
+    tune_lasso: bool = False
+    """Pick `lasso` by cross-validation, with 5 folds unless `cv` is given."""
+    standardize: bool | None = None
+    """Make a penalty independent of units and of reference values. On with a lasso if left out."""
+    non_negative: bool = False
+    """Keep every coefficient at 0 or above."""
+    bounds: list[str] | None = Field(None, max_length=10_000)
+    """Limits on coefficients, such as `TV>=0` and `Radio<=0.5`."""
+    group_by: list[str] | None = Field(None, min_length=1, max_length=10)
+    """Key columns. The model holds a fit for each key."""
+    shrink: bool = False
+    """Pull each group's fit towards the others, as far as its own rows leave room."""
+    absorb: list[str] | None = Field(None, min_length=1, max_length=10)
+    """Columns whose values each get their own intercept (fixed effects), kept out of `terms`."""
+    cluster: list[str] | None = Field(None, min_length=1, max_length=2)
+    """Columns within whose values the errors may be related, for clustered standard errors."""
+    hac_lags: int | None = Field(None, ge=0, le=10_000)
+    """Use Newey-West standard errors, with so many lags."""
+    loss: Literal["squared", "huber", "logistic", "poisson"] = "squared"
+    """`huber` resists outliers, `logistic` fits a yes/no target, and `poisson` fits counts."""
+    positive: str | None = Field(None, max_length=1000)
+    """With `loss=logistic`: the value of the target whose probability is predicted."""
+    exposure_column: str | None = None
+    """With `loss=poisson`: the column that holds each row's exposure, such as days observed."""
     cv: int | None = Field(None, ge=2, le=100)
     """The number of folds for `metrics.cv`."""
-    robust_errors: bool = False
-    """Use HC3 for standard errors, the F test and intervals."""
+    robust_errors: bool | None = None
+    """Standard errors that allow for unequal noise. Left out, only `loss=poisson` has them."""
     keep_sample: bool = False
     """Keep up to 1,000 training rows with the model, for its report's plots."""
     half_life: float | None = Field(None, ge=0.01, le=1e15)
@@ -153,6 +187,13 @@ class EvaluateOptions(LabelledOptions, _ModelOptions):
     pass
 
 
+class EvaluateModelsOptions(LabelledOptions):
+    models: list[Reference] = Field(min_length=1, max_length=100)
+    """The models to score, each as `name`, `name@3` or `name@alias`."""
+    unseen_levels: Literal["error", "average"] = "error"
+    """With `error`, a row with a category value that some model has not seen is left out."""
+
+
 class PredictOptions(ReadOptions, _ModelOptions):
     invalid_rows: Literal["error", "return_null"] = "error"
     """What to do with a row that has a gap or an unseen level."""
@@ -166,6 +207,24 @@ class PredictOptions(ReadOptions, _ModelOptions):
     """Adds `baseline` and `contributions`, which sum to each prediction."""
     check_range: bool = False
     """Adds `extrapolated`: whether a row has a value beyond those seen in training."""
+
+
+class SummaryOptions(Options):
+    level: float = Field(0.95, gt=0, lt=1)
+    """The confidence level of the intervals."""
+    covariance: bool = False
+    """Adds the covariance matrix of the estimates."""
+    group: list[str] | None = None
+    """One group of a model with `group_by`: a value for each key column."""
+
+
+class HypothesisOptions(Options):
+    hypotheses: list[str] = Field(min_length=1, max_length=1000)
+    """Linear statements about coefficients, such as `` `arm[b]` - `arm[c]` = 0 ``."""
+    level: float = Field(0.95, gt=0, lt=1)
+    """The confidence level of the intervals."""
+    group: list[str] | None = None
+    """One group of a model with `group_by`: a value for each key column."""
 
 
 class ImportOptions(Options):

@@ -163,7 +163,7 @@ def _check_spec(model: Model, description: replies.Model, options: FitOptions) -
     spec, statistics, history = model.spec, model.statistics, description.history
     _require(
         (options.fit_intercept, options.ridge) == (spec.formula.intercept, spec.ridge)
-        and (options.half_life, options.robust_errors) == (spec.half_life, spec.robust)
+        and (options.half_life, bool(options.robust_errors)) == (spec.half_life, spec.robust)
         and (spec.half_life is None) == (statistics.squared is None)
         and (spec.converged, spec.has_statistics)
         == (description.solver.converged, statistics.summary is not None),

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
 from typing import Any, TypeAlias, TypeVar
 
@@ -28,6 +28,10 @@ class Block:
     y: Floats
     weights: Floats | None = None
     start: int = 0
+    # A code from 0 up for each row, in each key column: groups, clusters or absorbed levels.
+    keys: tuple[Indices, ...] = ()
+    # Added to each row's linear predictor, as the logarithm of an exposure is.
+    offset: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -41,7 +45,9 @@ class Block:
             X = self.X.T.take(index, axis=1).T  # Twice as quick as indexing, in either order.
         else:
             X = self.X.take(index, axis=0) if gather else self.X[index]
-        return Block(X, self.y[index], weights, start)
+        keys = tuple(key[index] for key in self.keys)
+        offset = None if self.offset is None else self.offset[index]
+        return Block(X, self.y[index], weights, start, keys, offset)
 
     def slices(self, rows: int) -> Iterator["Block"]:
         if len(self) <= rows:
@@ -62,7 +68,7 @@ class Block:
     def scaled(self, factors: Floats) -> "Block":
         """The same rows with their weights multiplied by `factors`."""
         weights = factors if self.weights is None else self.weights * factors
-        return Block(self.X, self.y, weights, self.start)
+        return replace(self, weights=weights)
 
     @property
     def weight(self) -> float:
@@ -149,9 +155,16 @@ class ArrayRows(Rows):
     """Rows in memory. Dense ones are never copied whole."""
 
     def __init__(
-        self, X: Matrix, y: Floats, weights: Floats | None = None, cells: int = BLOCK_CELLS
+        self,
+        X: Matrix,
+        y: Floats,
+        weights: Floats | None = None,
+        cells: int = BLOCK_CELLS,
+        *,
+        keys: tuple[Indices, ...] = (),
+        offset: Floats | None = None,
     ) -> None:
-        self._all = Block(X, y, weights)
+        self._all = Block(X, y, weights, 0, keys, offset)
         self.count = len(y) if weights is None else int(np.count_nonzero(weights))
         self.terms, self.sparse = X.shape[1], is_sparse(X)
         self._step = block_rows(self.terms, X.nnz / len(y) if self.sparse else self.terms, cells)
@@ -168,7 +181,9 @@ class ArrayRows(Rows):
             kept = None if weights is None else weights[span]
             rows = len(y[span]) if kept is None else int(np.count_nonzero(kept))
             if rows:
-                blocks.append(Block(_row_view(X, span), y[span], kept, start))
+                keys = tuple(key[span] for key in self._all.keys)
+                offset = None if self._all.offset is None else self._all.offset[span]
+                blocks.append(Block(_row_view(X, span), y[span], kept, start, keys, offset))
             start += rows
         return blocks
 
@@ -177,7 +192,7 @@ class ArrayRows(Rows):
             if block.weights is not None and not block.weights.all():
                 block = block.take(block.weights > 0, block.start)
             if block.X.dtype != np.float64:
-                block = Block(block.X.astype(np.float64), block.y, block.weights, block.start)
+                block = replace(block, X=block.X.astype(np.float64))
             return task(block)
 
         return reduce(merge, ordered_map(run, self._blocks))
