@@ -13,7 +13,9 @@ from service.runtime.settings import Settings, is_loopback
 
 PROBES = {"/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"}
 _DOCS = re.compile(r"/docs(/.*)?|/openapi\.json")
-_READING_POSTS = re.compile(r"/predict(/batch)?|/evaluate|/v2/models/.+/infer")
+_READING_POSTS = re.compile(
+    r"/predict(/batch)?|/evaluate(/models)?|/models/[^/]+/test|/v2/models/.+/infer"
+)
 _SAFE_METHODS = ("GET", "HEAD")
 
 

@@ -9,6 +9,7 @@ from fitline import media
 from fitline.options import (
     AppendOptions,
     CompareOptions,
+    EvaluateModelsOptions,
     EvaluateOptions,
     FitOptions,
     LabelledOptions,
@@ -25,7 +26,10 @@ _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _BINARY_TYPES = (media.NPY, media.ARROW_STREAM, media.ARROW_FILE, media.PARQUET, media.XLSX)
 _NUMBER = {"type": "number"}
 ANY_OBJECT = {"type": "object", "additionalProperties": True}
-_OPTIONS = (FitOptions, PredictOptions, EvaluateOptions, AppendOptions, CompareOptions)
+_OPTIONS = (
+    *(FitOptions, AppendOptions, CompareOptions),
+    *(PredictOptions, EvaluateOptions, EvaluateModelsOptions),
+)
 
 
 def reference(name: str) -> dict[str, str]:
