@@ -85,6 +85,8 @@ class Model(Reply):
     target: str
     features: list[str]
     """The input columns."""
+    inputs: list[str] | None = None
+    """If a prediction needs keys or an exposure too: all its columns, in order."""
     terms: list[str]
     """The model's columns, after encoding."""
     intercept: float

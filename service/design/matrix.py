@@ -1,6 +1,6 @@
 """A formula made ready for rows: its design matrix, and that matrix times coefficients."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import chain
 
@@ -34,8 +34,9 @@ class Design:
             start, self.width = self.width, self.width + term.width(self.levels)
             self.spans.append((term, slice(start, self.width)))
             self.entries += term.entries(self.levels)
-        # Whether the matrix is the features themselves.
-        self.plain = len(formula.terms) == 1 and isinstance(formula.terms[0], Numbers)
+        self._only_numbers = len(formula.terms) == 1 and isinstance(formula.terms[0], Numbers)
+        # Whether the matrix is a chunk's values themselves.
+        self.plain = self._only_numbers and not self.schema.extras
         self.sparse = self.width > max(DENSE_LEVELS // 2, 16 * self.entries)
         if means is not None:
             self.levels.shares = self.level_shares(means)
@@ -102,13 +103,7 @@ class Design:
 
     def codes(self, chunk: Chunk) -> Codes:
         """For a chunk without gaps."""
-        codes = {}
-        for j, index in self.known.items():
-            codes[j] = chunk.values[:, j].astype(np.intp)
-            if chunk.levels[j] is not index.labels:
-                lookup = [*index.codes(chunk.levels[j]), len(index.labels)]
-                codes[j] = np.array(lookup, np.intp)[codes[j]]
-        return codes
+        return codes_among(self.known, chunk)
 
     def target(self, chunk: Chunk) -> Floats:
         return np.log(chunk.y) if self.schema.log_target else chunk.y
@@ -117,6 +112,8 @@ class Design:
         """A CSR array if nearly all of it is zero."""
         if self.plain:
             return values
+        if self._only_numbers:
+            return values[:, : self.width]
         with np.errstate(all="ignore"):
             blocks = [term.columns(self.levels, values, codes) for term in self.formula.terms]
         if self.sparse:
@@ -144,8 +141,10 @@ class Design:
             else:
                 effects.append(term.effect(self.levels, theta[1:][span]))
 
+        extras = bool(self.schema.extras)
+
         def fitted(values: Matrix, codes: Codes) -> Floats:
-            result = dot(values, slopes)
+            result = dot(values[:, : len(slopes)] if extras else values, slopes)
             for effect in effects:
                 result += effect(densify(values), codes)
             result += intercept
@@ -157,11 +156,21 @@ class Design:
         """How far each feature moves each row's fitted value from the average row's."""
         if self.plain:
             return (values - means) * theta[1:]
-        result = np.zeros(values.shape)
+        result = np.zeros((len(values), len(self.schema.features)))
         for term, span in self.spans:
             shares = term.contributions(self.levels, values, codes, theta[1:][span], means[span])
             result[:, term.features] += shares
         return result
+
+
+def codes_among(known: Mapping[int, LevelIndex], chunk: Chunk) -> Codes:
+    codes = {}
+    for j, index in known.items():
+        codes[j] = chunk.values[:, j].astype(np.intp)
+        if chunk.levels[j] is not index.labels:
+            lookup = [*index.codes(chunk.levels[j]), len(index.labels)]
+            codes[j] = np.array(lookup, np.intp)[codes[j]]
+    return codes
 
 
 def _every_entry(dense: Floats) -> Matrix:

@@ -97,8 +97,10 @@ def described(
             "device": solution.device,
         },
         "metrics": {"train": fit_metrics(solution.mse, solution.r2), **cv},
-        "warnings": notices + solution_notices(solution, design),
+        "warnings": notices + trained.notices + solution_notices(solution, design),
     }
+    if (predicting := schema.for_prediction()).extras:
+        description["inputs"] = predicting.inputs
     if fading is not None:
         description["effective_rows"] = fading.effective_rows(solution.rows)
     if solution.history is not None:
@@ -106,4 +108,6 @@ def described(
         description["history"] = {"iterations": steps, "loss": list(map(defined, losses))}
         if points[0] is not None:
             description["history"]["parameters"] = [point.tolist() for point in points]
+    for key, value in trained.reply.items():
+        description[key] = description.get(key, {}) | value if isinstance(value, dict) else value
     return Model(description, trained.parameters, trained.statistics)

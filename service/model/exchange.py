@@ -1,7 +1,8 @@
 """A whole model as one JSON document, and the checks that a stranger's document must pass."""
 
+from collections import Counter
 from itertools import chain, islice
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import orjson
@@ -9,13 +10,17 @@ from pydantic import ValidationError
 
 from fitline import replies
 from fitline.options import FitOptions
-from service.design.columns.schema import Stored
+from service.design.columns.extras import named_extras
+from service.design.columns.schema import KEY_USES, Stored, Use
 from service.design.formula import Formula
 from service.design.matrix import Design
 from service.design.rows.sample import SAMPLE_ROWS
 from service.design.terms import Category, Powers, Product
 from service.design.terms.term import Levels
+from service.model.bad_export import bad_export, require
+from service.model.kinds import kind_named
 from service.model.model import Model
+from service.model.spec import Spec
 from service.model.stored import FORMAT, Parameters, Sample, Statistics, StoredSummary
 from service.model.upgrading import converted, with_relations
 from service.runtime.errors import ServiceError, UnusableError, quote
@@ -39,15 +44,9 @@ def export_document(description: bytes, parameters: bytes, statistics: bytes) ->
     return form % (FORMAT, description, parameters, statistics)
 
 
-def _refusal(reason: str) -> UnusableError:
-    return UnusableError(
-        "invalid_model", f"This is not a usable export: {reason}. Export the model again."
-    )
-
-
 def check_format(document: Any) -> None:
     if not isinstance(document, dict) or type(document.get("format")) is not int:
-        raise _refusal("it has no format number")
+        raise bad_export("it has no format number")
     if document["format"] > FORMAT:
         raise UnusableError(
             "newer_format",
@@ -61,7 +60,7 @@ def read_export(document: Any, settings: Settings) -> Model:
     try:
         export, description = _Export.model_validate(document), document["description"]
         replies.Model.model_validate_json(orjson.dumps(description), strict=True)
-        _require(export.format >= 1, "its format number is unknown")
+        require(export.format >= 1, "its format number is unknown")
         options = _checked_options(export.description.options)
         if export.format < FORMAT:
             model = converted(description, export.parameters, export.statistics)
@@ -70,39 +69,43 @@ def read_export(document: Any, settings: Settings) -> Model:
                 description, Parameters.model_validate(export.parameters), export.statistics
             )
     except orjson.JSONEncodeError:
-        raise _refusal("it is nested too deeply") from None
+        raise bad_export("it is nested too deeply") from None
     except ValidationError as error:
         fault = error.errors(include_input=False)[0]
-        raise _refusal(f"{quote('.'.join(map(str, fault['loc'])))}: {fault['msg']}") from None
+        raise bad_export(f"{quote('.'.join(map(str, fault['loc'])))}: {fault['msg']}") from None
     with np.errstate(all="ignore"):
         design = _checked_design(model.spec.formula, settings)
         _check_parameters(model.parameters, export.description, design)
         _check_spec(model, export.description, options)
         _check_statistics(model, export.description, design)
+        kind_named(model.spec.kind).check_import(model)
     return model if export.format == FORMAT else with_relations(model)
-
-
-def _require(holds: object, reason: str) -> None:
-    if not holds:
-        raise _refusal(reason)
 
 
 def _checked_options(echoed: dict[str, Any]) -> FitOptions:
     try:
         options = read_options(FitOptions, echoed)
     except ServiceError as error:
-        raise _refusal(f"its options are wrong ({error.detail})") from None
+        raise bad_export(f"its options are wrong ({error.detail})") from None
     same = options.model_dump(include={*echoed, "ridge"}) == echoed
-    _require(same and None not in echoed.values(), "its options do not match its contents")
+    require(same and None not in echoed.values(), "its options do not match its contents")
     return options
 
 
 def _checked_design(formula: Formula, settings: Settings) -> Design:
     schema, terms = formula.reading, formula.terms
     features, count = set(schema.features), len(schema.features)
-    _require(0 < len(features) == count, "its features repeat or are absent")
-    _require(features >= schema.kinds.keys(), "it describes unknown features")
-    _require(
+    require(0 < len(features) == count, "its features repeat or are absent")
+    uses = [get_args(Use).index(each.use) for each in schema.extras]
+    require(
+        sorted(schema.inputs) == sorted({*schema.columns})
+        and bool(schema.order) == bool(uses)
+        and uses == sorted(uses)
+        and all((e.use in KEY_USES) == (e.kind in ("category", "code")) for e in schema.extras),
+        "its key columns do not agree",
+    )
+    require(features >= schema.kinds.keys(), "it describes unknown features")
+    require(
         set(formula.levels) == set(filter(schema.is_categorical, schema.kinds))
         and all(0 < len(labels) == len(set(labels)) for labels in formula.levels.values()),
         "its levels do not match its categories",
@@ -111,14 +114,14 @@ def _checked_design(formula: Formula, settings: Settings) -> Design:
         {j: formula.levels[n] for j, n in enumerate(schema.features) if n in formula.levels}
     )
     own = chain.from_iterable(term.features for term in terms if not isinstance(term, Product))
-    _require(
+    require(
         list(islice(own, count + 1)) == list(range(count))
         and all(max(term.features) < count and term.suits(levels) for term in terms),
         "a term or an interaction does not match its features",
     )
     complete = [term for term in terms if isinstance(term, Category) and term.complete]
     powers = {(term.degree, term.through_origin) for term in terms if isinstance(term, Powers)}
-    _require(
+    require(
         len(complete) == (bool(levels.labels) and not formula.intercept)
         and len(powers) <= 1
         and all(
@@ -135,17 +138,19 @@ def _checked_design(formula: Formula, settings: Settings) -> Design:
 def _check_parameters(parameters: Parameters, description: replies.Model, design: Design) -> None:
     features, basis = design.schema.features, design.basis
     theta, relations, spanned = parameters.theta, parameters.relations, parameters.spanned
-    _require(
+    require(
         (description.terms, description.features) == (design.names, features)
         and len(description.coefficients) == len(parameters.means) == design.width
         and len(theta) == design.width + 1
-        and len(parameters.low) == len(parameters.high) == len(features),
+        and len(parameters.low)
+        == len(parameters.high)
+        == len(design.schema.for_prediction().columns),
         "its terms, coefficients and features differ in number or name",
     )
     higher = (
         {first + k for first, _ in basis.groups for k in range(1, basis.degree)} if basis else set()
     )
-    _require(
+    require(
         (relations is None or len(relations.null) == design.width)
         and spanned == sorted(higher.intersection(spanned))
         and not theta[1:][spanned].any(),
@@ -153,7 +158,7 @@ def _check_parameters(parameters: Parameters, description: replies.Model, design
     )
     stated = theta if basis is None else basis.to_caller(Pair.of(theta))
     slack = 0.0 if basis is None else 1e-14 * abs(basis.matrix(design.width)) @ abs(theta)
-    _require(
+    require(
         (abs(stated - [description.intercept, *description.coefficients]) <= slack).all(),
         "its coefficients differ from its parameters",
     )
@@ -161,15 +166,21 @@ def _check_parameters(parameters: Parameters, description: replies.Model, design
 
 def _check_spec(model: Model, description: replies.Model, options: FitOptions) -> None:
     spec, statistics, history = model.spec, model.statistics, description.history
-    _require(
+    asked = Spec.of(spec.formula, options)
+    require(
         (options.fit_intercept, options.ridge) == (spec.formula.intercept, spec.ridge)
-        and (options.half_life, bool(options.robust_errors)) == (spec.half_life, spec.robust)
+        and (options.half_life, options.hac_lags) == (spec.half_life, spec.hac_lags)
+        and (options.loss, options.shrink) == (spec.loss, spec.shrink)
+        and spec.covariance.removesuffix("_estimates") == asked.covariance
+        and spec.kind in (asked.kind, "imported")
+        and Counter(e.use for e in spec.formula.reading.extras)
+        == Counter(use for use, _ in named_extras(options))
         and (spec.half_life is None) == (statistics.squared is None)
         and (spec.converged, spec.has_statistics)
         == (description.solver.converged, statistics.summary is not None),
         "its options do not match its contents",
     )
-    _require(history is None or len(history.loss) == len(history.iterations), "its history is cut")
+    require(history is None or len(history.loss) == len(history.iterations), "its history is cut")
 
 
 def _check_statistics(model: Model, description: replies.Model, design: Design) -> None:
@@ -181,14 +192,14 @@ def _check_statistics(model: Model, description: replies.Model, design: Design) 
         whole = statistics.summary.summary()
         size = column_norms(whole.factor_with_ones()) @ np.append(abs(theta), 1.0)
         gap = whole.squared_error(theta[0], theta[1:]) ** 0.5 - statistics.squared_error**0.5
-        _require(abs(gap) <= 1e-6 * size, "its summary is not that of its coefficients")
+        require(abs(gap) <= 1e-6 * size, "its summary is not that of its coefficients")
     if statistics.sample is not None:
         _check_sample(statistics.sample, design)
 
 
 def _check_summary(summary: StoredSummary, terms: int, rows: int) -> None:
     height, width = summary.factor_rows, terms + 1
-    _require(
+    require(
         summary.rows == rows
         and len(summary.mean_high) == len(summary.mean_low) == width
         and height <= width
@@ -197,17 +208,18 @@ def _check_summary(summary: StoredSummary, terms: int, rows: int) -> None:
     )
     mean = abs(summary.mean_high) + abs(summary.mean_low)
     size = summary.factor @ summary.factor + summary.weight * (mean @ mean)
-    _require(size < LARGEST_SQUARE * width, "its summary overflows")
+    require(size < LARGEST_SQUARE * width, "its summary overflows")
 
 
 def _check_sample(sample: Sample, design: Design) -> None:
-    rows, width = len(sample.target), len(design.schema.features)
-    _require(
+    schema = design.schema.for_prediction()
+    rows, width = len(sample.target), len(schema.columns)
+    require(
         0 < rows <= SAMPLE_ROWS
         and len(sample.values) == rows * width
-        and sample.levels.keys() == design.levels.labels.keys(),
+        and sample.levels.keys() == {*design.levels.labels, *schema.positions(*KEY_USES)},
         "its sample has the wrong size",
     )
     for position, labels in sample.levels.items():
         codes = sample.chunk().values[:, position]
-        _require(np.isin(codes, np.arange(len(labels))).all(), "its sample has unknown levels")
+        require(np.isin(codes, np.arange(len(labels))).all(), "its sample has unknown levels")

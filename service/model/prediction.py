@@ -10,6 +10,7 @@ from fitline.options import PredictOptions
 from service.design.columns.matching import Names
 from service.design.rows.chunks import Chunk, all_finite, cells_where, infinite
 from service.design.terms.term import Codes
+from service.model.intervals import Intervals
 from service.model.predictor import Predictor, averaged_notices, inestimable_notices
 from service.runtime.errors import RowError, UnusableError
 from service.runtime.notices import Notice, counted, notice
@@ -17,8 +18,7 @@ from service.runtime.settings import Settings
 from service.runtime.timing import Stopwatch
 from service.tables.limits import check_size
 from service.tables.table import BATCH_CELLS, Batch, Column, Table
-from solvers.inference.intervals import Inference
-from solvers.linalg.arrays import Floats, Mask, densify, is_sparse
+from solvers.linalg.arrays import Mask, densify, is_sparse
 
 # Columns by (group, name): NumPy arrays with NaN for null or, in the group `kept`, Arrow arrays.
 Output: TypeAlias = dict[tuple[str, str], Any]
@@ -37,16 +37,16 @@ class Prediction:
         predictor: Predictor,
         table: Table,
         options: PredictOptions,
-        inference: Inference | None,
+        intervals: Intervals | None,
         notices: list[Notice],
     ) -> None:
         """`notices` go out with whatever the rows give rise to."""
         self.predictor, self._table, self._options = predictor, table, options
         self._notices = notices
-        self._inference = inference
-        if inference is not None and inference.falls_back:
-            message = "These intervals are the ordinary ones. For HC3 intervals, fit afresh."
-            self._notices = [*notices, notice("no_robust_errors", message)]
+        self._intervals = intervals
+        if intervals is not None:
+            intervals.check(options)
+            self._notices = [*notices, *intervals.notices]
         # A caller who expects nulls lines predictions up with rows, so no row may vanish.
         table.keeps_blank_rows = options.invalid_rows == "return_null"
         # Whether the rows are only multiplied, with no terms built from them.
@@ -55,7 +55,7 @@ class Prediction:
         self._kept: dict[str, int] = {}
         self._averaged = self._inestimable = self._nulls = self._blank = 0
         if options.keep:
-            names = Names(table.names or predictor.schema.features)
+            names = Names(table.names or predictor.schema.inputs)
             indices = [names.require(name, "in keep") for name in options.keep]
             self._kept = {names.names[index]: index for index in indices}
 
@@ -111,31 +111,29 @@ class Prediction:
     def _compute(self, chunk: Chunk) -> Output:
         predictor, options = self.predictor, self._options
         invalid = None if all_finite(chunk.values) else self._blank_out_gaps(chunk)
-        codes = predictor.design.codes(chunk)
+        codes = predictor.codes(chunk)
         unseen = self._unseen(chunk, codes, invalid) if codes else None
         if unseen is not None and options.unseen_levels == "error":
             invalid = unseen if invalid is None else invalid | unseen
         fitted = predictor.fitted(chunk.values, codes)
         output: Output = {PREDICTIONS: predictor.in_target_units(fitted)}
         unsure = predictor.inestimable(chunk.values, codes)
-        if self._inference is not None:
-            matrix = predictor.design.matrix(densify(chunk.values), codes)
-            widths = self._inference.half_widths(
-                matrix, options.level, options.interval == "prediction"
-            )
+        if self._intervals is not None:
+            widths = self._intervals.half_widths(predictor, chunk.values, codes, options)
             output["", "lower"] = predictor.in_target_units(fitted - widths)
             output["", "upper"] = predictor.in_target_units(fitted + widths)
         self._nulls += 0 if invalid is None else int(invalid.sum())
         if unsure is not None:
             unsure = unsure if invalid is None else unsure & ~invalid
             self._inestimable += int(unsure.sum())
-            if self._inference is not None:
+            if self._intervals is not None:
                 if options.invalid_rows == "error":
                     _refuse(unsure, None, "not_estimable", _NO_INTERVAL)
                 invalid = unsure if invalid is None else invalid | unsure
         if options.explain:
-            parts = self._contributions(chunk, codes, fitted).T.copy()
-            for name, part in zip(predictor.schema.features, parts, strict=True):
+            parts = predictor.contributions(densify(chunk.values), codes)
+            parts = predictor.in_target_shares(parts, fitted).T.copy()
+            for name, part in zip(predictor.explained, parts, strict=True):
                 output["contributions", name] = part
         for column in output.values():
             if not all_finite(column):
@@ -149,7 +147,7 @@ class Prediction:
 
     def _blank_out_gaps(self, chunk: Chunk) -> Mask:
         """Find the rows with a gap, and give those cells a harmless value."""
-        features = self.predictor.schema.features
+        features = self.predictor.schema.columns
         rows, columns = cells_where(np.isinf, chunk.values)
         if len(rows):
             raise infinite(int(rows[0]), features[columns[0]])
@@ -174,15 +172,6 @@ class Prediction:
         if found is not None and options.unseen_levels == "average":
             self._averaged += int(found.sum())
         return found
-
-    def _contributions(self, chunk: Chunk, codes: Codes, fitted: Floats) -> Floats:
-        parts = self.predictor.contributions(densify(chunk.values), codes)
-        if self.predictor.schema.log_target:
-            # Keep their proportions, but make them add up in the target's own units.
-            gap = fitted - self.predictor.baseline
-            stretch = np.divide(np.expm1(gap), gap, out=np.ones_like(gap), where=gap != 0)
-            parts *= (np.exp(self.predictor.baseline) * stretch)[:, None]
-        return parts
 
     def _extrapolated(self, chunk: Chunk, *others: Mask | None) -> Mask:
         low, high = self.predictor.parameters.low.copy(), self.predictor.parameters.high.copy()

@@ -1,21 +1,23 @@
 """A model made ready to predict."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from fitline.options import ReadOptions
 from service.design.columns.matching import bind
-from service.design.matrix import Design
+from service.design.matrix import Design, codes_among
 from service.design.rows.chunks import Chunk
 from service.design.rows.features import FeatureReader, style_for
 from service.design.terms.term import Codes, Effect
 from service.model.stored import Parameters
 from service.runtime.errors import RowError, listing, quote, suggestion
 from service.runtime.notices import Notice, counted, notice
+from service.tables.cells.level_names import LevelIndex
 from service.tables.cells.style import Style
 from service.tables.table import BATCH_CELLS, Table
+from solvers.inference.scores import Scores
 from solvers.linalg.arrays import Floats, Mask, Matrix, densify
 from solvers.linalg.threads import spans
 from solvers.summary.relations import Relations
@@ -26,10 +28,29 @@ _CACHED_READER_COLUMNS = 256
 
 
 class Predictor:
-    def __init__(self, name: str, version: int, parameters: Parameters) -> None:
+    """For one set of coefficients. Other kinds of model override what differs."""
+
+    def __init__(
+        self,
+        name: str,
+        version: int,
+        parameters: Parameters,
+        keys: Mapping[int, LevelIndex] | None = None,
+    ) -> None:
+        """`keys` hold the values that the model knows in its key columns, by position."""
         self.name, self.version, self.reference = name, version, f"{name}@{version}"
         self.parameters, formula = parameters, parameters.spec.formula
-        self.design, self.schema = Design(formula, parameters.means), formula.reading
+        self.design, self.schema = (
+            Design(formula, parameters.means),
+            formula.reading.for_prediction(),
+        )
+        self.known = {**self.design.known, **(keys or {})}
+        self.labels = {position: index.labels for position, index in self.known.items()}
+        # With extras: where each column is in a row that has no names.
+        order = self.schema.order
+        self.places = list(map(order.index, self.schema.columns)) if order else None
+        # The columns that `contributions` are for.
+        self.explained = self.schema.features
         # From rows to fitted values, which under log_target are logarithms.
         self.fitted = self.design.times(parameters.theta)
         self.style = Style(missing=tuple(self.schema.missing_values))
@@ -57,11 +78,15 @@ class Predictor:
         if reader is None:
             style = style_for(self.schema, options, table, training=False)
             binding = bind(self.schema, table)
-            reader = FeatureReader(self.schema, table, binding, style, self.design.known)
+            reader = FeatureReader(self.schema, table, binding, style, self.known)
             if reusable and len(str(key)) < 100 * _CACHED_READER_COLUMNS:
                 recent = self._readers if len(self._readers) < _CACHED_READERS else {}
                 self._readers = recent | {key: reader}
         return reader
+
+    def codes(self, chunk: Chunk) -> Codes:
+        """For a chunk without gaps."""
+        return codes_among(self.known, chunk)
 
     @property
     def baseline(self) -> float:
@@ -76,6 +101,18 @@ class Predictor:
 
     def in_target_units(self, fitted: Floats) -> Floats:
         return np.exp(fitted) if self.schema.log_target else fitted
+
+    def in_target_shares(self, parts: Floats, fitted: Floats) -> Floats:
+        """Contributions that keep their proportions, but add up in the target's own units."""
+        if not self.schema.log_target:
+            return parts
+        gap = fitted - self.baseline
+        stretch = np.divide(np.expm1(gap), gap, out=np.ones_like(gap), where=gap != 0)
+        shares: Floats = parts * (np.exp(self.baseline) * stretch)[:, None]
+        return shares
+
+    def scores(self, chunk: Chunk, fitted: Floats) -> Scores:
+        return Scores.of(chunk.y, self.in_target_units(fitted), chunk.weights)
 
     def predict(self, values: Matrix, codes: Codes) -> Floats:
         return self.in_target_units(self.fitted(values, codes))
@@ -102,21 +139,21 @@ class Predictor:
 
     def unseen(self, chunk: Chunk, codes: Codes) -> Iterator[tuple[int, Mask]]:
         """Each feature that has levels which training did not see, and the rows that hold them."""
-        for position, labels in self.design.levels.labels.items():
+        for position, labels in self.labels.items():
             if chunk.levels[position] is not labels:
                 rows = codes[position] == len(labels)
                 if rows.any():
                     yield position, rows
 
     def unseen_error(self, chunk: Chunk, position: int, rows: Mask) -> RowError:
-        index, known = int(rows.argmax()), self.design.levels.labels[position]
+        index, known = int(rows.argmax()), self.labels[position]
         label = chunk.levels[position][int(chunk.values[index, position])]
         return RowError(
             "unseen_level",
             index,
             f"the model never saw the level {quote(label)}.{suggestion(label, known)} It knows "
             f"{listing(known, 10)}. Use one of those, or unseen_levels=average.",
-            self.schema.features[position],
+            self.schema.columns[position],
         )
 
 

@@ -25,16 +25,15 @@ class Tally:
 
     @staticmethod
     def of(predictor: Predictor, chunk: Chunk, *, allow_unseen: bool = True) -> "Tally":
-        codes = predictor.design.codes(chunk)
+        codes = predictor.codes(chunk)
         unseen = np.zeros(len(chunk), bool)
         for position, rows in predictor.unseen(chunk, codes):
             if not allow_unseen:
                 raise predictor.unseen_error(chunk, position, rows)
             unseen |= rows
         with np.errstate(all="ignore"):
-            predicted = predictor.predict(chunk.values, codes)
+            scores = predictor.scores(chunk, predictor.fitted(chunk.values, codes))
             unsure = predictor.inestimable(chunk.values, codes)
-        scores = Scores.of(chunk.y, predicted, chunk.weights)
         return Tally(
             scores, len(chunk), int(unseen.sum()), 0 if unsure is None else int(unsure.sum())
         )

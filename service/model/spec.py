@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from fitline.options import DesignOptions, FitOptions
 from service.design.columns.schema import Stored
@@ -10,6 +10,35 @@ from service.design.formula import Formula
 from service.runtime.errors import ConflictError
 from solvers.rows.fading import Fading
 from solvers.rows.source import MAX_SUMMARY_TERMS
+
+# The modules of `service.model.kinds`.
+KindName = Literal["least_squares", "penalized", "grouped", "absorbed", "losses", "imported"]
+Covariance = Literal["ordinary", "hc3", "hc3_estimates", "hc0", "cluster", "hac"]
+
+# The first of these options that is given decides the kind.
+_KIND_OPTIONS: dict[str, KindName] = {
+    "group_by": "grouped",
+    "absorb": "absorbed",
+    "loss": "losses",
+    **dict.fromkeys(("lasso", "tune_lasso", "non_negative", "bounds"), "penalized"),
+}
+
+
+def kind_for(options: FitOptions) -> tuple[KindName, str]:
+    """With the option that asks for it."""
+    for option, kind in _KIND_OPTIONS.items():
+        if (value := getattr(options, option)) and value != "squared":
+            return kind, option
+    return "least_squares", ""
+
+
+def _covariance_for(options: FitOptions) -> Covariance:
+    if options.cluster or options.hac_lags is not None:
+        return "cluster" if options.cluster else "hac"
+    if options.loss == "squared":
+        return "hc3" if options.robust_errors else "ordinary"
+    by_default = options.loss == "poisson" and options.robust_errors is None
+    return "hc0" if options.robust_errors or by_default else "ordinary"
 
 
 class Obstacle(NamedTuple):
@@ -19,10 +48,14 @@ class Obstacle(NamedTuple):
 
 class Spec(Stored):
     formula: Formula
+    kind: KindName = "least_squares"
+    loss: Literal["squared", "huber", "logistic", "poisson"] = "squared"
+    shrink: bool = False
     ridge: NonNegativeFloat = 0.0
     half_life: PositiveFloat | None = None
     # Format 1 used HC3 for the estimates alone, and its models' intervals are still ordinary.
-    covariance: Literal["ordinary", "hc3", "hc3_estimates"] = "ordinary"
+    covariance: Covariance = "ordinary"
+    hac_lags: NonNegativeInt | None = None
     # How its training ended.
     converged: bool = True
     has_statistics: bool = True
@@ -34,9 +67,13 @@ class Spec(Stored):
             return Spec(formula=formula, ridge=options.ridge)
         return Spec(
             formula=formula,
+            kind=kind_for(options)[0],
+            loss=options.loss,
+            shrink=options.shrink,
             ridge=options.ridge,
             half_life=options.half_life,
-            covariance="hc3" if options.robust_errors else "ordinary",
+            covariance=_covariance_for(options),
+            hac_lags=options.hac_lags,
         )
 
     @property
@@ -45,7 +82,7 @@ class Spec(Stored):
 
     @property
     def robust(self) -> bool:
-        return self.covariance != "ordinary"
+        return self.covariance in ("hc3", "hc3_estimates")
 
     def require_statistics(self) -> None:
         """For an append, a summary or intervals."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from service.design.matrix import Design
 from service.design.recentring import moved, recentred
 from service.design.rows.dataset import Dataset
 from service.design.rows.sample import appended_sample
+from service.model.fold_errors import cross_validated_error
 from service.model.model import Model
 from service.model.spec import Spec
 from service.model.stored import Parameters, Sample, Statistics, StoredRelations, StoredSummary
-from service.model.validation import cross_validated_error
+from service.runtime.notices import Notice
 from service.runtime.settings import Settings
 from solvers.errors import OutOfRangeError
 from solvers.fitting import fit_rows, fit_summary
@@ -43,7 +45,10 @@ class Trained:
     parameters: Parameters
     statistics: Statistics
     # With folds: the mean squared error and R² of the out-of-fold predictions.
-    cv: tuple[float, float | None] | None
+    cv: tuple[float, float | None] | None = None
+    # What a kind of model adds to the fit reply or replaces in it. Dicts are merged, one deep.
+    reply: dict[str, Any] = field(default_factory=dict)
+    notices: list[Notice] = field(default_factory=list)
 
 
 def solver_options(options: DesignOptions, settings: Settings) -> Options:
@@ -79,7 +84,7 @@ def train(
         basis=rows.design.basis,
         need_summary=bool(folds or fading or spec.robust),
     )
-    with _guarded(rows, spec, solving, folds, parent), blas_threads(1):
+    with guarded(rows, spec, solving, folds, parent), blas_threads(1):
         earlier, earlier_squared = _inherited(parent, rows)
         first = rows.design
         if first.powers and (parent or (fading and not takes_raw_powers(solving))):
@@ -119,9 +124,11 @@ def train(
         summary=StoredSummary.of(solution.summary),
         squared=StoredSummary.of(squared),
         robust=StoredSummary.of(robust),
-        sample=_sample(rows, parent),
+        sample=sample_of(rows, parent),
     )
-    return Trained(rows.design, solution, _parameters(spec, solution, rows, parent), statistics, cv)
+    return Trained(
+        rows.design, solution, parameters_of(spec, solution, rows, parent), statistics, cv
+    )
 
 
 def _faded(rows: Rows, fading: Fading | None) -> Rows:
@@ -129,7 +136,7 @@ def _faded(rows: Rows, fading: Fading | None) -> Rows:
 
 
 @contextmanager
-def _guarded(
+def guarded(
     rows: Dataset, spec: Spec, solving: Options, folds: Folds | None, parent: Model | None
 ) -> Iterator[None]:
     """Claim the solver's memory before it starts, and name the column in any refusal of its."""
@@ -173,8 +180,11 @@ def _inherited(parent: Model | None, rows: Dataset) -> tuple[Summary | None, Sum
     return aged(statistics.summary, fading), aged(statistics.squared, fading and fading.squared)
 
 
-def _parameters(spec: Spec, solution: Solution, rows: Dataset, parent: Model | None) -> Parameters:
-    low, high = rows.profile.low, rows.profile.high
+def parameters_of(
+    spec: Spec, solution: Solution, rows: Dataset, parent: Model | None
+) -> Parameters:
+    columns = len(rows.schema.for_prediction().columns)
+    low, high = rows.profile.low[:columns], rows.profile.high[:columns]
     if parent is not None:
         low, high = np.minimum(parent.parameters.low, low), np.maximum(parent.parameters.high, high)
     return Parameters(
@@ -188,8 +198,10 @@ def _parameters(spec: Spec, solution: Solution, rows: Dataset, parent: Model | N
     )
 
 
-def _sample(rows: Dataset, parent: Model | None) -> Sample | None:
+def sample_of(rows: Dataset, parent: Model | None) -> Sample | None:
     new, kept = rows.profile.sample, parent.statistics.sample if parent else None
+    if new is not None:
+        new = new.first_columns(len(rows.schema.for_prediction().columns))
     if new is not None and parent and kept:
         new = appended_sample(kept.chunk(), parent.description["rows"], new, rows.count)
     return kept if new is None else Sample.of(new)

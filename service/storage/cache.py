@@ -12,13 +12,15 @@ from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
+from service.model.intervals import Intervals
+from service.model.kinds import kind_named
 from service.model.predictor import Predictor
+from service.model.spec import Obstacle
 from service.runtime.budgets import Resources
 from service.runtime.errors import ConflictError, NotFoundError, UnavailableError
 from service.runtime.pools import Pool
 from service.runtime.workspace import Workspace
 from service.storage.store import LOADING, Store, load_parameters, resolve
-from solvers.inference.intervals import Inference
 from solvers.linalg.threads import checkpoint
 
 # A model, and whether it is only the last known one because the store is away.
@@ -177,15 +179,16 @@ class ModelCache:
                 if not predictor and (
                     stored := load_parameters(connection, name, version, workspace)
                 ):
-                    predictor = Predictor(name, version, stored[0])
+                    kind = kind_named(stored[0].spec.kind)
+                    predictor = kind.predictor(name, version, stored[0])
                     self._put(key, predictor, _predictor_bytes(predictor, stored[1]))
         return predictor
 
-    def inference(self, predictor: Predictor) -> Inference:
+    def intervals(self, predictor: Predictor) -> Intervals:
         """What intervals need, or the reason why the model has none."""
-        key = ("inference", predictor.reference)
+        key = ("intervals", predictor.reference)
         with self._alone_with(predictor.reference):
-            found: Inference | str | None = self._get(key)
+            found: Intervals | str | None = self._get(key)
             if found is None:
                 found, size = self._factorise(predictor.reference)
                 self._put(key, found, 8000 + size, may_be_wide=True)
@@ -206,18 +209,16 @@ class ModelCache:
         finally:
             turn.release()
 
-    def _factorise(self, reference: str) -> tuple[Inference | str, int]:
+    def _factorise(self, reference: str) -> tuple[Intervals | str, int]:
         with closing(Workspace(self._resources)) as workspace:
             model = self._store.model(reference, workspace)
             # This takes the place of the copies that loading made.
             workspace.reserve_at_least(model.inference_bytes, LOADING)
-            inference = model.inference()
-        obstacle = model.why_no_inference(inference)
-        return (obstacle[1], 0) if obstacle else (inference, inference.nbytes)
+            found = kind_named(model.spec.kind).intervals(model)
+        return (found.reason, 0) if isinstance(found, Obstacle) else (found, found.nbytes)
 
 
 def _predictor_bytes(predictor: Predictor, stored: int) -> int:
     """Measured roughly: Python objects take several times their JSON."""
-    levels = predictor.design.levels
-    tables = sum(16 * table.size for table in levels.tables.values())
-    return 8000 + 6 * stored + 300 * sum(map(len, levels.labels.values())) + tables
+    tables = sum(16 * table.size for table in predictor.design.levels.tables.values())
+    return 8000 + 6 * stored + 300 * sum(map(len, predictor.labels.values())) + tables

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fitline.options import DesignOptions
+from service.design.columns.extras import Wanted, find_extras
 from service.design.columns.matching import Names
 from service.runtime.errors import UnusableError, listing, quote
 from service.tables.table import Table
@@ -24,6 +25,7 @@ class Choice:
     numeric: dict[str, int]
     # The names that the default features leave out, by reason.
     left_out: dict[str, list[str]]
+    extras: list[Wanted]
 
 
 def choose_columns(table: Table, options: DesignOptions, *, has_y: bool) -> Choice:
@@ -49,9 +51,11 @@ def choose_columns(table: Table, options: DesignOptions, *, has_y: bool) -> Choi
             f"{quote(name)} is the target or the weights, so it cannot be a feature too."
         )
 
+    extras = find_extras(names, options, target)
+    taken = {*labels, *excluded, *(each.name for each in extras)}
     left_out: dict[str, list[str]] = {}
     for index, name in enumerate(names.names if options.features is None else ()):
-        if name in labels or name in excluded:
+        if name in taken:
             continue
         if _UNNAMED.fullmatch(name):
             left_out.setdefault("unnamed", []).append(name or f"column {index + 1}")
@@ -61,7 +65,7 @@ def choose_columns(table: Table, options: DesignOptions, *, has_y: bool) -> Choi
             features[name] = names.require(name, "a feature")
     for name in excluded:
         features.pop(name, None)
-    return Choice(target, weight, features, labels, categorical, numeric, left_out)
+    return Choice(target, weight, features, labels, categorical, numeric, left_out, extras)
 
 
 def _name_columns(table: Table, options: DesignOptions, has_y: bool) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -11,6 +11,7 @@ import numpy as np
 
 from fitline.options import DesignOptions
 from service.design.columns.choosing import Choice, choose_columns
+from service.design.columns.extras import Wanted, counting_role, extra_of
 from service.design.columns.problems import Problems, find_problems, too_many_gaps
 from service.design.columns.schema import Schema
 from service.design.rows.profile import Profile
@@ -80,12 +81,12 @@ def infer_schema(
     options: DesignOptions,
     lists: dict[str, list[Any]],
     workspace: Workspace,
-    others: Iterable[Table] = (),
+    others: Callable[[], Iterable[Table]] = tuple,
     whole: Collection[str] | None = (),
 ) -> InferredSchema:
     """Columns are judged on their first rows, but for those in `whole`, where None means all.
 
-    `others` are any further files, which are opened only while some column is in doubt.
+    `others` gives any further files, which are opened only while some column is in doubt.
     """
     choice = choose_columns(first, options, has_y="y" in lists)
     style = Style.of(options, first)
@@ -102,11 +103,15 @@ def infer_schema(
         from service.design.columns.counts import count_columns, count_list
 
         workspace.reserve(_BYTES_PER_COUNTED_COLUMN * len(roles), f"Judging {len(roles):,} columns")
-        columns = count_columns(chain([first], others), roles, style, whole)
+        columns = count_columns(chain([first], others()), roles, style, whole)
         labels = [columns.pop(name) for name in roles if name in choice.labels]
         labels += [count_list(name, pieces, style) for name, pieces in mixed.items()]
 
-    dates = {name: each for name, each in columns.items() if each.kind == "date"}
+    extras = {each: _count_extra(each, first, others, style, whole) for each in choice.extras}
+    counted = [each for each in extras.values() if each is not None]
+    labels += [each for each in counted if each.role == "label" or each.kind == "number"]
+    times = {each.name: each for each in counted if each.kind == "date"}
+    dates = {name: each for name, each in columns.items() if each.kind == "date"} | times
     if options.features is None:
         _leave_out_unfit(choice, columns, options)
     notices = [
@@ -116,9 +121,11 @@ def infer_schema(
     numbers = [each for each in columns.values() if each.kind in ("number", "boolean")] + labels
     style = _settle_marks(style, options, numbers)
     problems = Problems()
-    if columns or labels or not choice.features:
-        problems = find_problems(choice, columns, numbers, dates, style, options, notices)
+    if columns or labels or times or not choice.features:
+        problems = find_problems(choice, columns | times, numbers, dates, style, options, notices)
     schema = _schema(choice, columns, numbers, style, options)
+    if extras:
+        schema = _with_extras(schema, choice, extras, options)
     return InferredSchema(schema, notices + _conversion_notices(schema, columns), problems, columns)
 
 
@@ -147,6 +154,42 @@ def _columns_to_count(
         elif index not in plain or name in (whole or ()) or name[-2:].lower() == "id":
             roles[name] = "numeric" if name in choice.numeric else usual
     return roles
+
+
+def _count_extra(
+    wanted: Wanted,
+    first: Table,
+    others: Callable[[], Iterable[Table]],
+    style: Style,
+    whole: Collection[str] | None,
+) -> "ColumnCounts | None":
+    """Apart from the features, since one of them may be the same column in another role."""
+    from service.design.columns.counts import count_columns
+
+    if first.numeric:
+        return None
+    roles = {wanted.name: counting_role(wanted.use)}
+    return count_columns(chain([first], others()), roles, style, whole)[wanted.name]
+
+
+def _with_extras(
+    schema: Schema,
+    choice: Choice,
+    extras: dict[Wanted, "ColumnCounts | None"],
+    options: DesignOptions,
+) -> Schema:
+    formats = {
+        each.name: options.date_format or each.formats.candidates[0]
+        for each in extras.values()
+        if each and each.kind == "date" and (options.date_format or each.formats.candidates)
+    }
+    places = choice.features | {each.name: each.column for each in extras}
+    changes = {
+        "extras": [extra_of(*item) for item in extras.items()],
+        "order": sorted(places, key=places.__getitem__),
+        "date_formats": schema.date_formats | formats,
+    }
+    return schema.model_copy(update=changes)
 
 
 def _leave_out_unfit(choice: Choice, columns: Counted, options: DesignOptions) -> None:

@@ -62,6 +62,7 @@ def _positions(names: Sequence[str]) -> dict[str, list[int]]:
 class Binding:
     """Where a schema's columns are in one table."""
 
+    # One for each column of a chunk.
     features: Sequence[int]
     target: int | None = None
     weight: int | None = None
@@ -71,11 +72,13 @@ def bind(
     schema: Schema, table: Table, target: str | None = None, weight: str | None = None
 ) -> Binding:
     """`target` and `weight` name the columns to read besides the features, if any."""
-    count = len(schema.features)
+    inputs = schema.inputs
+    count = len(inputs)
     if table.names is not None:
         names = Names(table.names)
         binding = Binding(
-            [names.require(feature, "a feature of the model") for feature in schema.features],
+            [names.require(feature, "a feature of the model") for feature in schema.features]
+            + [names.require(each.name, f"the model's {each.use}") for each in schema.extras],
             None if target is None else names.require(target, "the target"),
             None if weight is None else names.require(weight, "the weights"),
         )
@@ -83,7 +86,7 @@ def bind(
             raise UnusableError(
                 "unknown_column",
                 "Some features differ only in letter case, and one column matches two of them. "
-                f"Send all of {listing(schema.features)}.",
+                f"Send all of {listing(inputs)}.",
             )
         return binding
     if weight is not None:
@@ -96,7 +99,8 @@ def bind(
         raise UnusableError(
             "wrong_width",
             f"The rows have {table.width:,} values, but the model takes {count:,} "
-            f"({listing(schema.features, 12)}){', then the target' if target else ''}. "
+            f"({listing(inputs, 12)}){', then the target' if target else ''}. "
             "Send those in that order, or name the columns.",
         )
-    return Binding(range(count), None if target is None else count)
+    places = list(map(inputs.index, schema.columns)) if schema.extras else range(count)
+    return Binding(places, None if target is None else count)

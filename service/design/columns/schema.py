@@ -7,6 +7,10 @@ from pydantic import BaseModel, ConfigDict
 
 # A `code` is a category written as numbers.
 Kind = Literal["number", "boolean", "date", "category", "code"]
+# The option that names a column which is read besides the features.
+Use = Literal["group_by", "absorb", "exposure_column", "cluster", "time_column"]
+KEY_USES: tuple[Use, ...] = ("group_by", "absorb", "cluster")
+_TRAINING_USES = ("cluster", "time_column")
 
 
 class Stored(BaseModel):
@@ -15,8 +19,14 @@ class Stored(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
+class Extra(Stored):
+    use: Use
+    name: str
+    kind: Kind
+
+
 class Schema(Stored):
-    """How rows are read."""
+    """How rows are read. A chunk has a column for each feature, and then for each extra."""
 
     features: list[str]
     target: str
@@ -36,10 +46,40 @@ class Schema(Stored):
     # The currency or percent sign that a number column had, or "duration".
     signs: dict[str, str] = {}
     log_target: bool = False
+    # Those that only training reads come last. A name may be a feature too, or have two uses.
+    extras: list[Extra] = []
+    # With extras: the order of all these columns in a row that has no names.
+    order: list[str] = []
+
+    @property
+    def columns(self) -> list[str]:
+        """The name of each column of a chunk."""
+        return [*self.features, *(e.name for e in self.extras)] if self.extras else self.features
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that a table must have, besides any target and weights."""
+        return self.order if self.extras else self.features
 
     @cached_property
     def has_dates(self) -> bool:
         return "date" in self.kinds.values()
+
+    def positions(self, *uses: Use) -> list[int]:
+        """Of the extras that have these uses, among a chunk's columns."""
+        return [j for j, each in enumerate(self.extras, len(self.features)) if each.use in uses]
+
+    def kind_at(self, position: int) -> Kind:
+        extra = position - len(self.features)
+        return self.kind(self.features[position]) if extra < 0 else self.extras[extra].kind
+
+    def for_prediction(self) -> "Schema":
+        extras = [each for each in self.extras if each.use not in _TRAINING_USES]
+        if len(extras) == len(self.extras):
+            return self
+        needed = {*self.features, *(each.name for each in extras)}
+        order = [name for name in self.order if name in needed] if extras else []
+        return self.model_copy(update={"extras": extras, "order": order})
 
     def kind(self, feature: str) -> Kind:
         return self.kinds.get(feature, "number")

@@ -1,4 +1,4 @@
-"""Rows after reading: one float64 column for each feature."""
+"""Rows after reading: one float64 column for each feature, and for each of the schema's extras."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -40,6 +40,12 @@ class Chunk:
     def take(self, index: Any) -> "Chunk":
         target, weights = (None if a is None else a[index] for a in (self.target, self.weights))
         return Chunk(self.values[index], self.levels, target, weights)
+
+    def first_columns(self, count: int) -> "Chunk":
+        if count == self.values.shape[1]:
+            return self
+        levels = {j: labels for j, labels in self.levels.items() if j < count}
+        return Chunk(self.values[:, :count], levels, self.target, self.weights)
 
     def present_levels(self, position: int) -> dict[int, str]:
         """By code. Nothing here loops in Python, since there may be 100,000."""

@@ -6,10 +6,13 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, Self, TypeAlias, TypeVar
 
+import numpy as np
+
 from service.design.columns.categories import check_levels
-from service.design.columns.schema import Schema
+from service.design.columns.schema import KEY_USES, Schema
 from service.design.matrix import Design
 from service.design.rows.chunks import Chunk, regroup
+from service.design.rows.keys import KeyIndex, SeenKeys
 from service.design.rows.labelled import Dropped
 from service.design.rows.profile import Profile
 from service.design.rows.sample import sample_size
@@ -17,6 +20,7 @@ from service.runtime.errors import UnusableError
 from service.runtime.notices import Notice
 from service.runtime.settings import Settings
 from service.runtime.workspace import Workspace
+from solvers.linalg.arrays import Indices
 from solvers.linalg.threads import ordered_map
 from solvers.rows.source import Block, Rows, block_rows
 from solvers.rows.splits import Holdout
@@ -24,6 +28,8 @@ from solvers.rows.splits import Holdout
 Result = TypeVar("Result")
 # Runs a task on every part, on a cluster, and yields the results in order.
 Runner: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+# Gives each row of a chunk its code. It may travel.
+KeyCoder: TypeAlias = Callable[[Chunk], Indices]
 _KEPT_SPARSE_BYTES = 1 << 30
 _FEW_CELLS = 1 << 15
 
@@ -54,6 +60,7 @@ class Dataset(Rows):
     """Creating one reads every row once, for `profile`. The solvers take it once `encoded`."""
 
     design: Design
+    _block: Callable[[int, Chunk], Block]
 
     def __init__(
         self,
@@ -99,16 +106,22 @@ class Dataset(Rows):
         training.profile.dropped = self.profile.dropped
         return training, held
 
-    def encoded(self, design: Design) -> Self:
-        """The same rows, as blocks of this design's columns."""
+    def key_index(self, position: int, known: list[str] | None = None) -> KeyIndex:
+        """For the key column at that position: the `known` values, and then these rows' others."""
+        coded = self.schema.kind_at(position) == "code"
+        return KeyIndex(position, known or [], coded=coded).extended(self.profile.keys[position])
+
+    def encoded(self, design: Design, keys: Sequence[KeyCoder] = ()) -> Self:
+        """The same rows, as blocks of this design's columns, with these keys."""
         design.check_width(self.workspace.settings)
         if self._entries_per_row is not None and not design.plain:
             raise UnusableError(
                 "conflicting_option",
-                "X_sparse takes no degree or interactions. Send them as columns.",
+                "X_sparse takes no degree, interactions or key columns. Send terms as columns.",
             )
         rows = copy(self)
         rows._encode(design)
+        rows._block = partial(_block, design, keys)
         return rows
 
     def _encode(self, design: Design) -> None:
@@ -129,11 +142,11 @@ class Dataset(Rows):
     def reduce(
         self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        design = self.design  # A task may travel to another machine; `self` must not.
+        block = self._block  # A task may travel to another machine; `self` must not.
         if not self._keeps_blocks:
-            return self.reduce_chunks(lambda *at: task(_block(design, *at)), merge, self._sizes)
+            return self.reduce_chunks(lambda *at: task(block(*at)), merge, self._sizes)
         self._blocks = self._blocks or self.reduce_chunks(
-            lambda *at: [_block(design, *at)], list.__iadd__, self._sizes
+            lambda *at: [block(*at)], list.__iadd__, self._sizes
         )
         return reduce(merge, ordered_map(task, self._blocks))
 
@@ -155,7 +168,7 @@ class Dataset(Rows):
 
 
 def _profile(schema: Schema, sample_rows: int, settings: Settings, part: Part) -> Profile:
-    profile = Profile(sample_rows)
+    profile = Profile(sample_rows, keys={j: SeenKeys() for j in schema.positions(*KEY_USES)})
     for chunk in part.chunks(profile.dropped):
         profile.see(chunk)
         check_levels(schema, profile, settings)
@@ -182,6 +195,9 @@ def _reduce_part(
     return total
 
 
-def _block(design: Design, start: int, chunk: Chunk) -> Block:
-    matrix = design.matrix(chunk.values, design.codes(chunk))
-    return Block(matrix, design.target(chunk), chunk.weights, start)
+def _block(design: Design, keys: Sequence[KeyCoder], start: int, chunk: Chunk) -> Block:
+    matrix, offset = design.matrix(chunk.values, design.codes(chunk)), None
+    for position in design.schema.positions("exposure_column"):
+        offset = np.log(chunk.values[:, position])
+    codes = tuple(key(chunk) for key in keys)
+    return Block(matrix, design.target(chunk), chunk.weights, start, codes, offset)

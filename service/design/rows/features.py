@@ -18,15 +18,15 @@ from service.design.rows.chunks import Chunk
 from service.runtime.errors import UnusableError
 from service.tables.cells.level_names import LevelIndex
 from service.tables.cells.spelling import PERCENT
-from service.tables.cells.style import Style
+from service.tables.cells.style import TEXT_GAPS, Style
 from service.tables.table import Batch, Column, Table, as_floats
 from solvers.linalg.arrays import Floats, Matrix, densify, is_sparse
 
 _NUMBER_TYPES, _PLAIN_TYPES = {int, float}, {int, float, bool}
 # A model's levels, by feature position.
 Known: TypeAlias = Mapping[int, LevelIndex]
-# The readers of one request's columns, by index. They remember what earlier batches held.
-_Readers: TypeAlias = dict[int, Any]
+# One request's readers, by position or by a label's name. They remember earlier batches.
+_Readers: TypeAlias = dict[int | tuple[int, str], Any]
 
 
 def style_for(schema: Schema, options: ReadOptions, table: Table, *, training: bool) -> Style:
@@ -64,7 +64,10 @@ class FeatureReader:
     ) -> None:
         self.schema, self._binding, self._style = schema, binding, style
         features = binding.features
-        special = {i for i, n in zip(features, schema.features, strict=True) if n in schema.kinds}
+        special = {i for i, n in zip(features, schema.features, strict=False) if n in schema.kinds}
+        extras = enumerate(schema.extras, len(schema.features))
+        unusual = {j: each.kind for j, each in extras if each.kind != "number"}
+        special.update(features[j] for j in unusual)
         labels = [index for index in (binding.target, binding.weight) if index is not None]
         used = {*features, *labels}
         # A table that parses numbers itself does so by its own decimal mark.
@@ -73,12 +76,13 @@ class FeatureReader:
         self.numbers = used - self.others
         # A column of percentages must see all its cells, to refuse a mix of 5% and 5.
         percent = PERCENT in schema.signs.values()
-        all_numbers = set(schema.kinds.values()) <= {"boolean"}
+        all_numbers = set(schema.kinds.values()) <= {"boolean"} and not unusual
         self._takes_arrays = all_numbers and (table.numeric or not percent)
         other_gaps = len(style.missing) > len(schema.missing_values)
         if known is None and all_numbers:
             known = {}
-        self._known = None if percent or other_gaps or schema.has_dates else known
+        needs_reading = percent or other_gaps or not unusual.keys() <= (known or {}).keys()
+        self._known = None if needs_reading or schema.has_dates else known
         self._levels = {position: index.labels for position, index in (known or {}).items()}
         first, listed = features[0], list(features)
         consecutive = listed == list(range(first, first + len(listed)))
@@ -101,11 +105,11 @@ class FeatureReader:
             values = clean_values(batch.cells, keys, self._known, self._style)
             chunk = None if values is None else Chunk(values, self._levels)
         if chunk is None:
-            chunk = Chunk(np.empty((batch.rows, len(schema.features)), order="F"))
+            chunk = Chunk(np.empty((batch.rows, len(binding.features)), order="F"))
             for position, index in enumerate(binding.features):
-                if index not in readers:
-                    readers.setdefault(index, self._column_reader(schema.features[position]))
-                found = readers[index](batch.column(index))
+                if position not in readers:
+                    readers.setdefault(position, self._column_reader(position))
+                found = readers[position](batch.column(index))
                 if isinstance(found, tuple):
                     found, chunk.levels[position] = found
                 chunk.values[:, position] = found
@@ -130,8 +134,8 @@ class FeatureReader:
             clean = clean_values(batch.cells, [batch.keys[index]], {}, self._style)
             if clean is not None:
                 return clean.ravel()
-        readers.setdefault(index, self._number_reader(name))
-        values: Floats = readers[index](batch.column(index))
+        readers.setdefault((index, name), self._number_reader(name))
+        values: Floats = readers[index, name](batch.column(index))
         return values
 
     def read_list(self, name: str, pieces: list[Any]) -> Floats:
@@ -149,9 +153,11 @@ class FeatureReader:
         sign = self.schema.signs.get(name, "")
         return NumberReader(name, self._style, sign, booleans=booleans).read
 
-    def _column_reader(self, name: str) -> Callable[[Column], Any]:
+    def _column_reader(self, position: int) -> Callable[[Column], Any]:
         """What gives a feature's numbers; or for a category, indices and their labels."""
-        schema, style, kind = self.schema, self._style, self.schema.kind(name)
+        schema, style, kind = self.schema, self._style, self.schema.kind_at(position)
+        extra = position - len(schema.features)
+        name = schema.features[position] if extra < 0 else schema.extras[extra].name
         if kind == "date":
             from service.tables.cells.dates import to_days
 
@@ -160,7 +166,8 @@ class FeatureReader:
         if kind in ("category", "code"):
             from service.tables.cells.levels import LevelReader
 
-            kept = schema.not_missing.get(name, ())
+            # A key may be any text, such as NA for Namibia.
+            kept = TEXT_GAPS if extra >= 0 and kind != "code" else schema.not_missing.get(name, ())
             return LevelReader(name, style, kept, coded=kind == "code").read
         return self._number_reader(name, booleans=kind == "boolean" or not style.training)
 

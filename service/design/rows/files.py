@@ -38,16 +38,16 @@ class Files:
     def infer(self, whole: Collection[str] | None) -> InferredSchema:
         latest = self._files[0]
 
-        def tables() -> Iterator[Table]:
+        def tables(files: list[SourceFile]) -> Iterator[Table]:
             nonlocal latest
-            for latest in self._files:
+            for latest in files:
                 table = _open(latest, None, self._options, self._expected, self._workspace)
                 table.origin = latest.name
                 yield table
 
         try:
-            others = tables()
-            return infer_schema(next(others), self._options, {}, self._workspace, others, whole)
+            [first], others = tables(self._files[:1]), partial(tables, self._files[1:])
+            return infer_schema(first, self._options, {}, self._workspace, others, whole)
         except ServiceError as error:
             raise error.within(quote(latest.name)) from None
 
@@ -109,5 +109,5 @@ def _read(
 ) -> Iterator[Chunk]:
     workspace = Workspace(Resources(settings))
     with closing(workspace), _naming(file, groups), file.staying_unchanged():
-        table = _open(file, groups, options, [*schema.features, schema.target], workspace)
+        table = _open(file, groups, options, [*schema.inputs, schema.target], workspace)
         yield from usable_rows(table, schema, options, {}, settings, True, dropped)

@@ -137,7 +137,7 @@ def _usable(chunk: Chunk, schema: Schema, dropped: Dropped, *, strict: bool) -> 
         detail = "a weight cannot be negative. Use 0 to ignore a row."
         raise RowError("negative_weight", int((weights < 0).argmax()), detail, weight_name)
     gaps = np.zeros(len(chunk), bool)
-    parts = [(chunk.values, schema.features), (target[:, None], [schema.target])]
+    parts = [(chunk.values, schema.columns), (target[:, None], [schema.target])]
     for values, names in parts + ([] if weights is None else [(weights[:, None], [weight_name])]):
         rows, columns = _counting(counts, *cells_where(np.isinf, values))
         if len(rows):

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from service.design.rows.chunks import Chunk
+from service.design.rows.keys import SeenKeys
 from service.design.rows.labelled import Dropped
 from service.design.rows.sample import merge_samples
 from solvers.linalg.arrays import Floats, Matrix, densify, is_sparse
@@ -33,6 +34,8 @@ class Profile:
     high: Any = -np.inf
     sums: Any = 0.0
     levels: dict[int, set[str]] = field(default_factory=dict)
+    # It starts with an entry for the position of each key column.
+    keys: dict[int, SeenKeys] = field(default_factory=dict)
     sample: Chunk | None = None
     dropped: Dropped = field(default_factory=Dropped)
 
@@ -44,11 +47,16 @@ class Profile:
             low, high = _by_column(np.minimum, values), _by_column(np.maximum, values)
         with np.errstate(all="ignore"):
             sums = np.ones(len(chunk)) @ values
-        levels = {j: set(chunk.present_levels(j).values()) for j in chunk.levels}
+        for position, seen in self.keys.items():
+            seen.see(chunk, position)
+        categories = (j for j in chunk.levels if j not in self.keys)
+        levels = {j: set(chunk.present_levels(j).values()) for j in categories}
         self._include(len(chunk), low, high, sums, levels, chunk)
 
     def add(self, other: "Profile") -> Self:
         self.dropped.add(other.dropped)
+        for position, seen in self.keys.items():
+            seen.add(other.keys[position])
         if other.rows:
             self._include(other.rows, other.low, other.high, other.sums, other.levels, other.sample)
         return self

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from fitline.options import DesignOptions, FitOptions
 from service.design.columns.categories import confirm_categories
+from service.design.columns.extras import named_extras
 from service.design.columns.inferring import InferredSchema
 from service.design.rows.dataset import Dataset
 from service.design.rows.upload import Upload
@@ -25,7 +26,7 @@ def training_rows(request: RowRequest[Any], workspace: Workspace) -> Iterator[Da
     """They can be read again until the block ends."""
     options, settings = request.options, workspace.settings
     listed = [options.target, options.weight_column, *(options.features or ())]
-    expected = [name for name in listed if name]
+    expected = [name for name in listed if name] + [name for _, name in named_extras(options)]
     if not isinstance(options, FitOptions) or options.source is None:
         yield _read(Upload(request, expected, workspace), options)
         return

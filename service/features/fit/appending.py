@@ -5,8 +5,9 @@ from service.design.rows.dataset import Dataset
 from service.design.rows.upload import Upload
 from service.features.fit.saving import Saved, Write
 from service.model.describing import described
+from service.model.kinds import kind_named
 from service.model.model import Model
-from service.model.training import Trained, train
+from service.model.training import Trained
 from service.runtime.notices import Notice, notice
 from service.tables.payload import Payload
 from service.tables.request import decode
@@ -30,10 +31,11 @@ def append(name: str, payload: Payload, write: Write) -> Saved:
 
     def extend(parent: Model) -> Model | None:
         nonlocal rows
-        parent.spec.require_statistics()
+        kind = kind_named(parent.spec.kind)
+        kind.check_append(parent.spec)
         schema = parent.spec.formula.reading
         if rows is None or rows.schema != schema:
-            expected = [*schema.features, request.options.target or schema.target]
+            expected = [*schema.inputs, request.options.target or schema.target]
             keep_sample = bool(parent.options.get("keep_sample"))
             upload = Upload(request, expected, write.workspace)
             rows = upload.read(schema, keep_sample=keep_sample, training=False)
@@ -41,7 +43,7 @@ def append(name: str, payload: Payload, write: Write) -> Saved:
         if not rows.count:
             return None
         trained, dropped = (
-            train(parent.spec, rows, _CLOSED_FORM, parent=parent),
+            kind.train(parent.spec, rows, _CLOSED_FORM, parent=parent),
             rows.profile.dropped,
         )
         model = described(

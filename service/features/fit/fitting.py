@@ -5,9 +5,11 @@ from typing import Any
 from fitline.options import FitOptions
 from service.design.rows.reading import training_rows
 from service.features.fit.saving import Saved, Write
+from service.model.conflicts import check_options
 from service.model.describing import described
+from service.model.kinds import kind_named
 from service.model.scoring import undefined_notices
-from service.model.training import new_spec, solver_options, train
+from service.model.training import new_spec, solver_options
 from service.model.validation import held_out_errors, split_rows
 from service.tables.payload import Payload
 from service.tables.request import decode
@@ -23,11 +25,13 @@ _NOT_ECHOED = {
 def fit(payload: Payload, write: Write) -> Saved:
     request = decode(payload, FitOptions, write.workspace)
     options = request.options
+    check_options(options)
     with training_rows(request, write.workspace) as rows:
         write.watch.lap("parse_ms")
         dataset, held, folds = split_rows(rows, options)
         solving = solver_options(options, write.workspace.settings)
-        trained = train(new_spec(options, dataset, solving), dataset, solving, folds=folds)
+        spec = new_spec(options, dataset, solving)
+        trained = kind_named(spec.kind).train(spec, dataset, solving, folds=folds)
         model = described(
             trained,
             requested=options.solver,

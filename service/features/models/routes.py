@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 
 from fitline import media, replies
-from fitline.options import AliasTarget
+from fitline.options import AliasTarget, SummaryOptions
 from fitline.tables import summary_text
 from service.features.models.loading import load_for_inference, load_for_onnx
 from service.http.call import CurrentCall
@@ -14,8 +14,7 @@ from service.http.documenting import ANY_OBJECT, also_returns, takes_json
 from service.http.parameters import AliasName, Limit, ModelName, NamePart, Reference
 from service.http.reply import Reply, dumps
 from service.model.exchange import export_document
-from service.model.onnx_graph import to_onnx
-from service.model.summary import summarize_model
+from service.model.kinds import kind_named
 from service.runtime.errors import ForbiddenError
 from service.runtime.settings import MIB
 from service.tables.formats import json_scan
@@ -70,7 +69,7 @@ async def read_summary(
 
     def work() -> Reply:
         model = load_for_inference(call, ref, "This summary")
-        summary = summarize_model(model, level)
+        summary = kind_named(model.spec.kind).summary(model, SummaryOptions(level=level))
         if call.accepted((media.JSON, media.TEXT)) == media.JSON:
             return Reply(dumps(summary))
         return Reply(summary_text(summary, model.options).encode(), f"{media.TEXT}; charset=utf-8")
@@ -91,7 +90,8 @@ async def export(
 
     def work() -> Reply:
         if format == "onnx":
-            return Reply(to_onnx(load_for_onnx(call, ref)), _ONNX)
+            predictor = load_for_onnx(call, ref)
+            return Reply(kind_named(predictor.parameters.spec.kind).onnx(predictor), _ONNX)
         return Reply(export_document(*call.services.store.whole(ref, call.workspace)))
 
     return await call.run(call.services.reads, work)

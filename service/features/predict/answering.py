@@ -61,6 +61,6 @@ def prepare_prediction(
 ) -> Prediction:
     """Blocks on the store only if the request wants intervals."""
     options = request.options
-    inference = services.cache.inference(predictor) if options.interval else None
-    table = request.table(predictor.schema.features)
-    return Prediction(predictor, table, options, inference, store_notices(stale))
+    intervals = services.cache.intervals(predictor) if options.interval else None
+    table = request.table(predictor.schema.inputs)
+    return Prediction(predictor, table, options, intervals, store_notices(stale))

@@ -26,7 +26,7 @@ def evaluate(payload: Payload, services: Services, workspace: Workspace) -> dict
     predictor, stale = services.cache.get(options.model)
     # Scoring is in the target's own units, where zero and less are as good as any value.
     schema = predictor.schema.model_copy(update={"log_target": False})
-    table = request.table([*schema.features, options.target or schema.target])
+    table = request.table([*schema.inputs, options.target or schema.target])
     tally, dropped, settings = None, Dropped(), workspace.settings
     rows = labelled_rows(table, schema, options, request.lists, settings, False, dropped)
     for before, kept, chunk in rows:

@@ -77,15 +77,14 @@ def predict_document(document: Any, cache: ModelCache, watch: Stopwatch) -> dict
     rows = document.get("records" if named else "X")
     if predictor is None or type(rows) is not list or not 0 < len(rows) <= FEW_ROWS:
         return None
-    features = predictor.schema.features
-    if predictor.schema.has_dates:
+    schema = predictor.schema
+    if schema.has_dates:
         return None
+    width, keys = len(schema.inputs), schema.columns if named else predictor.places
     for row in rows:
-        if not (type(row) is dict if named else type(row) is list and len(row) == len(features)):
+        if not (type(row) is dict if named else type(row) is list and len(row) == width):
             return None
-    values = clean_values(
-        rows, features if named else None, predictor.design.known, predictor.style
-    )
+    values = clean_values(rows, keys, predictor.known, predictor.style)
     return None if values is None else _reply(predictor, values, watch)
 
 
@@ -94,7 +93,7 @@ def predict_array(
 ) -> dict[str, Any] | None:
     """The same for an array, and a model whose features are all plain numbers."""
     predictor = cache.fresh(reference)
-    if values is None or predictor is None or predictor.schema.kinds:
+    if values is None or predictor is None or predictor.schema.kinds or predictor.places:
         return None
     if values.shape[1] != len(predictor.schema.features) or not all_finite(values):
         return None
@@ -103,8 +102,7 @@ def predict_array(
 
 def _reply(predictor: Predictor, values: Floats, watch: Stopwatch) -> dict[str, Any] | None:
     """None if the result overflows. The caller has told NumPy not to warn of that."""
-    design = predictor.design
-    codes = design.codes(Chunk(values, design.levels.labels)) if design.known else {}
+    codes = predictor.codes(Chunk(values, predictor.labels)) if predictor.known else {}
     watch.lap("parse_ms")
     predictions = predictor.predict(values, codes).tolist()
     if not math.isfinite(sum(predictions)):

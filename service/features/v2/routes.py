@@ -112,12 +112,13 @@ async def version_metadata(call: CurrentCall, name: Name, version: Version) -> d
 
 def _metadata(predictor: Predictor) -> dict[str, Any]:
     schema = predictor.schema
-    inputs = [{"name": "X", "datatype": "FP64", "shape": [-1, len(schema.features)]}]
-    if set(schema.kinds.values()) & {"category", "date"}:
+    inputs = [{"name": "X", "datatype": "FP64", "shape": [-1, len(schema.inputs)]}]
+    kinds = schema.kinds | {each.name: each.kind for each in schema.extras}
+    if set(kinds.values()) & {"category", "date"}:
         types = {"category": "BYTES", "date": "BYTES", "boolean": "BOOL"}
         inputs = [
-            {"name": name, "datatype": types.get(schema.kind(name), "FP64"), "shape": [-1]}
-            for name in schema.features
+            {"name": name, "datatype": types.get(kinds.get(name, ""), "FP64"), "shape": [-1]}
+            for name in schema.inputs
         ]
     return {
         "name": predictor.name,

@@ -1,0 +1,42 @@
+"""What a prediction needs for its intervals. The cache keeps it, and not the model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from fitline.options import PredictOptions
+from service.design.terms.term import Codes
+from service.model.predictor import Predictor
+from service.runtime.notices import Notice, notice
+from solvers.inference.intervals import Inference
+from solvers.linalg.arrays import Floats, Matrix, densify
+
+
+class Intervals(ABC):
+    nbytes: int
+    # They go out with every reply that has these intervals.
+    notices: Sequence[Notice] = ()
+
+    def check(self, options: PredictOptions) -> None:  # noqa: B027
+        """Refuse a kind of interval, or a level, that it cannot give."""
+
+    @abstractmethod
+    def half_widths(
+        self, predictor: Predictor, values: Matrix, codes: Codes, options: PredictOptions
+    ) -> Floats:
+        """About the fitted values, on their scale. NaN where the training rows cannot say."""
+
+
+class LinearIntervals(Intervals):
+    """From the covariance of the coefficients."""
+
+    def __init__(self, inference: Inference) -> None:
+        self.inference, self.nbytes = inference, inference.nbytes
+        if inference.falls_back:
+            message = "These intervals are the ordinary ones. For HC3 intervals, fit afresh."
+            self.notices = [notice("no_robust_errors", message)]
+
+    def half_widths(
+        self, predictor: Predictor, values: Matrix, codes: Codes, options: PredictOptions
+    ) -> Floats:
+        matrix = predictor.design.matrix(densify(values), codes)
+        return self.inference.half_widths(matrix, options.level, options.interval == "prediction")
