@@ -9,7 +9,7 @@ from pathlib import Path
 import orjson
 import psutil
 
-from benchmarks.harness import environments
+from benchmarks.harness import environments, r
 from benchmarks.harness.processes import CORES, run
 
 _LIBRARIES = {
@@ -36,6 +36,8 @@ def _blas():
 
 
 def _versions(environment):
+    if environment == "r":
+        return r.versions()
     paths = [str(path) for path in (environments.HOME / environment).glob("lib/*/site-packages")]
     found = {each.name.lower(): each.version for each in metadata.distributions(path=paths)}
     return ", ".join(f"{name} {found[name]}" for name in sorted(_LIBRARIES & set(found)))
