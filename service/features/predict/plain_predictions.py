@@ -18,6 +18,7 @@ from service.design.rows.chunks import Chunk, all_finite
 from service.design.rows.features import clean_values
 from service.features.predict.outputs.formats import OFFERS, prediction_headers
 from service.http.call import Call
+from service.http.downloads import as_download
 from service.http.negotiation import negotiate
 from service.http.reply import Reply
 from service.model.predictor import Predictor, inestimable_notices
@@ -59,14 +60,12 @@ async def answer_plainly(call: Call) -> Reply | None:
         return None
     if reply is None:
         return None
+    headers = prediction_headers(reply["model"], reply["warnings"], reply["timing"])
     if accepted == media.JSON:
-        body = orjson.dumps(reply)
-    else:
-        values = np.array(reply["predictions"], "<f8")
-        body = npy_header(values.shape) + values.tobytes()
-    return Reply(
-        body, accepted, 200, prediction_headers(reply["model"], reply["warnings"], reply["timing"])
-    )
+        return Reply(orjson.dumps(reply), accepted, 200, headers)
+    values = np.array(reply["predictions"], "<f8")
+    body = npy_header(values.shape) + values.tobytes()
+    return Reply(body, accepted, 200, headers + as_download("predictions", accepted))
 
 
 def predict_document(document: Any, cache: ModelCache, watch: Stopwatch) -> dict[str, Any] | None:

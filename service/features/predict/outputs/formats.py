@@ -6,6 +6,7 @@ from itertools import chain
 from fitline import media
 from service.features.predict.outputs.document import PredictionJson
 from service.features.predict.outputs.tables import write_npy, write_table
+from service.http.downloads import as_download
 from service.http.reply import SENT_BYTES, Headers, Reply, timing_header
 from service.model.prediction import PREDICTIONS, Output, Prediction
 from service.runtime.notices import Notice
@@ -41,7 +42,9 @@ def write_reply(
         )
     content_type = media_type + "; charset=utf-8" if media_type == media.CSV else media_type
     headers = prediction_headers(prediction.predictor.reference, prediction.notices(), timing)
-    return Reply.of_pieces(pieces, size, content_type, headers)
+    return Reply.of_pieces(
+        pieces, size, content_type, headers + as_download("predictions", media_type)
+    )
 
 
 def prediction_headers(model: str, notices: list[Notice], timing: dict[str, float]) -> Headers:
