@@ -1,14 +1,14 @@
 """The model format, the same in the database and in an export. It is data, never a pickle."""
 
-import binascii
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
+from pydantic import Field
 from pydantic_core import to_json
 
 from service.design.columns.schema import Stored
 from service.design.rows.chunks import Chunk
+from service.model.packed import Packed, pack, unpack
 from service.model.spec import Spec
 from solvers.linalg.arrays import Floats
 from solvers.linalg.compensated import Pair
@@ -23,30 +23,6 @@ FORMAT = 2
 _PIECE_VALUES, _PIECE_TEXT = 3 << 15, 1 << 20
 _FACTOR_KEY = b'"factor":"'
 _SUMMARIES = ("summary", "squared", "robust")
-
-
-def _decode(value: Any) -> Floats:
-    if isinstance(value, np.ndarray):
-        return value
-    if not isinstance(value, str):
-        raise ValueError("must be float64 values in base64")
-    array = np.frombuffer(binascii.a2b_base64(value, strict_mode=True), "<f8")
-    if not np.isfinite(array).all():
-        raise ValueError("must be finite")
-    return array
-
-
-def _encode(array: Floats) -> str:
-    return binascii.b2a_base64(array.astype("<f8").tobytes(), newline=False).decode()
-
-
-# Little-endian float64 in base64: exact, and far quicker than decimal text.
-Packed = Annotated[
-    Floats,
-    PlainValidator(_decode),
-    PlainSerializer(_encode),
-    WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
-]
 
 
 class StoredRelations(Stored):
@@ -160,7 +136,7 @@ class Statistics(Stored):
         head, *tails = to_json(self._with_factors([np.empty(0)] * len(factors))).split(_FACTOR_KEY)
         pieces = [head]
         for factor, tail in zip(factors, tails, strict=True):
-            text = (_encode(factor[span]).encode() for span in spans(len(factor), _PIECE_VALUES))
+            text = (pack(factor[span]).encode() for span in spans(len(factor), _PIECE_VALUES))
             pieces += [_FACTOR_KEY, *text, tail]
         return b"".join(pieces)
 
@@ -177,7 +153,7 @@ class Statistics(Stored):
             text = memoryview(json_data)[start:end]
             factor = np.empty(len(text) * 3 // 32)
             for index, span in enumerate(spans(len(text), _PIECE_TEXT)):
-                factor[index * _PIECE_VALUES :][:_PIECE_VALUES] = _decode(str(text[span], "ascii"))
+                factor[index * _PIECE_VALUES :][:_PIECE_VALUES] = unpack(str(text[span], "ascii"))
             factors.append(factor)
         shell = super().model_validate_json(b"".join([*rest, json_data[end:]]), **options)
         return shell._with_factors(factors)
