@@ -13,7 +13,8 @@ _LARGE_BYTES = 4 * MIB
 
 
 class Workspace:
-    def __init__(self, resources: Resources) -> None:
+    def __init__(self, resources: Resources, within: "Workspace | None" = None) -> None:
+        self._within = within
         self._resources, self.settings = resources, resources.settings
         self._memory = self._held = self._disk = 0
         self._spools: list[Spool] = []
@@ -21,9 +22,19 @@ class Workspace:
         self.abandoned = False
         self.progress = 0.0
 
+    def apart(self) -> "Workspace":
+        """For one step of the request, such as one file of many. Close it when the step ends."""
+        return Workspace(self._resources, self)
+
+    @property
+    def _needed(self) -> int:
+        return self._memory - self._held + (self._within._needed if self._within else 0)
+
     def check(self) -> None:
         if self.abandoned:
             raise AbandonedError
+        if self._within is not None:
+            self._within.check()
 
     def advance(self, progress: float) -> None:
         self.progress = max(self.progress, progress)
@@ -31,7 +42,7 @@ class Workspace:
     def reserve(self, amount: int, purpose: str) -> None:
         """Claim memory that the request cannot do without."""
         if amount > TRIVIAL_BYTES:
-            self._resources.memory.take(amount, self._memory - self._held, purpose)
+            self._resources.memory.take(amount, self._needed, purpose)
             self._memory += amount
 
     def reserve_at_least(self, amount: int, purpose: str) -> None:

@@ -10,7 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import fs
 
+from service.runtime.budgets import Resources
 from service.runtime.settings import Settings
+from service.runtime.workspace import Workspace
 from service.tables.sources.blocks import BlockFile
 from tests.operations.helpers import assert_fits, random_rows, submit_job, wait_for_job
 from tests.operations.programs import start_s3
@@ -205,7 +207,8 @@ def test_a_file_read_from_all_over_is_fetched_once_in_bounded_memory(tmp_path):
             fetched.append(offset)
             return np.arange(offset // 8, (offset + length) // 8).tobytes()
 
-    fetched, file = [], BlockFile(Remote(), Settings(spool_dir=tmp_path)).arrow_file()
+    resources = Resources(Settings(spool_dir=tmp_path))
+    fetched, file = [], BlockFile(Remote(), Workspace(resources)).arrow_file()
     tracemalloc.start()
     try:
         for first in np.random.default_rng(0).integers(0, 19 * MIB, 400).tolist():
@@ -217,6 +220,8 @@ def test_a_file_read_from_all_over_is_fetched_once_in_bounded_memory(tmp_path):
 
     assert len(fetched) == len(set(fetched)) >= 19
     assert peak < 48 * MIB
+    assert resources.memory.used >= 24 * MIB
+    assert resources.disk.used >= 128 * MIB
 
 
 @pytest.mark.parametrize("good_reads", [0, 7])

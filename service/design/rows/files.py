@@ -41,21 +41,21 @@ class Files:
         def tables(files: list[SourceFile]) -> Iterator[Table]:
             nonlocal latest
             for latest in files:
-                table = _open(latest, None, self._options, self._expected, self._workspace)
+                table = _open(latest, None, self._options, self._expected, workspace)
                 table.origin = latest.name
                 yield table
 
         try:
-            [first], others = tables(self._files[:1]), partial(tables, self._files[1:])
-            return infer_schema(first, self._options, {}, self._workspace, others, whole)
+            with closing(self._workspace.apart()) as workspace:
+                [first], others = tables(self._files[:1]), partial(tables, self._files[1:])
+                return infer_schema(first, self._options, {}, workspace, others, whole)
         except ServiceError as error:
             raise error.within(quote(latest.name)) from None
 
     def read(self, schema: Schema, *, keep_sample: bool) -> Dataset:
-        # Parts may travel, and the keys and the database's address must not go with them.
-        settings = self._workspace.settings.without_secrets()
+        lender = _Lender(self._workspace)
         parts = [
-            Part(partial(_read, file, groups, schema, self._options, settings))
+            Part(partial(_read, file, groups, schema, self._options, lender))
             for file in self._files
             for groups in self._split(file)
         ]
@@ -66,15 +66,28 @@ class Files:
         if file.media_type != media.PARQUET or file.size < _PART_CELLS:
             yield None
             return
-        with _naming(file, None):
-            source = file.open(self._workspace.settings)
-            table = ParquetTable(source, self._options, (), self._workspace)
+        with closing(self._workspace.apart()) as workspace, _naming(file, None):
+            table = ParquetTable(file.open(workspace), self._options, (), workspace)
         first = rows = 0
         for index, count in enumerate(table.group_rows, 1):
             rows += count
             if rows * table.width >= _PART_CELLS or index == len(table.group_rows):
                 yield range(first, index)
                 first, rows = index, 0
+
+
+class _Lender:
+    """Gives each reading of a file a workspace within the request's or, on a cluster, its own."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.lend, self._settings = workspace.apart, workspace.settings
+
+    def __getstate__(self) -> Settings:
+        # The keys and the database's address must not travel.
+        return self._settings.without_secrets()
+
+    def __setstate__(self, settings: Settings) -> None:
+        self.lend, self._settings = Workspace(Resources(settings)).apart, settings
 
 
 @contextmanager
@@ -93,7 +106,7 @@ def _open(
     expected: Sequence[str],
     workspace: Workspace,
 ) -> Table:
-    table = open_table(file.open(workspace.settings), file.media_type, options, expected, workspace)
+    table = open_table(file.open(workspace), file.media_type, options, expected, workspace)
     if groups is not None and isinstance(table, ParquetTable):
         table.groups = groups
     return table.add_partition_keys(file.keys)
@@ -104,10 +117,10 @@ def _read(
     groups: range | None,
     schema: Schema,
     options: FitOptions,
-    settings: Settings,
+    lender: _Lender,
     dropped: Dropped,
 ) -> Iterator[Chunk]:
-    workspace = Workspace(Resources(settings))
+    workspace = lender.lend()
     with closing(workspace), _naming(file, groups), file.staying_unchanged():
         table = _open(file, groups, options, [*schema.inputs, schema.target], workspace)
-        yield from usable_rows(table, schema, options, {}, settings, True, dropped)
+        yield from usable_rows(table, schema, options, {}, workspace.settings, True, dropped)

@@ -5,8 +5,7 @@ import threading
 import weakref
 from typing import Any
 
-from service.runtime.budgets import Resources
-from service.runtime.settings import MIB, Settings
+from service.runtime.settings import MIB
 from service.runtime.workspace import Workspace
 from service.tables.table import Source
 
@@ -15,16 +14,17 @@ _HELD_BLOCKS = 3
 
 
 class BlockFile:
-    def __init__(self, remote: Source, settings: Settings) -> None:
+    def __init__(self, remote: Source, workspace: Workspace) -> None:
         self._remote, self.size = remote, remote.size
         self._held: dict[int, bytes] = {}
         # Parquet reads a little of every column in turn, so it returns to each block many times.
         self._revisits = False
         self._spooled_at: dict[int, int] = {}
+        workspace.reserve_at_least(min(self.size, _HELD_BLOCKS * _BLOCK_BYTES), "Reading from S3")
         # Its own, since a request may go through thousands of files.
-        workspace = Workspace(Resources(settings))
-        self._spool, self._lock = workspace.spool(), threading.Lock()
-        weakref.finalize(self, workspace.close)
+        own = workspace.apart()
+        self._spool, self._lock = own.spool(), threading.Lock()
+        weakref.finalize(self, own.close)
 
     def read(self, offset: int, length: int) -> bytes:
         pieces, end = [], min(offset + length, self.size)

@@ -19,7 +19,7 @@ from service.runtime.errors import (
     UnavailableError,
     UnusableError,
 )
-from service.runtime.settings import Settings
+from service.runtime.workspace import Workspace
 from service.tables.sources.blocks import BlockFile
 from service.tables.table import Source
 
@@ -53,9 +53,9 @@ class SourceFile:
     def _in_s3(self) -> bool:
         return self.address.startswith(S3)
 
-    def open(self, settings: Settings) -> Source:
+    def open(self, workspace: Workspace) -> Source:
         file = _OpenFile(self)
-        return BlockFile(file, settings) if self._in_s3 else file
+        return BlockFile(file, workspace) if self._in_s3 else file
 
     @contextmanager
     def staying_unchanged(self) -> Iterator[None]:
