@@ -82,7 +82,7 @@ def _check_same_order(parts: dict[str, Any]) -> None:
 
 
 def rows_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> Body:
-    options = {key: _option(value) for key, value in options.items() if value is not None}
+    options = plain_options(options)
     if options.get("features") == []:
         raise _invalid("features is empty. List some, or leave it out.")
     lists = {key: value for key, value in (("y", y), ("weights", weights)) if value is not None}
@@ -100,7 +100,7 @@ def rows_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> Body:
         data = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
         # npy's options travel in the URL, which is short.
         large = data.size > _JSON_CELLS and len(str(options)) < _QUERY_LENGTH
-        if data.dtype.kind in "biuf" and data.ndim == 2 and large:
+        if data.dtype.kind in "biuf" and data.ndim == 2 and large and not _has_words(y):
             return _array_body(data, lists, options)
         if data.dtype.names:
             options["columns"] = list(data.dtype.names)
@@ -120,6 +120,10 @@ def _json_rows(rows: dict[str, Any], options: dict[str, Any]) -> Body:
     if b"null" in next(body.pieces()):  # Only then is the slow search needed.
         _refuse_infinity(rows)
     return body
+
+
+def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: _option(value) for key, value in options.items() if value is not None}
 
 
 def _option(value: Any) -> Any:
@@ -161,6 +165,12 @@ def _file_body(path: Path, options: dict[str, Any]) -> Body:
             yield from iter(partial(file.read, _PIECE_BYTES), b"")
 
     return Body(media_type, pieces, path.stat().st_size, options, encoding)
+
+
+def _has_words(y: Any) -> bool:
+    """As a yes/no target may."""
+    cells = np.asarray(y, object) if isinstance(y, list | tuple) else np.asarray(y)
+    return cells.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in cells.flat)
 
 
 def _one_per_row(name: str, values: Any, rows: int) -> Any:
@@ -238,7 +248,10 @@ def _frame_body(frame: Any, lists: dict[str, Any], options: dict[str, Any]) -> B
     if isinstance(name := getattr(lists.get("y"), "name", None), str) and name:
         options.setdefault("target", name)
     for role, values in lists.items():
-        column = pa.array(_one_per_row(role, values, len(table)))
+        if role == "y" and _has_words(values) and len(values) == len(table):
+            column = _arrow_column(values) if hasattr(values, "iloc") else column_of(list(values))
+        else:
+            column = pa.array(_one_per_row(role, values, len(table)))
         table = table.append_column(_label_column(role, table.column_names, options), column)
 
     def pieces() -> Iterator[bytes]:

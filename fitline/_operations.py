@@ -5,13 +5,14 @@ rows or of records, or a file's path. `options` are the route's, as in the API r
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, Unpack
 from urllib.parse import quote
 
 import orjson
 
-from fitline import media, replies
-from fitline._bodies import Body, json_body, labelled_body, rows_body, wants_npy
+from fitline import keywords, media, replies
+from fitline._bodies import Body, json_body, labelled_body, plain_options, rows_body, wants_npy
+from fitline._estimators import plain_import
 from fitline._exchange import Operation, Progress, Request
 from fitline.errors import ConflictError, FitlineError, InvalidRequestError, from_problem
 from fitline.progress import job_bar
@@ -19,6 +20,21 @@ from fitline.results import Prediction
 
 _PAGE = 1000
 _FIRST_POLL, _LONGEST_POLL = 0.05, 1.0
+
+# `name`, `name@3` or `name@alias`; or a reply that describes a version.
+Reference: TypeAlias = str | replies.Model | replies.ModelBrief
+
+
+def _reference(model: Reference) -> str:
+    return model.model if isinstance(model, replies.Reply) else model
+
+
+def _name(model: Reference) -> str:
+    return model.name if isinstance(model, replies.Reply) else model
+
+
+def _id(job: str | replies.Job) -> str:
+    return job if isinstance(job, str) else job.id
 
 
 def _path(*parts: str) -> str:
@@ -29,9 +45,14 @@ def _path(*parts: str) -> str:
 
 
 def _labelled(
-    path: str, data: Any, y: Any, weights: Any, progress: Progress | None, options: dict[str, Any]
+    path: str,
+    data: Any,
+    y: Any,
+    weights: Any,
+    progress: Progress | None,
+    options: Mapping[str, Any],
 ) -> Request:
-    return Request("POST", path, labelled_body(data, y, weights, options), progress=progress)
+    return Request("POST", path, labelled_body(data, y, weights, dict(options)), progress=progress)
 
 
 def fit(
@@ -41,7 +62,7 @@ def fit(
     weights: Any = None,
     progress: Progress | None = None,
     idempotency_key: str | None = None,
-    **options: Any,
+    **options: Unpack[keywords.FitKeywords],
 ) -> Operation[replies.Model]:
     """Fit and store a model. The target is `y`, or the column that `target` names."""
     response = yield _labelled("fit", data, y, weights, progress, options).once(idempotency_key)
@@ -49,31 +70,33 @@ def fit(
 
 
 def append(
-    name: str,
+    name: Reference,
     data: Any,
     y: Any = None,
     *,
     weights: Any = None,
     progress: Progress | None = None,
     idempotency_key: str | None = None,
-    **options: Any,
+    **options: Unpack[keywords.AppendKeywords],
 ) -> Operation[replies.Model]:
-    """Add rows to a model, as a new version."""
-    request = _labelled(_path("models", name, "append"), data, y, weights, progress, options)
+    """Add rows to the newest version of a model's name, as a new version."""
+    request = _labelled(_path("models", _name(name), "append"), data, y, weights, progress, options)
     return replies.Model.model_validate_json((yield request.once(idempotency_key)).content)
 
 
 def evaluate(
-    model: str,
+    model: Reference,
     data: Any,
     y: Any = None,
     *,
     weights: Any = None,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[keywords.EvaluateKeywords],
 ) -> Operation[replies.Evaluation]:
     """Score a model on labelled rows."""
-    response = yield _labelled("evaluate", data, y, weights, progress, options | {"model": model})
+    response = yield _labelled(
+        "evaluate", data, y, weights, progress, {**options, "model": _reference(model)}
+    )
     return replies.Evaluation.model_validate_json(response.content)
 
 
@@ -83,7 +106,7 @@ def compare(
     *,
     weights: Any = None,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[keywords.CompareKeywords],
 ) -> Operation[replies.Comparison]:
     """Run the three solvers on the same rows."""
     response = yield _labelled("compare", data, y, weights, progress, options)
@@ -91,7 +114,7 @@ def compare(
 
 
 def compare_chart(
-    data: Any, y: Any = None, *, weights: Any = None, **options: Any
+    data: Any, y: Any = None, *, weights: Any = None, **options: Unpack[keywords.CompareKeywords]
 ) -> Operation[str]:
     """The three solvers' times, as SVG."""
     request = _labelled("compare", data, y, weights, None, options)
@@ -100,19 +123,28 @@ def compare_chart(
 
 
 def predict(
-    model: str, data: Any, *, progress: Progress | None = None, **options: Any
+    model: Reference,
+    data: Any,
+    *,
+    progress: Progress | None = None,
+    **options: Unpack[keywords.PredictKeywords],
 ) -> Operation[Prediction]:
     """Predict with `name`, `name@3` or `name@alias`."""
-    body = rows_body(data, None, None, options | {"model": model})
+    body = rows_body(data, None, None, {**options, "model": _reference(model)})
     headers = {"Accept": media.NPY} if wants_npy(body) else {}
     return Prediction.from_response((yield Request("POST", "predict", body, {}, headers, progress)))
 
 
 def predict_as(
-    media_type: str, model: str, data: Any, *, progress: Progress | None = None, **options: Any
+    media_type: str,
+    model: Reference,
+    data: Any,
+    *,
+    progress: Progress | None = None,
+    **options: Unpack[keywords.PredictKeywords],
 ) -> Operation[tuple[bytes, list[str]]]:
     """The predictions as the bytes of a file, such as `text/csv`, and any warning codes."""
-    body = rows_body(data, None, None, options | {"model": model})
+    body = rows_body(data, None, None, {**options, "model": _reference(model)})
     response = yield Request("POST", "predict", body, {}, {"Accept": media_type}, progress)
     return response.content, response.headers.get_list("fitline-warnings", split_commas=True)
 
@@ -121,7 +153,11 @@ def predict_batch(
     requests: Iterable[Mapping[str, Any]],
 ) -> Operation[list[Prediction | FitlineError]]:
     """Many predict bodies at once. One that fails gives its error in its place."""
-    response = yield Request("POST", "predict/batch", json_body({"requests": list(requests)}))
+    bodies = [
+        {key: _reference(value) if key == "model" else value for key, value in each.items()}
+        for each in requests
+    ]
+    response = yield Request("POST", "predict/batch", json_body({"requests": bodies}))
     return [
         from_problem(replies.Problem(**each["error"]))
         if "error" in each
@@ -130,22 +166,26 @@ def predict_batch(
     ]
 
 
-def model(reference: str) -> Operation[replies.Model]:
+def model(reference: Reference) -> Operation[replies.Model]:
     """The fit reply again."""
     return replies.Model.model_validate_json(
-        (yield Request("GET", _path("models", reference))).content
+        (yield Request("GET", _path("models", _reference(reference)))).content
     )
 
 
-def summary(reference: str, *, level: float | None = None) -> Operation[replies.Summary]:
+def summary(
+    reference: Reference, **options: Unpack[keywords.SummaryKeywords]
+) -> Operation[replies.Summary]:
     """Standard errors, tests and intervals."""
-    response = yield Request("GET", _path("models", reference, "summary"), query={"level": level})
+    response = yield Request(
+        "GET", _path("models", _reference(reference), "summary"), query=plain_options(options)
+    )
     return replies.Summary.model_validate_json(response.content)
 
 
-def report(reference: str) -> Operation[str]:
+def report(reference: Reference) -> Operation[str]:
     """The model's report, as a page that stands alone."""
-    return str((yield Request("GET", _path("models", reference, "report"))).text)
+    return str((yield Request("GET", _path("models", _reference(reference), "report"))).text)
 
 
 def _all_pages(path: str, key: str, query: dict[str, Any]) -> Operation[dict[str, Any]]:
@@ -165,36 +205,59 @@ def models(prefix: str | None = None) -> Operation[list[replies.ModelBrief]]:
     ).models
 
 
-def versions(name: str) -> Operation[replies.VersionList]:
+def versions(name: Reference) -> Operation[replies.VersionList]:
     """All of a name's versions, and its aliases."""
     return replies.VersionList(
-        **(yield from _all_pages(_path("models", name, "versions"), "versions", {}))
+        **(yield from _all_pages(_path("models", _name(name), "versions"), "versions", {}))
     )
 
 
-def delete(reference: str) -> Operation[None]:
+def delete(reference: Reference) -> Operation[None]:
     """Delete one version, or with a bare name all of them."""
-    yield Request("DELETE", _path("models", reference))
+    yield Request("DELETE", _path("models", _reference(reference)))
 
 
-def set_alias(name: str, alias: str, version: int) -> Operation[None]:
-    yield Request("PUT", _path("models", name, "aliases", alias), json_body({"version": version}))
+def set_alias(name: Reference, alias: str, version: int | None = None) -> Operation[None]:
+    """Point an alias at `version`, or else at the version that `name` refers to."""
+    if version is None:
+        found = (yield from model(name)) if isinstance(name, str) else name
+        name, version = found.name, found.version
+    path = _path("models", _name(name), "aliases", alias)
+    yield Request("PUT", path, json_body({"version": version}))
 
 
-def delete_alias(name: str, alias: str) -> Operation[None]:
-    yield Request("DELETE", _path("models", name, "aliases", alias))
+def delete_alias(name: Reference, alias: str) -> Operation[None]:
+    yield Request("DELETE", _path("models", _name(name), "aliases", alias))
 
 
-def export_model(reference: str, format: Literal["json", "onnx"] = "json") -> Operation[bytes]:
-    response = yield Request("GET", _path("models", reference, "export"), query={"format": format})
+def export_model(
+    reference: Reference, format: Literal["json", "onnx"] = "json"
+) -> Operation[bytes]:
+    response = yield Request(
+        "GET", _path("models", _reference(reference), "export"), query={"format": format}
+    )
     return bytes(response.content)
 
 
 def import_model(
-    export: bytes, *, name: str | None = None, idempotency_key: str | None = None
+    export: Any,
+    *,
+    name: str | None = None,
+    target: str | None = None,
+    idempotency_key: str | None = None,
 ) -> Operation[replies.Model]:
-    """Store a JSON export as the next version of its own name, or of `name`."""
-    body = Body(media.JSON, lambda: iter([export]), len(export))
+    """Store a model as the next version of its own name, or of `name`.
+
+    It is the bytes of a JSON export, a dict of `features`, `coefficients` and `intercept`, or a
+    fitted scikit-learn regressor. For those two, `target` names the column that it predicts.
+    """
+    if isinstance(export, bytes):
+        if target is not None:
+            raise InvalidRequestError(None, "invalid_option", "An export has its own target.")
+        body = Body(media.JSON, lambda: iter([export]), len(export))
+    else:
+        plain = export if isinstance(export, Mapping) else plain_import(export)
+        body = json_body({**plain, "target": target} if target else plain)
     response = yield Request("POST", "import", body, {"name": name}).once(idempotency_key)
     return replies.Model.model_validate_json(response.content)
 
@@ -206,23 +269,27 @@ def submit_job(
     weights: Any = None,
     progress: Progress | None = None,
     idempotency_key: str | None = None,
-    **options: Any,
+    **options: Unpack[keywords.FitKeywords],
 ) -> Operation[replies.Job]:
     """Start a fit in the background. Takes what `fit` takes."""
     response = yield _labelled("jobs", data, y, weights, progress, options).once(idempotency_key)
     return replies.Job.model_validate_json(response.content)
 
 
-def job(job_id: str) -> Operation[replies.Job]:
-    return replies.Job.model_validate_json((yield Request("GET", _path("jobs", job_id))).content)
+def job(job_id: str | replies.Job) -> Operation[replies.Job]:
+    return replies.Job.model_validate_json(
+        (yield Request("GET", _path("jobs", _id(job_id)))).content
+    )
 
 
-def cancel_job(job_id: str) -> Operation[replies.Job]:
-    return replies.Job.model_validate_json((yield Request("DELETE", _path("jobs", job_id))).content)
+def cancel_job(job_id: str | replies.Job) -> Operation[replies.Job]:
+    return replies.Job.model_validate_json(
+        (yield Request("DELETE", _path("jobs", _id(job_id)))).content
+    )
 
 
 def wait_for_job(
-    job_id: str, *, progress: bool | Callable[[float], None] = False
+    job_id: str | replies.Job, *, progress: bool | Callable[[float], None] = False
 ) -> Operation[replies.Model]:
     """The job's model, or its error raised. `progress` is True for a bar, or a function."""
     wait = _FIRST_POLL

@@ -97,11 +97,13 @@ class DesignOptions(LabelledOptions):
     log_target: bool = False
     """Fit the logarithm of the target."""
     fit_intercept: bool = True
+    """Fit an intercept. Without one, the line passes through zero."""
     ridge: float = Field(0.0, ge=0, le=1e200)
     """Minimise weighted SSE + ridge x the squared length of the coefficients."""
     learning_rate: float | None = Field(None, gt=0)
     """A fixed step for textbook descent. Without one, descent picks its own steps."""
     max_iterations: int = Field(10_000, ge=1, le=MAX_ITERATIONS)
+    """The most steps that descent may take."""
     tolerance: float = Field(1e-10, ge=0, lt=1)
     """Textbook descent stops at this relative gradient, and with 0 runs every step."""
 
@@ -115,6 +117,7 @@ class FitOptions(DesignOptions):
     name: Name | None = None
     """Fitting a name again adds a version. Generated when left out."""
     solver: Literal["auto", "closed_form", "gradient_descent", "gradient_descent_loop"] = "auto"
+    """`auto` takes the closed form for small data, and gradient descent for large."""
     history: bool = False
     """Return the loss along the way."""
     test_size: float | None = Field(None, gt=0, le=1e15)
@@ -126,6 +129,7 @@ class FitOptions(DesignOptions):
     refit: bool = False
     """Score the held-out rows, and then store the model fitted on all the rows."""
     seed: int = Field(0, ge=0, le=2**32 - 1)
+    """Fixes the random choice of held-out rows and folds."""
     tune_ridge: bool = False
     """Pick `ridge` by leave-one-out cross-validation."""
     lasso: float = Field(0.0, ge=0, le=1e200)
@@ -167,6 +171,7 @@ class FitOptions(DesignOptions):
     source: str | None = Field(None, max_length=4096)
     """A path or glob of CSV or Parquet files under FITLINE_DATA_ROOTS, in place of rows."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
+    """Where the rows are multiplied."""
 
 
 class AppendOptions(LabelledOptions):
