@@ -126,7 +126,7 @@ class FitKeywords(TypedDict, total=False):
     source: str | None
     """A path or glob of CSV or Parquet files under FITLINE_DATA_ROOTS, in place of rows."""
     device: Literal["auto", "cpu", "gpu"] | None
-    """Where the rows are multiplied."""
+    """Where the rows are multiplied. `auto` is the CPU."""
 
 
 class AppendKeywords(TypedDict, total=False):

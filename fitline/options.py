@@ -171,7 +171,7 @@ class FitOptions(DesignOptions):
     source: str | None = Field(None, max_length=4096)
     """A path or glob of CSV or Parquet files under FITLINE_DATA_ROOTS, in place of rows."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
-    """Where the rows are multiplied."""
+    """Where the rows are multiplied. `auto` is the CPU."""
 
 
 class AppendOptions(LabelledOptions):

@@ -16,9 +16,6 @@ from solvers.errors import InvalidOptionError
 from solvers.linalg.arrays import Floats
 from solvers.rows.source import Block, MappedRows, Merge, Result, Rows, Shape, Task
 
-# The copy costs rows x terms and the CPU's product rows x terms², so narrow data stays put.
-_WORTHWHILE_TERMS = 100
-_WORTHWHILE_WORK = 2e10
 _STAGE_CELLS = 1 << 20
 # Each block costs some thirty kernel launches under the GIL, so there should be few.
 BLOCK_CELLS = 1 << 24
@@ -42,16 +39,17 @@ def place(rows: Rows, device: str) -> Rows:
 
 
 def takes_gpu(rows: Shape, device: str) -> bool:
-    eligible = not rows.sparse and rows.device == "cpu"
-    if device == "gpu" and not eligible:
+    """`auto` does not, since this code has yet to be checked on a real device."""
+    if device != "gpu":
+        return False
+    if rows.sparse or rows.device != "cpu":
         raise InvalidOptionError("device=gpu takes dense rows on one machine. Use device=auto.")
-    if device == "gpu" and find_cupy() is None:
+    if find_cupy() is None:
         raise InvalidOptionError(
             "device=gpu needs a CUDA device and Fitline's gpu extra, and one of them is missing. "
             "Use device=auto, or install the extra."
         )
-    wins = rows.terms >= _WORTHWHILE_TERMS and rows.count * rows.terms**2 >= _WORTHWHILE_WORK
-    return device == "gpu" or (device == "auto" and eligible and wins and find_cupy() is not None)
+    return True
 
 
 class GpuRows(MappedRows):

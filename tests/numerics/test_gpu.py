@@ -11,6 +11,7 @@ from scipy import sparse
 import solvers
 from solvers import plan
 from solvers.rows import gpu
+from solvers.rows.source import Shape
 from tests.oracles import assert_near, lstsq, theta_of
 
 
@@ -113,7 +114,8 @@ def test_blocks_staged_to_the_device_give_the_right_answer(
     assert_near(theta_of(solution), lstsq(X, y, weights), 1e-10)
 
 
-def test_auto_leaves_small_data_on_the_cpu(uploads):
+def test_auto_leaves_even_large_data_on_the_cpu(uploads):
+    assert not gpu.takes_gpu(Shape(count=10**7, terms=1000), "auto")
     assert solvers.fit([[1], [2], [4]], [1, 2, 3]).device == "cpu"
     assert not uploads
 
