@@ -53,7 +53,9 @@ def extra_of(wanted: Wanted, counts: "ColumnCounts | None") -> Extra:
     """Without `counts`, the column holds plain numbers."""
     use, name, kind = wanted.use, wanted.name, None if counts is None else counts.kind
     if use in KEY_USES:
-        return Extra(use=use, name=name, kind="code" if kind in (None, "code") else "category")
+        # One word is enough to make it text, where NA is a key and 1.0 is not 1.
+        coded = counts is None or 0 < counts.present == counts.counts["number"]
+        return Extra(use=use, name=name, kind="code" if coded else "category")
     if use == "time_column" and kind in ("category", "boolean"):
         raise UnusableError(
             "not_a_time",

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import chain, compress, count
 from typing import Any
 
 import numpy as np
 
 from service.runtime.errors import RowError
-from solvers.linalg.arrays import Floats, Matrix, is_sparse
+from solvers.linalg.arrays import Floats, Indices, Matrix, is_sparse
 
 
 @dataclass(slots=True)
@@ -47,10 +47,14 @@ class Chunk:
         levels = {j: labels for j, labels in self.levels.items() if j < count}
         return Chunk(self.values[:, :count], levels, self.target, self.weights)
 
-    def present_levels(self, position: int) -> dict[int, str]:
-        """By code. Nothing here loops in Python, since there may be 100,000."""
+    def present_labels(self, position: int) -> tuple[Indices, list[str]]:
+        """The codes that occur, and their labels. There may be too many for a loop in Python."""
         counts = np.bincount(self.values[:, position].astype(np.intp))
-        return dict(compress(enumerate(self.levels[position]), counts.tolist()))
+        return np.flatnonzero(counts), list(compress(self.levels[position], counts.tolist()))
+
+    def present_levels(self, position: int) -> dict[int, str]:
+        codes, labels = self.present_labels(position)
+        return dict(zip(codes.tolist(), labels, strict=True))
 
 
 def concatenate(chunks: list[Chunk]) -> Chunk:
@@ -65,12 +69,12 @@ def concatenate(chunks: list[Chunk]) -> Chunk:
         values = np.concatenate([chunk.values for chunk in chunks])
     levels = {}
     for position in chunks[0].levels:
-        union: dict[str, int] = {}
-        start = 0
-        for chunk in chunks:
+        present = [chunk.present_labels(position) for chunk in chunks]
+        labels = dict.fromkeys(chain.from_iterable(each for _, each in present))
+        union, start = dict(zip(labels, count())), 0
+        for chunk, (found, names) in zip(chunks, present, strict=True):
             codes = np.zeros(len(chunk.levels[position]))
-            for code, label in chunk.present_levels(position).items():
-                codes[code] = union.setdefault(label, len(union))
+            codes[found] = list(map(union.__getitem__, names))
             column = values[start : start + len(chunk), position]
             column[:] = codes[column.astype(np.intp)]
             start += len(chunk)

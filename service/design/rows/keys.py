@@ -1,29 +1,108 @@
 """Key columns: groups, absorbed levels and clusters, which may have a million values."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse, repeat
 
 import numpy as np
 
 from service.design.rows.chunks import Chunk
+from service.runtime.errors import TooLargeError
 from service.tables.cells.level_names import LevelIndex
 from solvers.linalg.arrays import Indices
+
+MAX_GROUPS = 1_000_000
+
+# Several columns make one key, with the first of these between their values.
+_BETWEEN, _ESCAPE = "\0", "\1"
+_LONGEST_WHOLE_NUMBER = 20
+_FEW_KEYS = 1000
+
+
+def check_group_count(count: int) -> None:
+    if count > MAX_GROUPS:
+        raise TooLargeError(
+            "too_many_groups",
+            f"A model may have {MAX_GROUPS:,} groups, and this one would have more. Use fewer "
+            "group_by columns, or share the keys among several models.",
+        )
+
+
+def joined_key(parts: Sequence[str]) -> str:
+    return parts[0] if len(parts) == 1 else _BETWEEN.join(map(_escaped, parts))
+
+
+def key_parts(key: str, columns: int) -> list[str]:
+    if columns == 1:
+        return [key]
+    parts = key.split(_BETWEEN)
+    return list(map(_unescaped, parts)) if _ESCAPE in key else parts
+
+
+def _escaped(part: str) -> str:
+    return part.replace(_ESCAPE, _ESCAPE + "e").replace(_BETWEEN, _ESCAPE + "b")
+
+
+def _unescaped(part: str) -> str:
+    return part.replace(_ESCAPE + "b", _BETWEEN).replace(_ESCAPE + "e", _ESCAPE)
+
+
+def key_order(key: str) -> str:
+    """Text that sorts whole numbers first, and by size. Stored groups are in this order."""
+    if _BETWEEN in key:
+        return _BETWEEN.join([*map(key_order, key.split(_BETWEEN)), key])
+    return key.rjust(_LONGEST_WHOLE_NUMBER) if key.isdigit() else key
+
+
+def in_key_order(keys: Iterable[str]) -> list[str]:
+    if len(listed := list(keys)) <= _FEW_KEYS:
+        return sorted(listed, key=key_order)
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    # Python's sort would hold the GIL for a second.
+    order = pc.sort_indices(pa.array(list(map(key_order, listed)), pa.large_string()))
+    return list(map(listed.__getitem__, order.to_numpy().tolist()))
+
+
+def codes_in(numbering: dict[str, int], keys: Sequence[str], absent: int) -> Indices:
+    return np.fromiter(map(numbering.get, keys, repeat(absent)), np.intp, len(keys))
+
+
+def keys_of(chunk: Chunk, positions: Sequence[int]) -> tuple[list[str], Indices]:
+    """The keys that those columns make together, and each row's index among them."""
+    columns = [chunk.values[:, j].astype(np.intp) for j in positions]
+    if len(positions) == 1:
+        return chunk.levels[positions[0]], columns[0]
+    codes = columns[0]
+    for column in columns[1:]:  # Numbered afresh each time, so that they never overflow.
+        found, codes = np.unique(codes * (column.max(initial=0) + 1) + column, return_inverse=True)
+    examples = np.empty(len(found), np.intp)
+    examples[codes] = np.arange(len(codes))
+    # A prediction reads a gap as the first label, of which there may be none.
+    labels = (list(map(_escaped, chunk.levels[j])) or [""] for j in positions)
+    parts = [
+        map(each.__getitem__, column[examples].tolist())
+        for each, column in zip(labels, columns, strict=True)
+    ]
+    return list(map(_BETWEEN.join, zip(*parts, strict=True))), codes
 
 
 @dataclass
 class SeenKeys:
-    """The values of one key column, as the rows spell them."""
+    """The values of one key column."""
 
     labels: set[str] = field(default_factory=set)
 
     def see(self, chunk: Chunk, position: int) -> None:
-        self.labels.update(chunk.present_levels(position).values())
+        self.labels.update(chunk.present_labels(position)[1])
 
     def add(self, other: "SeenKeys") -> None:
         self.labels |= other.labels
 
 
 class KeyIndex(LevelIndex):
-    """Numbers the values of the key column at `position`."""
+    """Numbers the values of the key column at `position`. They match by their text alone."""
 
     def __init__(self, position: int, labels: list[str], *, coded: bool) -> None:
         super().__init__(labels, coded=coded)
@@ -32,13 +111,16 @@ class KeyIndex(LevelIndex):
 
     def extended(self, seen: SeenKeys) -> "KeyIndex":
         """With the values that it lacks at the end, so that the others keep their codes."""
-        new = sorted(self.added(seen.labels, keep_zeros=True))
+        new = in_key_order(filterfalse(self._by_text.__contains__, seen.labels))
         return KeyIndex(self.position, self.labels + new, coded=self._coded)
+
+    def codes(self, labels: Sequence[str]) -> list[int]:
+        return list(map(self._by_text.get, labels, repeat(len(self.labels))))
 
     def __call__(self, chunk: Chunk) -> Indices:
         """Each row's code. A value that it lacks gets the code after the last."""
         labels, latest = chunk.levels[self.position], self._latest
         if latest is None or latest[0] is not labels:  # A chunk's slices share its labels.
-            latest = self._latest = labels, np.array(self.codes(labels), np.intp)
+            latest = self._latest = labels, codes_in(self._by_text, labels, len(self.labels))
         codes: Indices = latest[1].take(chunk.values[:, self.position].astype(np.intp))
         return codes

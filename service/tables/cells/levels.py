@@ -48,6 +48,7 @@ class LevelReader:
         self._name, self._style, self._coded = name, style, coded
         usual = {*(NUMBER_GAPS if coded else TEXT_GAPS)} - {*not_missing, *style.not_missing}
         self._gaps = {"", *usual, *style.missing}
+        self._missing_numbers = style.missing_numbers
         # Batches often share one dictionary, which may be too long to go through each time.
         self._latest: _Dictionary | None = None
 
@@ -94,13 +95,13 @@ class LevelReader:
             return np.arange(float(len(texts))), texts.to_pylist()
         commas = is_text(values) and (style.decimal or style.usual_decimal) != "."
         labels: dict[str, int] = {}
-        codes, missing_numbers = [], style.missing_numbers
+        codes = []
         for text in texts.to_pylist():
             label = clean_name(text or "")
             gap = label in self._gaps or (typed and label == "nan")
             dotted = label.replace(",", ".") if commas else label
             if (self._coded or typed) and (number := plain_number(dotted)) is not None:
-                gap = gap or float(number) in missing_numbers
+                gap = gap or float(number) in self._missing_numbers
                 label = number if typed else dotted
             codes.append(math.nan if gap else labels.setdefault(label, len(labels)))
         return np.array(codes, np.float64), list(labels)
