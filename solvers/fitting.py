@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from solvers.algorithms import ALGORITHMS
+from solvers.algorithms.penalized import penalized_terms
 from solvers.errors import InvalidDataError, NotConvergedError
 from solvers.inference.tuning import tune_ridge
 from solvers.linalg.threads import blas_threads, reserve
@@ -18,7 +19,6 @@ from solvers.solution import History, Options, Solution, SolverName
 from solvers.summary.moments import Moments, block_moments
 from solvers.summary.summarize import Method, check_range, summarize
 from solvers.summary.summary import Summary
-from solvers.summary.system import System
 
 
 def fit_rows(
@@ -52,21 +52,26 @@ def fit_summary(summary: Summary, options: Options, reason: str) -> Solution:
     """The closed form for rows that are no longer at hand, and so without refinement."""
     with blas_threads(1):
         problem = _from_summary(summary, "qr", None, options)
-        return _describe(problem, ALGORITHMS["closed_form"](problem), "closed_form", reason)
+        algorithm = ALGORITHMS["penalized" if options.special else "closed_form"]
+        return _describe(problem, algorithm(problem), "closed_form", reason)
 
 
 def _from_summary(summary: Summary, method: Method, rows: Rows | None, options: Options) -> Problem:
-    system = System.of(summary, options.fit_intercept, options.basis, options.squared)
+    system = options.system(summary)
+    assert not options.tune_lasso, "That needs folds."
     if options.tune_ridge:
         assert rows is not None
-        options = replace(options, tune_ridge=False, ridge=tune_ridge(system, rows))
+        terms = penalized_terms(system, options) if options.scales_penalty else None
+        options = replace(options, tune_ridge=False, ridge=tune_ridge(system, rows, terms))
     return Problem(
         options=options,
         rows=rows,
         centre=summary.centre,
         null_error=system.null_error,
         system=system,
-        penalized=system.with_ridge(options.ridge),
+        penalized=system
+        if options.lasso or options.scales_penalty
+        else system.with_ridge(options.ridge),
         method=method,
     )
 
@@ -90,6 +95,8 @@ def _describe(problem: Problem, outcome: Outcome, solver: SolverName, reason: st
         if history is not None and history.keeps_parameters:
             matrix = basis.matrix(len(theta) - 1)
             history.points = [(k, loss, matrix @ np.asarray(at)) for k, loss, at in history.points]
+    if outcome.coefficients is not None:
+        theta = np.append(theta[0], outcome.coefficients)
     if not (np.isfinite(theta).all() and math.isfinite(outcome.squared_error)):
         raise InvalidDataError(
             "The coefficients overflow float64. Change the units of the target or the features "
@@ -107,13 +114,17 @@ def _describe(problem: Problem, outcome: Outcome, solver: SolverName, reason: st
         weight=centre.weight,
         means=centre.mean.high[:-1],
         ridge=options.ridge,
+        lasso=options.lasso,
         squared_error=outcome.squared_error,
+        penalty=outcome.penalty,
         null_error=problem.null_error,
         device="cpu" if problem.rows is None else problem.rows.device,
         working=outcome.theta.high,
         system=system,
         history=history,
-        relations=outcome.relations if system is None or options.ridge else system.relations(),
+        relations=outcome.relations
+        if system is None or options.has_penalty
+        else system.relations(),
     )
     if options.history and history is None:
         history = History(len(theta) - 1)

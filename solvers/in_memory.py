@@ -5,19 +5,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from solvers.errors import InvalidDataError, OutOfRangeError
+from solvers.errors import InvalidDataError, InvalidOptionError, OutOfRangeError
 from solvers.fitting import fit_rows
+from solvers.inference.cross_validation import summarize_folds
 from solvers.linalg.arrays import Floats, Matrix, is_sparse
 from solvers.rows import gpu
 from solvers.rows.source import ArrayRows
+from solvers.rows.splits import Folds
 from solvers.solution import Options, Solution
 
 
-def fit(X: Matrix, y: ArrayLike, *, weights: ArrayLike | None = None, **options: Any) -> Solution:
-    """Minimise sum(weights * (y - intercept - X @ b)²) + ridge * ||b||².
+def fit(
+    X: Matrix,
+    y: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    cv: int = 5,
+    seed: int | None = 0,
+    **options: Any,
+) -> Solution:
+    """Minimise sum(weights * (y - intercept - X @ b)²) + ridge * ||b||² + lasso * ||b||₁.
 
     X is (rows, terms), dense or SciPy sparse; nothing passed in is modified. `options` are
-    the fields of `Options`. Raises a `SolverError` that says what to change.
+    the fields of `Options`. `tune_lasso` uses `cv` folds, which are consecutive if `seed` is None.
+    Raises a `SolverError` that says what to change.
     """
     settings = Options(**options)
     X, target, checked_weights = _checked_arrays(X, y, weights)
@@ -25,7 +36,11 @@ def fit(X: Matrix, y: ArrayLike, *, weights: ArrayLike | None = None, **options:
     if gpu.takes_gpu(rows, settings.device):
         rows = ArrayRows(X, target, checked_weights, gpu.BLOCK_CELLS)
     try:
-        return fit_rows(rows, settings)
+        if not settings.tune_lasso:
+            return fit_rows(rows, settings)
+        if not 2 <= cv <= rows.count:
+            raise InvalidOptionError(f"cv must be from 2 to the number of rows, {rows.count:,}.")
+        return summarize_folds(rows, Folds(rows.count, cv, seed)).fit(rows, settings)
     except OutOfRangeError as error:
         # Looking for NaN only now saves clean data a pass.
         for name, values in [("X", X.data if is_sparse(X) else X), ("y", target)]:

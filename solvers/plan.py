@@ -6,7 +6,10 @@ and the counts come from measured peaks.
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from solvers.algorithms import loop
+from solvers.errors import TooMuchWorkError
 from solvers.linalg.threads import thread_count
 from solvers.rows.source import MAX_SUMMARY_TERMS, Shape, block_rows
 from solvers.solution import Options, SolverName
@@ -49,10 +52,15 @@ def plan(
         loop.check_work(shape, options.max_iterations)
     with_summary = _summary_bytes(shape, options, folds, sandwiches, earlier)
     summarizes = solver != "gradient_descent" or _descends_on_summary(shape, options)
-    if summarizes:
+    if options.special:
+        _require_penalized_fits(shape.count + earlier, shape.terms, options)
+    elif summarizes:
         require_summary_fits(shape.count + earlier, shape.terms)
     size = with_summary if summarizes else (_FIT_TERM_BYTES + 64 * thread_count()) * shape.terms
 
+    if options.special:
+        size += _penalized_bytes(shape.count + earlier, shape.terms, options, folds)
+        return Plan(solver, reason, "penalized", summarizes, size)
     if solver == "closed_form":
         return Plan(solver, reason, "closed_form", summarizes, size)
     if solver == "gradient_descent_loop":
@@ -71,6 +79,8 @@ def plan(
 def _choose_solver(shape: Shape, options: Options) -> tuple[SolverName, str]:
     if options.solver != "auto":
         return options.solver, "Requested."
+    if options.special:
+        return "closed_form", f"With {options.special}, the optimum comes from one pass."
     if options.learning_rate is not None:
         return "gradient_descent", "A learning rate was given."
     if shape.terms > _WIDE_TERMS:
@@ -111,6 +121,32 @@ def _summary_bytes(
     solving += 2 * (not options.fit_intercept)
     held = 4 * sandwiches + 2 * bool(earlier) + folds * (2 + waiting)
     return _FIT_TERM_BYTES * terms + held * factor + max(reducing, solving * factor)
+
+
+def _most_free(rows: int, terms: int, options: Options) -> int:
+    """How many coefficients the active set may have to solve for at once."""
+    return terms if options.ridge and options.special != "standardize" else min(rows, terms)
+
+
+def _require_penalized_fits(rows: int, terms: int, options: Options) -> None:
+    if not summary_fits(_most_free(rows, terms, options), terms):
+        raise TooMuchWorkError(
+            f"{terms:,} terms are too many for {options.special}; the limit is "
+            f"{MAX_SUMMARY_TERMS:,}. Use fewer terms, or ridge alone."
+        )
+
+
+def _penalized_bytes(rows: int, terms: int, options: Options, folds: int) -> int:
+    width, ties = terms, 0
+    if options.scales_penalty and options.coding is not None:
+        width += options.coding.baselines.shape[1]
+        ties = int(np.isfinite(options.limits(terms)).any(axis=0).sum())
+    free = min(2 * _most_free(rows, width, options), width) + ties
+    each = 8 * (4 * (min(rows, terms) + ties) * (width + ties) + 4 * free**2)
+    if not options.tune_lasso:
+        return each
+    # Each thread follows one fold's path.
+    return min(folds, thread_count()) * (each + 8 * _factor_bytes(rows, terms) + 3200 * width)
 
 
 def table_bytes(rows: int, terms: int, sandwiches: int) -> int:

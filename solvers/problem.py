@@ -13,7 +13,7 @@ from solvers.summary.system import System
 
 @dataclass(slots=True, kw_only=True)
 class Problem:
-    """Minimise the weighted SSE + `options.ridge` x ||b||²."""
+    """Minimise the weighted SSE + ridge x ||b||² + lasso x ||b||₁, within any bounds."""
 
     options: Options
     # None if only their summary is left, as in an append.
@@ -41,3 +41,6 @@ class Outcome:
     history: History | None = None
     # From an algorithm that has no summary to find them in.
     relations: Relations | None = None
+    # From one that works on the caller's coefficients, whose zeros a conversion would blur.
+    coefficients: Floats | None = None
+    penalty: float | None = None

@@ -11,6 +11,7 @@ from solvers.linalg.arrays import EPSILON, Floats, product
 from solvers.linalg.spectrum import left_singular
 from solvers.rows.centring import Origin
 from solvers.rows.source import SLICE_CELLS, Block, Rows
+from solvers.summary.penalized_terms import PenalizedTerms
 from solvers.summary.summarize import CHOLESKY_CONDITION
 from solvers.summary.system import System
 
@@ -19,14 +20,15 @@ _COARSE_POINTS, _FINE_POINTS = 200, 21
 _BELOW, _ABOVE = 20, 16
 
 
-def tune_ridge(system: System, rows: Rows) -> float:
+def tune_ridge(system: System, rows: Rows, terms: PenalizedTerms | None = None) -> float:
     """Minimise the weighted squared errors of predicting each row from all the others.
 
     It takes two passes over the rows: one with a coarse grid of strengths, and one with a fine.
+    The penalty is on the scaled `terms`, if they are given.
     """
     if not system.rank or not system.target.any():
         return 0.0
-    fit = _Directions.of(system)
+    fit = _Directions.of(system, terms)
 
     def best_of(logs: Floats) -> tuple[int, Floats]:
         ridges = np.exp(logs)
@@ -64,9 +66,11 @@ class _Directions:
     rounding: float
 
     @staticmethod
-    def of(system: System) -> "_Directions":
+    def of(system: System, terms: PenalizedTerms | None) -> "_Directions":
         design = system.triangle
-        if system.dependence is not None or system.metric is not None:
+        if terms is not None:
+            design = triangular.triangle_of((terms.columns / terms.scales).T).T
+        elif system.dependence is not None or system.metric is not None:
             penalty = triangular.triangle_of(system.penalty())
             design = triangular.solve(penalty, design.T, transposed=True).T
             del penalty

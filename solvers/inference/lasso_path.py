@@ -1,0 +1,47 @@
+"""Choosing the lasso by k-fold cross-validation, from the folds' summaries alone."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from solvers.algorithms.penalized import Lasso, penalized_terms
+from solvers.linalg.arrays import Floats, column_norms
+from solvers.linalg.threads import ordered_map
+from solvers.solution import LassoPath, Options
+from solvers.summary.summary import Summary
+
+# As scikit-learn's LassoCV.
+_POINTS, _LEAST_SHARE = 100, 1e-3
+
+
+def lasso_path(
+    whole: Summary,
+    folds: Sequence[int],
+    split: Callable[[int], tuple[Summary, Summary]],
+    options: Options,
+) -> LassoPath:
+    """`split` gives a fold's training rows and its own. Folds keep lasso / weight the same."""
+    system = options.system(whole)
+    largest = Lasso(system, penalized_terms(system, options), options).largest() or 1.0
+    lassos = np.geomspace(largest, _LEAST_SHARE * largest, _POINTS)
+    del system
+
+    def scored(fold: int) -> tuple[Floats, float]:
+        training, held = split(fold)
+        share = training.centre.weight / whole.centre.weight
+        return _errors(training, held, lassos * share, options), held.centre.weight
+
+    errors, weights = zip(*ordered_map(scored, folds), strict=True)
+    return LassoPath(lassos, np.sum(errors, axis=0) / sum(weights))
+
+
+def _errors(training: Summary, held: Summary, lassos: Floats, options: Options) -> Floats:
+    system = options.system(training)
+    terms = penalized_terms(system, options)
+    lasso = Lasso(system, terms, options)
+    slopes = terms.to_working @ np.column_stack([lasso.solve(each) for each in lassos])
+    lines = np.vstack([-slopes, np.ones(len(lassos))])
+    mean = held.centre.mean
+    biases = (mean.minus(training.centre.mean) if options.fit_intercept else mean.high) @ lines
+    errors: Floats = column_norms(held.factor @ lines) ** 2 + held.centre.weight * biases**2
+    return errors

@@ -1,0 +1,98 @@
+"""The columns that a penalty or a bound acts on, which need not be those of the summary.
+
+Powers are summarised about a centre, but penalised as the caller wrote them. Under `standardize`
+a category also gets a column for its baseline.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from solvers.linalg.arrays import Floats, Mask, Matrix, column_norms, product
+from solvers.summary.rank import noise_levels
+from solvers.summary.summary import Summary
+from solvers.summary.system import System
+
+# A sum of columns is zero if it is no longer than this many times their rounding.
+_CANCELLED = 100
+
+
+@dataclass(frozen=True)
+class Coding:
+    """What `standardize` must know about categories."""
+
+    # Sparse, (terms, baselines): each baseline's column as a mix of the terms, up to a constant.
+    baselines: Matrix
+    # For the terms and then the baselines: whether it is a number, and so is scaled.
+    scaled: Mask
+
+
+@dataclass(frozen=True)
+class PenalizedTerms:
+    """For coefficients g, the squared error is ||columns @ g - system.target||² + system.floor."""
+
+    columns: Floats
+    # The penalty is on scales * g.
+    scales: Floats
+    # Sparse matrices that take g to the summary's coefficients, and to the caller's.
+    to_working: Matrix
+    to_caller: Matrix
+
+    @staticmethod
+    def of(
+        system: System, *, standardize: bool, coding: Coding | None, only: Mask | None = None
+    ) -> "PenalizedTerms":
+        """If `only` some terms matter, the other powers stay about their centres."""
+        from scipy import sparse
+
+        terms, basis = system.summary.terms, system.basis
+        to_working = to_caller = sparse.eye_array(terms, format="csr")
+        if standardize and coding is not None:
+            to_working = to_caller = sparse.hstack([to_caller, coding.baselines], format="csr")
+        if basis is not None and only is None:
+            to_working = basis.inverse.matrix(terms)[1:, 1:] @ to_caller
+        elif only is not None and system.metric is not None:
+            to_working, to_caller = _partly_converted(system.metric, only)
+        columns = _mixed(_every_column(system), to_working, system.noise)
+        scales = np.ones(columns.shape[1])
+        if standardize:
+            scales = _deviations(system.summary, to_working)
+            if coding is not None:
+                scales[~coding.scaled] = 1.0
+        return PenalizedTerms(columns, scales, to_working, to_caller)
+
+
+def _every_column(system: System) -> Floats:
+    """Collinear columns are rebuilt from the others, so that their rounding is never fitted."""
+    if (found := system.dependence) is None:
+        return system.triangle
+    columns = np.empty((system.rank, system.summary.terms))
+    columns[:, found.independent] = system.triangle
+    columns[:, found.dependent] = product(system.triangle, found.mixture)
+    return columns
+
+
+def _mixed(columns: Floats, mixes: Matrix, noise: Floats) -> Floats:
+    mixed: Floats = columns @ mixes
+    rounding = noise @ abs(mixes) * np.where(mixes.count_nonzero(axis=0) > 1, _CANCELLED, 1)
+    mixed[:, column_norms(mixed) <= rounding] = 0.0
+    return mixed
+
+
+def _deviations(summary: Summary, mixes: Matrix) -> Floats:
+    """A constant, which matters only without an intercept, counts in its own size."""
+    factor, means = summary.factor[:, :-1], summary.centre.mean.high[:-1]
+    norms, root = column_norms(factor), summary.centre.weight**0.5
+    noise = noise_levels(norms, np.hypot(norms, root * means))
+    deviations = column_norms(_mixed(factor, mixes, noise)) / root
+    deviations = np.where(deviations > 0, deviations, np.abs(means @ mixes))
+    return np.where(deviations > 0, deviations, 1.0)
+
+
+def _partly_converted(metric: Matrix, only: Mask) -> tuple[Matrix, Matrix]:
+    from scipy import sparse
+    from scipy.sparse.linalg import inv
+
+    chosen, others = (sparse.diags_array(mask.astype(float)) for mask in (only, ~only))
+    to_working = sparse.csr_array(inv((chosen @ metric + others).tocsc()))
+    return to_working, (chosen + others @ metric @ to_working).tocsr()
