@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from service.design.columns.schema import Stored
 from service.design.rows.chunks import Chunk
+from service.model.layers import Groups, GroupStatistics, Layer
 from service.model.packed import Packed, pack, unpack
 from service.model.spec import Spec
 from solvers.linalg.arrays import Floats
@@ -54,6 +55,11 @@ class Parameters(Stored):
     relations: StoredRelations | None = None
     # The powers that are held at zero, since the lower ones span them.
     spanned: list[int] = Field(default_factory=list)
+    groups: Groups | None = None
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [] if self.groups is None else self.groups.layers
 
 
 def _upper_parts(factor: Floats) -> list[Floats]:
@@ -119,6 +125,7 @@ class Statistics(Stored):
     # With robust_errors: the rows under HC3's weights.
     robust: StoredSummary | None = None
     sample: Sample | None = None
+    groups: GroupStatistics | None = None
 
     def _with_factors(self, factors: list[Floats]) -> Self:
         changes = zip(self._summaries().items(), factors, strict=True)

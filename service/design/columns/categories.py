@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Collection
 
 from service.design.columns.schema import Schema
+from service.design.rows.keys import check_group_count
 from service.design.rows.profile import Profile
 from service.runtime.errors import TooLargeError, UnusableError, listing, quote, setting
 from service.runtime.settings import Settings
@@ -62,6 +63,8 @@ def check_look_alikes(name: str, old: list[str], new: Collection[str]) -> None:
 
 
 def check_levels(schema: Schema, profile: Profile, settings: Settings) -> None:
+    for position in schema.positions("group_by"):
+        check_group_count(len(profile.keys[position].labels))
     for position, labels in profile.levels.items():
         if len(labels) > settings.max_levels:
             raise TooLargeError(

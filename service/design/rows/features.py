@@ -18,7 +18,7 @@ from service.design.rows.chunks import Chunk
 from service.runtime.errors import UnusableError
 from service.tables.cells.level_names import LevelIndex
 from service.tables.cells.spelling import PERCENT
-from service.tables.cells.style import TEXT_GAPS, Style
+from service.tables.cells.style import Style
 from service.tables.table import Batch, Column, Table, as_floats
 from solvers.linalg.arrays import Floats, Matrix, densify, is_sparse
 
@@ -163,11 +163,14 @@ class FeatureReader:
 
             form = style.date_format or schema.date_formats.get(name)
             return partial(to_days, name=name, style=style, form=form)
+        if kind in ("category", "code") and extra >= 0:
+            from service.tables.cells.keys import KeyReader
+
+            return KeyReader(name, style, coded=kind == "code").read
         if kind in ("category", "code"):
             from service.tables.cells.levels import LevelReader
 
-            # A key may be any text, such as NA for Namibia.
-            kept = TEXT_GAPS if extra >= 0 and kind != "code" else schema.not_missing.get(name, ())
+            kept = schema.not_missing.get(name, ())
             return LevelReader(name, style, kept, coded=kind == "code").read
         return self._number_reader(name, booleans=kind == "boolean" or not style.training)
 
