@@ -1,0 +1,22 @@
+"""One fit for each group of rows, with all the groups worked on at once."""
+
+from solvers.groups.fits import GroupFits
+from solvers.groups.relations import GroupRelations
+from solvers.groups.separate import solve_groups
+from solvers.groups.shrinking import MAX_SHRINK_TERMS, Population, fit_population, shrink_groups
+from solvers.groups.summaries import GroupSummaries, record_width
+from solvers.groups.summarize import peak_bytes, summarize_groups
+
+__all__ = [
+    "MAX_SHRINK_TERMS",
+    "GroupFits",
+    "GroupRelations",
+    "GroupSummaries",
+    "Population",
+    "fit_population",
+    "peak_bytes",
+    "record_width",
+    "shrink_groups",
+    "solve_groups",
+    "summarize_groups",
+]
