@@ -6,7 +6,7 @@ from solvers.algorithms import closed_form
 from solvers.errors import InvalidDataError, NotConvergedError
 from solvers.linalg import triangular
 from solvers.linalg.active_set import ActiveSet
-from solvers.linalg.arrays import EPSILON, Floats, column_norms
+from solvers.linalg.arrays import EPSILON, Floats, Mask, column_norms
 from solvers.linalg.compensated import Pair
 from solvers.problem import Outcome, Problem
 from solvers.solution import Options
@@ -41,8 +41,15 @@ def solve(problem: Problem) -> Outcome:
     else:
         found = _ridge(terms.columns / terms.scales, system.target, options.ridge) / terms.scales
         coefficients, method, steps = terms.to_caller @ found, problem.method, 0
-    _check_cancelling(system, terms, found)
-    slopes = terms.to_working @ found
+    slopes = coefficients
+    if system.metric is not None:
+        _check_cancelling(system, terms, found)
+        slopes, wanted = terms.to_working @ found, _wanted(options, len(coefficients))
+        # A step of refinement makes the two forms agree to their last digits.
+        slopes += terms.to_working[:, : len(slopes)] @ (
+            (coefficients - system.metric @ slopes) * wanted
+        )
+        coefficients = np.where(wanted, coefficients, system.metric @ slopes)
     intercept = intercept_for(problem.centre, slopes) if system.fit_intercept else 0.0
     sizes = np.abs(found * terms.scales)
     shrunk = options.ridge**0.5 * sizes
@@ -57,12 +64,14 @@ def solve(problem: Problem) -> Outcome:
 
 
 def penalized_terms(system: System, options: Options) -> PenalizedTerms:
-    only = None
-    if not options.has_penalty:
-        low, high = options.limits(system.summary.terms)
-        only = np.isfinite(low) | np.isfinite(high)
-    standardize = options.scales_penalty
-    return PenalizedTerms.of(system, standardize=standardize, coding=options.coding, only=only)
+    wanted = _wanted(options, system.summary.terms)
+    return PenalizedTerms.of(system, wanted, options.coding, standardize=options.scales_penalty)
+
+
+def _wanted(options: Options, terms: int) -> Mask:
+    """The caller's coefficients that a penalty or a bound acts on."""
+    low, high = options.limits(terms)
+    return np.isfinite(low) | np.isfinite(high) | options.has_penalty
 
 
 def _ridge(A: Floats, target: Floats, ridge: float) -> Floats:
@@ -74,8 +83,6 @@ def _ridge(A: Floats, target: Floats, ridge: float) -> Floats:
 
 
 def _check_cancelling(system: System, terms: PenalizedTerms, found: Floats) -> None:
-    if system.basis is None:
-        return
     if EPSILON * np.abs(found) @ column_norms(terms.columns) > _HARMLESS * system.null_error**0.5:
         raise InvalidDataError(
             "A feature lies so far from zero that its powers cannot be penalised or bounded "

@@ -1,14 +1,17 @@
 """k-fold cross-validation from one summary a fold, so the rows are read once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+
+import numpy as np
 
 from solvers.fitting import fit_rows, fit_summary
 from solvers.inference.lasso_path import lasso_path
-from solvers.linalg.arrays import Indices, product
+from solvers.linalg.arrays import Floats, Indices, Matrix, product
 from solvers.linalg.threads import blas_threads, checkpoint
+from solvers.rows.fading import Fading
 from solvers.rows.source import Block, Rows
 from solvers.rows.splits import Folds
 from solvers.solution import Options, Solution
@@ -31,6 +34,11 @@ class FoldSummaries:
     folds: list[Summary]
     method: Method
     split: Folds
+    # For a fold whose training rows give other terms, as imputing does: their change of terms.
+    changes: Mapping[int, Matrix] = field(default_factory=dict)
+    # If training rows fade from the last of them: how, and the parts faded each from its own.
+    fading: Fading | None = None
+    faded: list[Summary] = field(default_factory=list)
 
     @cached_property
     def whole(self) -> tuple[Summary, Method]:
@@ -42,6 +50,11 @@ class FoldSummaries:
 
     def _merged(self, parts: Sequence[int]) -> Summary:
         checkpoint.get()()
+        if (fading := self.fading) is not None:
+            return reduce(
+                lambda earlier, later: earlier.faded(fading.share(later.centre.rows)).merge(later),
+                (self.faded[part] for part in parts),
+            )
         if self.method == "cholesky":  # Ten times as quick as stacking the factors.
             first, *others = (self._moments[part] for part in parts)
             factor = GramFactor(reduce(Moments.merge, others, deepcopy(first)))
@@ -49,29 +62,62 @@ class FoldSummaries:
                 return factor.summary()
         return reduce(Summary.merge, (self.folds[part] for part in parts))
 
+    def _changed(self, summary: Summary, fold: int) -> Summary:
+        return summary.transformed(self.changes[fold]) if fold in self.changes else summary
+
+    def _training(self, fold: int) -> Summary:
+        return self._changed(self._merged(self.split.training(fold)), fold)
+
     def _sides(self, fold: int) -> tuple[Summary, Summary]:
-        return self._merged(self.split.training(fold)), self.folds[fold]
+        return self._training(fold), self._changed(self.folds[fold], fold)
 
     def fit(self, rows: Rows, options: Options) -> Solution:
         """On all the rows, and with `tune_lasso` at the lasso that predicts the folds best."""
         if not options.tune_lasso:
             return fit_rows(rows, options, self.whole)
         with blas_threads(1):
-            path = lasso_path(self.whole[0], self.split.scored, self._sides, options)
+            path = lasso_path(self.whole[0], self.split.scored, self._sides, self._apart(options))
         options = replace(options, tune_lasso=False, lasso=path.best)
         return replace(fit_rows(rows, options, self.whole), path=path)
 
+    def _apart(self, options: Options) -> Options:
+        """What has faded by the last row had not by the end of an earlier fold."""
+        return replace(options, history=False, squared=None if self.fading else options.squared)
+
     def leave_out(self, fold: int, options: Options) -> Solution:
         """The fit to the fold's training rows, with the same lasso / weight as on all the rows."""
-        training, _ = self._sides(fold)
+        training = self._training(fold)
         lasso = options.lasso * (training.centre.weight / self.whole[0].centre.weight)
-        options = replace(options, history=False, lasso=lasso, standardize=options.scales_penalty)
-        return fit_summary(training, options, "Cross-validation.")
+        options = replace(self._apart(options), lasso=lasso, standardize=options.scales_penalty)
+        solution = fit_summary(training, options, "Cross-validation.")
+        if fold not in self.changes:
+            return solution
+        return replace(solution, working=self.changes[fold] @ solution.working)
 
 
-def summarize_folds(rows: Rows, folds: Folds) -> FoldSummaries:
+def summarize_folds(
+    rows: Rows,
+    folds: Folds,
+    fading: Fading | None = None,
+    changes: Mapping[int, Matrix] | None = None,
+) -> FoldSummaries:
+    """`rows` have not been faded. Forward folds are scored so, or early ones would not count."""
     require_summary_fits(rows.count, rows.terms)
+    ahead = fading if folds.forward else None
+    parts, method = _parts(rows if ahead or not fading else fading.apply(rows), folds)
+    if ahead is None:
+        return FoldSummaries(parts, method, folds, changes or {})
+    ends = np.cumsum([part.centre.rows for part in parts])
 
+    def weights(block: Block) -> Floats:
+        span = block.start, block.start + len(block)
+        return np.exp2((np.arange(*span) + 1 - ends[folds.labels(*span)]) / ahead.half_life)
+
+    faded, _ = _parts(rows.reweighted(weights), folds)
+    return FoldSummaries(parts, "qr", folds, changes or {}, ahead, faded)
+
+
+def _parts(rows: Rows, folds: Folds) -> tuple[list[Summary], Method]:
     def fold_of(block: Block) -> Indices:
         return folds.labels(block.start, block.start + len(block))
 
@@ -83,9 +129,9 @@ def summarize_folds(rows: Rows, folds: Folds) -> FoldSummaries:
             check_range(rows, whole.centre, whole.squares)
             factors = [GramFactor(part) for part in moments]
             if not any(factor.needs_polish for factor in factors):
-                return FoldSummaries([factor.summary() for factor in factors], "cholesky", folds)
+                return [factor.summary() for factor in factors], "cholesky"
             del moments, factors
         reserve_for_qr(rows, folds.parts)
         summaries = list(rows.reduce_by(fold_of, block_summary, Summary.merge).values())
         check_summary_range(rows, reduce(Summary.merge, summaries))
-    return FoldSummaries(summaries, "qr", folds)
+    return summaries, "qr"

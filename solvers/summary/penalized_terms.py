@@ -34,25 +34,25 @@ class PenalizedTerms:
     columns: Floats
     # The penalty is on scales * g.
     scales: Floats
-    # Sparse matrices that take g to the summary's coefficients, and to the caller's.
+    # Sparse matrices that take g to the summary's coefficients, and to the caller's wanted ones.
     to_working: Matrix
     to_caller: Matrix
 
     @staticmethod
     def of(
-        system: System, *, standardize: bool, coding: Coding | None, only: Mask | None = None
+        system: System, wanted: Mask, coding: Coding | None, *, standardize: bool
     ) -> "PenalizedTerms":
-        """If `only` some terms matter, the other powers stay about their centres."""
+        """Powers that are not `wanted` as the caller wrote them stay about their centres."""
         from scipy import sparse
 
         terms, basis = system.summary.terms, system.basis
         to_working = to_caller = sparse.eye_array(terms, format="csr")
         if standardize and coding is not None:
             to_working = to_caller = sparse.hstack([to_caller, coding.baselines], format="csr")
-        if basis is not None and only is None:
+        if basis is not None and wanted.all():
             to_working = basis.inverse.matrix(terms)[1:, 1:] @ to_caller
-        elif only is not None and system.metric is not None:
-            to_working, to_caller = _partly_converted(system.metric, only)
+        elif basis is not None:
+            to_working = _partly_converted(system.metric, wanted)
         columns = _mixed(_every_column(system), to_working, system.noise)
         scales = np.ones(columns.shape[1])
         if standardize:
@@ -89,10 +89,9 @@ def _deviations(summary: Summary, mixes: Matrix) -> Floats:
     return np.where(deviations > 0, deviations, 1.0)
 
 
-def _partly_converted(metric: Matrix, only: Mask) -> tuple[Matrix, Matrix]:
+def _partly_converted(metric: Matrix, wanted: Mask) -> Matrix:
     from scipy import sparse
     from scipy.sparse.linalg import inv
 
-    chosen, others = (sparse.diags_array(mask.astype(float)) for mask in (only, ~only))
-    to_working = sparse.csr_array(inv((chosen @ metric + others).tocsc()))
-    return to_working, (chosen + others @ metric @ to_working).tocsr()
+    chosen, others = (sparse.diags_array(mask.astype(float)) for mask in (wanted, ~wanted))
+    return sparse.csr_array(inv((chosen @ metric + others).tocsc()))
