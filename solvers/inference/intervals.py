@@ -61,14 +61,20 @@ class CovarianceRoot:
             variances[span] = np.vecdot(parts, parts)
         return variances + self.corner**2
 
+    def loadings(self, mix: Matrix) -> Floats:
+        """L such that L Lᵀ is the covariance of mix @ θ, for a sparse `mix`."""
+        ones, rows = mix[:, :1].toarray(), self._chosen(mix[:, 1:])
+        centre = self._chosen(self.origin.point.high)
+        parts = self.rest.premultiplied(rows - ones * centre if ones.any() else rows)
+        parts += ones * self.lead
+        return np.hstack([ones * self.corner, parts])
+
     def parameter_variances(self, mix: Matrix) -> Floats:
         """Of mix @ θ, for a sparse `mix`."""
-        variances, centre = np.empty(mix.shape[0]), self._chosen(self.origin.point.high)
+        variances = np.empty(mix.shape[0])
         for span in spans(len(variances), 256):
-            ones, rows = mix[span, :1].toarray(), self._chosen(mix[span, 1:])
-            parts = self.rest.premultiplied(rows - ones * centre if ones.any() else rows)
-            parts += ones * self.lead
-            variances[span] = np.vecdot(parts, parts) + (ones[:, 0] * self.corner) ** 2
+            loadings = self.loadings(mix[span])
+            variances[span] = np.vecdot(loadings, loadings)
         return variances
 
 
@@ -89,8 +95,9 @@ class Inference:
 
     Under fading, `squared` summarises the rows with the squares of the fading weights: those
     weights say how much a row counts, not how noisy it is, so the variance is a sandwich of the
-    two. `robust` comes from `hc3_summary`, and is the sandwich's meat if given.
-    `falls_back` records that it was wanted but is missing.
+    two. `robust` is the sandwich's meat if given, and `falls_back` records that it was wanted but
+    is missing. `absorbed` counts the parameters that are not in the system. `sigma` and `df`
+    replace least squares' noise and its tests' degrees of freedom; infinitely many give z tests.
     """
 
     def __init__(
@@ -102,10 +109,13 @@ class Inference:
         robust: Summary | None = None,
         *,
         falls_back: bool = False,
+        absorbed: int = 0,
+        sigma: float | None = None,
+        df: float | None = None,
     ) -> None:
         self.falls_back = falls_back
         count = system.summary.centre.rows
-        self.parameters = system.rank + system.fit_intercept
+        self.parameters = system.rank + system.fit_intercept + absorbed
         self.rows = count if fading is None else fading.effective_rows(count)
         # The expected SSE in units of the noise variance, and what it would be with no terms.
         spare, total = float(max(count - self.parameters, 0)), float(count)
@@ -115,7 +125,10 @@ class Inference:
             spare = spare if spare > 1e-9 and count > self.parameters else 0.0
         # Under fading, a term that only old rows hold uses up next to nothing.
         self.df_residual = spare * (self.rows / total)
-        self.sigma = math.sqrt(squared_error / spare) if spare else math.nan
+        self.df = self.df_residual if df is None else df
+        if sigma is None:
+            sigma = math.sqrt(squared_error / spare) if spare else math.nan
+        self.sigma = sigma
         self.root, self._relations = (
             CovarianceRoot.of(system, robust or squared),
             system.relations(),
@@ -129,12 +142,20 @@ class Inference:
     def critical_value(self, level: float) -> float:
         from scipy import special
 
-        return float(-special.stdtrit(self.df_residual, (1 - level) / 2))
+        return float(-special.stdtrit(self.df, (1 - level) / 2))
 
     def p_values(self, t: Floats) -> Floats:
         from scipy import special
 
-        return np.asarray(2 * special.stdtr(self.df_residual, -np.abs(t)))
+        return np.asarray(2 * special.stdtr(self.df, -np.abs(t)))
+
+    def f_p_value(self, statistic: float, count: int) -> float:
+        """For a test of so many statements together."""
+        from scipy import special
+
+        if math.isinf(self.df):
+            return float(special.chdtrc(count, statistic * count))
+        return float(special.fdtrc(count, self.df, statistic))
 
     def half_widths(self, X: Matrix, level: float, new_observation: bool) -> Floats:
         """Of the intervals at the rows of X; NaN where the training rows cannot say."""
