@@ -180,13 +180,31 @@ class Estimate(Reply):
     vif: float | None
 
 
+class FeatureTest(Reply):
+    """That all the terms which hold a feature are zero."""
+
+    feature: str
+    df: int
+    f_statistic: float | None
+    p_value: float | None
+
+
 class Summary(Reply):
     model: str
     rows: int
     level: float
     robust_errors: bool
+    error_type: str = "ordinary"
+    """The kind of standard errors: ordinary, hc3, hc0, cluster or hac."""
+    clusters: int | None = None
+    """With `cluster`: their count, or the smaller of two. Tests have 1 degree of freedom fewer."""
     estimates: list[Estimate]
+    feature_tests: list[FeatureTest] = []
+    covariance: list[list[float | None]] | None = None
+    """With `covariance=true`: of the estimates, in their order."""
     r2: float | None
+    within_r2: float | None = None
+    """With `absorb`: the share of what the effects leave that the terms explain."""
     adjusted_r2: float | None = None
     f_statistic: float | None = None
     f_p_value: float | None = None
@@ -196,6 +214,31 @@ class Summary(Reply):
     aic: float | None = None
     bic: float | None = None
     condition_number: float | None = None
+    warnings: list[Notice]
+
+
+class HypothesisEstimate(Reply):
+    hypothesis: str
+    estimate: float | None
+    """Of the terms on the left less those on the right, without any plain number."""
+    std_error: float | None
+    t: float | None
+    p_value: float | None
+    lower: float | None
+    upper: float | None
+
+
+class HypothesisTest(Reply):
+    model: str
+    level: float
+    error_type: str
+    clusters: int | None = None
+    estimates: list[HypothesisEstimate]
+    df: int
+    """How many of the hypotheses do not follow from the others."""
+    f_statistic: float | None
+    p_value: float | None
+    """Of all the hypotheses together."""
     warnings: list[Notice]
 
 

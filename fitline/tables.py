@@ -8,6 +8,8 @@ SUMMARY_FIGURES = (
     *("r2", "adjusted_r2", "f_statistic", "f_p_value", "sigma", "df_residual"),
     *("log_likelihood", "aic", "bic", "condition_number"),
 )
+_TEST_COLUMNS = ("feature", "df", "f_statistic", "p_value")
+_ERROR_WORDS = {"hc3": "HC3", "hc0": "HC0", "cluster": "clustered", "hac": "Newey-West"}
 
 
 def figure(value: Any, digits: int = 6) -> str:
@@ -47,9 +49,17 @@ def labelled(text: str, label: str) -> str:
     return f"{text} ({label})" if label else text
 
 
+def error_words(summary: Mapping[str, Any]) -> str:
+    """The kind of standard errors."""
+    kind = summary.get("error_type", "hc3" if summary["robust_errors"] else "ordinary")
+    return _ERROR_WORDS.get(kind, str(kind))
+
+
 def summary_text(summary: Mapping[str, Any], options: Mapping[str, Any]) -> str:
     """`options` are the model's."""
-    errors = "HC3" if summary["robust_errors"] else "ordinary"
+    errors = error_words(summary)
+    figures = [*["within_r2"] * bool(options.get("absorb")), *SUMMARY_FIGURES]
+    tests = summary.get("feature_tests", [])
     parts = [
         f"{summary['model']}: {summary['rows']:,} rows, {errors} standard errors, "
         f"{100 * summary['level']:g}% intervals\n",
@@ -57,9 +67,12 @@ def summary_text(summary: Mapping[str, Any], options: Mapping[str, Any]) -> str:
             [labelled("term", "log units" if options.get("log_target") else ""), *ESTIMATE_COLUMNS],
             ([row[key] for key in ("term", *ESTIMATE_COLUMNS)] for row in summary["estimates"]),
         ),
+        # For a feature of one term, the table above has the same test.
+        *[table(_TEST_COLUMNS, ([row[key] for key in _TEST_COLUMNS] for row in tests))]
+        * any(row["df"] > 1 for row in tests),
         table(
             [labelled("statistic", scale_of(options)), "value"],
-            ((key, summary[key]) for key in SUMMARY_FIGURES),
+            ((key, summary[key]) for key in figures),
         ),
         *(f"warning: {figure(each['message'])}\n" for each in summary["warnings"]),
     ]

@@ -93,6 +93,13 @@ def takes_json(schema: dict[str, Any], example: Any, *parameters: Any) -> dict[s
     return {"requestBody": {"required": True, "content": content}, "parameters": list(parameters)}
 
 
+def takes_options(options: type[Options], example: dict[str, Any]) -> dict[str, Any]:
+    """For a route without rows, whose options go in a JSON body or in the query string."""
+    schema = options.model_json_schema()
+    queries = [_query(*item) for item in schema["properties"].items()]
+    return takes_json(schema, example, *queries) | {OPTIONS_KEY: ""}
+
+
 def also_returns(*media_types: str) -> dict[int | str, dict[str, Any]]:
     return {200: {"content": {kind: _BINARY for kind in media_types if kind != media.JSON}}}
 

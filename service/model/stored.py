@@ -11,6 +11,7 @@ from service.design.rows.chunks import Chunk
 from service.model.layers import Groups, GroupStatistics, Layer
 from service.model.packed import Packed, pack, unpack
 from service.model.spec import Spec
+from service.model.stored_effects import Effects, LevelMeans
 from solvers.linalg.arrays import Floats
 from solvers.linalg.compensated import Pair
 from solvers.linalg.threads import spans
@@ -48,6 +49,7 @@ class Parameters(Stored):
     # For the terms as they are computed: powers are about their centres.
     theta: Packed
     means: Packed
+    effects: Effects | None = None
     # Each feature's range in training.
     low: Packed
     high: Packed
@@ -122,8 +124,12 @@ class Statistics(Stored):
     summary: StoredSummary | None = None
     # With half_life: the rows under the squares of the fading weights.
     squared: StoredSummary | None = None
-    # With robust_errors: the rows under HC3's weights.
+    # With robust_errors, cluster or hac_lags: the meat of the sandwich covariance.
     robust: StoredSummary | None = None
+    # With cluster: their count, or the smaller of two.
+    clusters: int | None = Field(None, ge=2, lt=2**62)
+    # With one absorbed column. Under absorb, `summary` is of the rows less their effects.
+    level_means: LevelMeans | None = None
     sample: Sample | None = None
     groups: GroupStatistics | None = None
 
