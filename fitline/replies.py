@@ -61,10 +61,15 @@ class Metrics(FitMetrics):
     mean_gamma_deviance: float | None
 
 
+class FoldMetrics(FitMetrics):
+    folds: list[float | None] | None = None
+    """Each fold's RMSE."""
+
+
 class ModelMetrics(Reply):
     train: FitMetrics
     test: Metrics | None = None
-    cv: FitMetrics | None = None
+    cv: FoldMetrics | None = None
 
 
 class History(Reply):

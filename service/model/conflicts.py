@@ -53,6 +53,9 @@ def conflict(first: str, second: str, reason: str = "") -> UnusableError:
 
 def check_options(options: FitOptions) -> None:
     changed = changed_options(options)
+    if options.split == "forward" and changed.isdisjoint({"cv", "tune_lasso", "test_size"}):
+        detail = "split=forward needs cv or test_size. Give one of them too, or leave split out."
+        raise UnusableError("conflicting_option", detail)
     if _PARTICULAR.isdisjoint(changed) and "refit" not in changed:
         return
     for name in sorted(changed & _NEEDS.keys()):

@@ -1,22 +1,17 @@
 """The fit reply, which is a view of a trained model."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from service.design.matrix import Design
 from service.model.model import Model
-from service.model.scoring import defined
+from service.model.scoring import defined, fit_metrics
 from service.model.training import Trained
 from service.runtime.errors import listing
 from service.runtime.notices import Notice, notice
 from solvers.rows.source import MAX_SUMMARY_TERMS
 from solvers.solution import Solution
-
-
-def fit_metrics(mse: float, r2: float | None) -> dict[str, float | None]:
-    return {"mse": defined(mse), "rmse": defined(math.sqrt(mse)), "r2": defined(r2)}
 
 
 def _short_rank(solution: Solution, design: Design) -> str | None:
@@ -76,7 +71,7 @@ def described(
 ) -> Model:
     """With its fit reply. `requested` is the solver asked for, and `options` those to echo."""
     design, solution, fading = trained.design, trained.solution, trained.parameters.spec.fading
-    schema, cv = design.schema, {"cv": fit_metrics(*trained.cv)} if trained.cv else {}
+    schema, cv = design.schema, {"cv": trained.cv} if trained.cv else {}
     description: dict[str, Any] = {
         "target": schema.target,
         "features": schema.features,

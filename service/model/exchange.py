@@ -193,6 +193,9 @@ def _check_statistics(model: Model, description: replies.Model, design: Design) 
         size = column_norms(whole.factor_with_ones()) @ np.append(abs(theta), 1.0)
         gap = whole.squared_error(theta[0], theta[1:]) ** 0.5 - statistics.squared_error**0.5
         require(abs(gap) <= 1e-6 * size, "its summary is not that of its coefficients")
+    if (spread := statistics.spread) is not None:
+        sizes = {len(spread.weights), len(spread.means), len(spread.squares)}
+        require(sizes == {len(design.schema.features)}, "its features' spread has the wrong size")
     if statistics.sample is not None:
         _check_sample(statistics.sample, design)
 

@@ -8,11 +8,21 @@ import numpy as np
 from service.design.rows.chunks import Chunk
 from service.model.predictor import Predictor, averaged_notices, inestimable_notices
 from service.runtime.notices import Notice, notice
+from service.runtime.workspace import Workspace
 from solvers.inference.scores import Scores
 
 
 def defined(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
+
+
+def fit_metrics(mse: float, r2: float | None) -> dict[str, float | None]:
+    return {"mse": defined(mse), "rmse": defined(math.sqrt(mse)), "r2": defined(r2)}
+
+
+def claim_errors(workspace: Workspace, rows: int, *, weighted: bool) -> None:
+    """The median keeps each row's error, and its weight and rank if it has a weight."""
+    workspace.reserve((48 if weighted else 16) * rows, "The median error")
 
 
 @dataclass
@@ -24,7 +34,10 @@ class Tally:
     inestimable: int
 
     @staticmethod
-    def of(predictor: Predictor, chunk: Chunk, *, allow_unseen: bool = True) -> "Tally":
+    def of(
+        predictor: Predictor, chunk: Chunk, *, allow_unseen: bool = True, as_fitted: bool = False
+    ) -> "Tally":
+        """`as_fitted` scores a logarithm where that is what was fitted."""
         codes = predictor.codes(chunk)
         unseen = np.zeros(len(chunk), bool)
         for position, rows in predictor.unseen(chunk, codes):
@@ -32,7 +45,11 @@ class Tally:
                 raise predictor.unseen_error(chunk, position, rows)
             unseen |= rows
         with np.errstate(all="ignore"):
-            scores = predictor.scores(chunk, predictor.fitted(chunk.values, codes))
+            fitted = predictor.fitted(chunk.values, codes)
+            if as_fitted and predictor.schema.log_target:
+                scores = Scores.of(np.log(chunk.y), fitted, chunk.weights)
+            else:
+                scores = predictor.scores(chunk, fitted)
             unsure = predictor.inestimable(chunk.values, codes)
         return Tally(
             scores, len(chunk), int(unseen.sum()), 0 if unsure is None else int(unsure.sum())

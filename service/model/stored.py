@@ -12,6 +12,7 @@ from service.model.layers import Groups, GroupStatistics, Layer
 from service.model.packed import Packed, pack, unpack
 from service.model.spec import Spec
 from service.model.stored_effects import Effects, LevelMeans
+from service.model.stored_spread import Spread
 from solvers.linalg.arrays import Floats
 from solvers.linalg.compensated import Pair
 from solvers.linalg.threads import spans
@@ -132,6 +133,10 @@ class Statistics(Stored):
     level_means: LevelMeans | None = None
     sample: Sample | None = None
     groups: GroupStatistics | None = None
+    # The features themselves, unless `summary` has a column for each.
+    spread: Spread | None = None
+    # With half_life and time_column: an append may not go back before it.
+    latest_time: float | None = None
 
     def _with_factors(self, factors: list[Floats]) -> Self:
         changes = zip(self._summaries().items(), factors, strict=True)

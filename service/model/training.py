@@ -13,7 +13,7 @@ from service.design.matrix import Design
 from service.design.recentring import moved, recentred
 from service.design.rows.dataset import Dataset
 from service.design.rows.sample import appended_sample
-from service.model.fold_errors import cross_validated_error
+from service.model.fold_errors import cross_validated_error, fold_fits
 from service.model.model import Model
 from service.model.spec import Spec
 from service.model.stored import Parameters, Sample, Statistics, StoredRelations, StoredSummary
@@ -44,8 +44,8 @@ class Trained:
     solution: Solution
     parameters: Parameters
     statistics: Statistics
-    # With folds: the mean squared error and R² of the out-of-fold predictions.
-    cv: tuple[float, float | None] | None = None
+    # With folds: `metrics.cv`.
+    cv: dict[str, Any] | None = None
     # What a kind of model adds to the fit reply or replaces in it. Dicts are merged, one deep.
     reply: dict[str, Any] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
@@ -111,7 +111,7 @@ def train(
             summaries = summarize_folds(_faded(rows, fading), folds)
             solution = fit_rows(_faded(rows, fading), solving, summaries.whole)
             solving = replace(solving, tune_ridge=False, ridge=solution.ridge)
-            cv = cross_validated_error(rows, summaries, folds, solving, fading)
+            cv = cross_validated_error(rows, summaries, fold_fits(rows, summaries, solving), fading)
         outcome = {"converged": solution.converged, "has_statistics": solution.system is not None}
         spec = spec.model_copy(
             update={"formula": rows.design.formula, "ridge": solution.ridge, **outcome}
@@ -143,7 +143,7 @@ def guarded(
     chosen = plan(
         rows,
         solving,
-        folds=folds.folds if folds else 0,
+        folds=folds.parts if folds else 0,
         sandwiches=spec.robust + (spec.half_life is not None),
         earlier=parent.description["rows"] if parent else 0,
     )

@@ -1,40 +1,121 @@
-"""Errors on rows that a fit has not seen: a held-out set, or each fold in turn."""
+"""Training as the options ask, with errors on rows not seen: a held-out set, or each fold."""
 
-import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial, reduce
+from typing import Any
 
 from fitline.options import FitOptions
+from service.design.rows.chunks import Chunk
 from service.design.rows.dataset import Dataset
+from service.design.rows.ordering import in_time_order
+from service.design.terms import Category, Numbers, Powers, Product
 from service.model.kinds import kind_named
-from service.model.scoring import Tally
-from service.model.stored import Parameters
-from service.runtime.errors import UnusableError
-from solvers.rows.splits import Folds, Holdout
+from service.model.predictor import Predictor
+from service.model.scoring import Tally, claim_errors, undefined_notices
+from service.model.spec import Spec
+from service.model.splitting import folds_of, hold_out, needs_time_order
+from service.model.training import Trained, new_spec, solver_options
+from service.runtime.errors import ServiceError, UnusableError
+from service.runtime.notices import Notice
+from solvers.errors import InvalidDataError
+from solvers.rows.splits import Folds
+
+# A hold-out has these, and the folds leave them out as the training metrics do.
+_NOT_POOLED = {
+    *("mae", "median_absolute_error", "max_error", "msle", "explained_variance", "bias", "mape"),
+    *("mean_poisson_deviance", "mean_gamma_deviance"),
+}
 
 
-def split_rows(
-    dataset: Dataset, options: FitOptions
-) -> tuple[Dataset, Dataset | None, Folds | None]:
-    """The training rows, any held-out ones, and any folds of the training rows."""
-    seed, held, rows = options.seed if options.split == "random" else None, None, dataset.count
-    if (size := options.test_size) is not None:
-        # Rounded first, or 0.07 x 100 would come to 8.
-        count = math.ceil(round(size * rows, 6)) if size < 1 else size
-        if count != int(count) or not 0 < count < rows:
-            raise UnusableError(
-                "invalid_option",
-                f"test_size must be a fraction below 1 or a whole count, and leave at least one of "
-                f"the {rows:,} usable rows on each side.",
-            )
-        dataset, held = dataset.split(Holdout(rows, int(count), seed))
-    if options.cv is not None and options.cv > dataset.count:
-        detail = f"cv cannot exceed the {dataset.count:,} training rows."
-        raise UnusableError("invalid_option", detail)
-    return dataset, held, None if options.cv is None else Folds(dataset.count, options.cv, seed)
+def train_and_validate(rows: Dataset, options: FitOptions) -> tuple[Trained, Dataset]:
+    """The model to store, and the rows that it was trained on."""
+    rows = in_time_order(rows) if needs_time_order(options) else rows
+    if options.test_size is None:
+        return _cross_validated(rows, options), rows
+    training, held, notices = hold_out(rows, options)
+    if options.refit:
+        with closing(rows.workspace.apart()) as workspace:
+            trial = training.using(workspace)
+            folds = folds_of(trial, options) if options.tune_lasso else None
+            metrics, warnings = _held_out_metrics(_trained(trial, options, folds), held)
+        trained, training = _cross_validated(rows, options), rows
+    else:
+        trained = _cross_validated(training, options)
+        metrics, warnings = _held_out_metrics(trained, held)
+    trained.reply.setdefault("metrics", {})["test"] = metrics
+    trained.notices = [*trained.notices, *notices, *warnings]
+    return trained, training
 
 
-def held_out_errors(parameters: Parameters, held: Dataset) -> Tally:
-    predictor = kind_named(parameters.spec.kind).predictor("", 0, parameters)
-    columns = len(predictor.schema.columns)
-    return held.reduce_chunks(
-        lambda _, chunk: Tally.of(predictor, chunk.first_columns(columns)), Tally.add
-    )
+def _trained(dataset: Dataset, options: FitOptions, folds: Folds | None = None) -> Trained:
+    solving = solver_options(options, dataset.workspace.settings)
+    spec = new_spec(options, dataset, solving)
+    return kind_named(spec.kind).train(spec, dataset, solving, folds=folds)
+
+
+def _held_out_metrics(trained: Trained, held: Dataset) -> tuple[dict[str, Any], list[Notice]]:
+    tally = _tally(trained, held, in_folds=False)
+    metrics = tally.metrics()
+    undefined = undefined_notices(metrics) if metrics["r2"] is None else []
+    return metrics, tally.notices("held-out row") + undefined
+
+
+def _tally(trained: Trained, held: Dataset, *, in_folds: bool) -> Tally:
+    predictor = kind_named(trained.parameters.spec.kind).predictor("", 0, trained.parameters)
+    return held.reduce_chunks(partial(_chunk_tally, predictor, in_folds), Tally.add)
+
+
+def _chunk_tally(predictor: Predictor, in_folds: bool, start: int, chunk: Chunk) -> Tally:
+    chunk = chunk.first_columns(len(predictor.schema.columns))
+    return Tally.of(predictor, chunk, as_fitted=in_folds)
+
+
+def _cross_validated(dataset: Dataset, options: FitOptions) -> Trained:
+    if (folds := folds_of(dataset, options)) is None:
+        return _trained(dataset, options)
+    solving = solver_options(options, dataset.workspace.settings)
+    spec = new_spec(options, dataset, solving)
+    kind = kind_named(spec.kind)
+    if options.tune_lasso or _summaries_suffice(spec, options):
+        return kind.train(spec, dataset, solving, folds=folds)
+    trained = kind.train(spec, dataset, solving)
+    trained.cv = _refitted(dataset, folds, options, trained.parameters.spec)
+    return trained
+
+
+def _summaries_suffice(spec: Spec, options: FitOptions) -> bool:
+    """Whether one summary for each fold gives what fitting each fold afresh would."""
+    if spec.kind not in ("least_squares", "penalized"):
+        return False
+    if options.half_life:  # Going forward, the early folds would have faded to nothing.
+        return options.split != "forward"
+    fixed = all(isinstance(t, Numbers | Powers | Category | Product) for t in spec.formula.terms)
+    return fixed or spec.kind == "penalized" or bool(options.ridge or options.tune_ridge)
+
+
+def _refitted(dataset: Dataset, folds: Folds, options: FitOptions, whole: Spec) -> dict[str, Any]:
+    """Train on each fold's own training rows, so that nothing is learnt from those it predicts."""
+    options = options.model_copy(update={"ridge": whole.ridge, "tune_ridge": False})
+    claim_errors(dataset.workspace, dataset.count, weighted=True)
+    tallies = []
+    for number, fold in enumerate(folds.scored, 1):
+        with closing(dataset.workspace.apart()) as workspace, _naming(number):
+            rows = dataset.using(workspace)
+            training = rows.subset(partial(folds.mask, folds.training(fold)))
+            held = rows.subset(partial(folds.mask, [fold]), profiled=False)
+            tallies.append(_tally(_trained(training, options), held, in_folds=True))
+    each = [tally.metrics()["rmse"] for tally in tallies]
+    pooled = reduce(Tally.add, tallies).metrics()
+    return {name: pooled[name] for name in pooled if name not in _NOT_POOLED} | {"folds": each}
+
+
+@contextmanager
+def _naming(fold: int) -> Iterator[None]:
+    place = f"In the training rows of cv's fold {fold}"
+    try:
+        yield
+    except ServiceError as error:
+        raise error.within(place) from None
+    except InvalidDataError as error:
+        raise UnusableError(error.code, f"{place}: {error}") from None

@@ -127,6 +127,7 @@ def test_cv_agrees_with_refitting_each_fold(server, rows, split, options):
     expected = {
         key: SKLEARN[key](y, predicted, sample_weight=weights) for key in ("mse", "rmse", "r2")
     }
+    assert len(model["metrics"]["cv"].pop("folds")) == 5
     assert model["metrics"]["cv"] == pytest.approx(expected, rel=1e-9)
     assert_near(model["coefficients"], peer.fit(X, y, weights).coef_, 1e-10)
 

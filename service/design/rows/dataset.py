@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from service.design.columns.categories import check_levels
 from service.design.columns.schema import KEY_USES, Schema
@@ -20,16 +21,17 @@ from service.runtime.errors import UnusableError
 from service.runtime.notices import Notice
 from service.runtime.settings import Settings
 from service.runtime.workspace import Workspace
-from solvers.linalg.arrays import Indices
+from solvers.linalg.arrays import Indices, Mask
 from solvers.linalg.threads import ordered_map
 from solvers.rows.source import Block, Rows, block_rows
-from solvers.rows.splits import Holdout
 
 Result = TypeVar("Result")
 # Runs a task on every part, on a cluster, and yields the results in order.
 Runner: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 # Gives each row of a chunk its code. It may travel.
 KeyCoder: TypeAlias = Callable[[Chunk], Indices]
+# Says which rows to keep, of those from one position up to another. It may travel.
+Choice: TypeAlias = Callable[[int, int], Mask]
 _KEPT_SPARSE_BYTES = 1 << 30
 _FEW_CELLS = 1 << 15
 
@@ -40,20 +42,8 @@ class Part:
 
     # Gives the usable rows. The first pass, at least, counts the others.
     read: Callable[[Dropped], Iterator[Chunk]]
-    # Where it starts among the data set's rows, and among all rows before any were held out.
+    # Where it starts among the data set's rows.
     start: int = 0
-    offset: int = 0
-    holdout: Holdout | None = None
-    held: bool = False
-
-    def chunks(self, dropped: Dropped) -> Iterator[Chunk]:
-        at = self.offset
-        for chunk in self.read(dropped):
-            at += len(chunk)
-            if self.holdout is not None:
-                chunk = chunk.take(self.holdout.mask(at - len(chunk), at) == self.held)
-            if len(chunk):
-                yield chunk
 
 
 class Dataset(Rows):
@@ -89,22 +79,42 @@ class Dataset(Rows):
         for done, (part, profile) in enumerate(zip(self._parts, profiles, strict=True), 1):
             start = 0 if total is None else total.rows
             if profile.rows:
-                offset = start if part.holdout is None else part.offset
-                parts.append(Part(part.read, start, offset, part.holdout))
+                parts.append(Part(part.read, start))
             total = profile if total is None else total.add(profile)
             check_levels(self.schema, total, settings)
             self.workspace.advance(0.5 * done / len(self._parts))
         assert total is not None
         self.profile, self.count, self._parts = total, total.rows, parts
 
-    def split(self, holdout: Holdout) -> tuple[Self, Self]:
-        """The training rows, profiled afresh so that they owe nothing to the rest; the rest."""
-        training, held = copy(self), copy(self)
-        training._parts = [replace(part, holdout=holdout) for part in self._parts]
-        held._parts = [replace(part, held=True) for part in training._parts]
-        training._read_profile(self.profile.sample_rows)
-        training.profile.dropped = self.profile.dropped
-        return training, held
+    def subset(self, keep: Choice, *, profiled: bool = True) -> Self:
+        """Profiled afresh, so that it owes nothing to the other rows. Scoring needs no profile."""
+        rows = copy(self)
+        rows._parts = [Part(partial(_kept, part, keep)) for part in self._parts]
+        if profiled:
+            rows._read_profile(self.profile.sample_rows)
+            rows.profile.dropped = self.profile.dropped
+        return rows
+
+    def read_from(self, part: Part) -> Self:
+        """The same rows in another order, which this machine holds."""
+        rows = copy(self)
+        rows._parts, rows._runner, rows.costly_to_read, rows.device = [part], None, False, "cpu"
+        return rows
+
+    def using(self, workspace: Workspace) -> Self:
+        rows = copy(self)
+        rows.workspace = workspace
+        return rows
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Read on this machine, even if there is a cluster."""
+        for part in self._parts:
+            yield from part.read(Dropped())
+
+    def gathered(self, column: Callable[[Chunk], NDArray[Any]]) -> NDArray[Any]:
+        """One value for each row. Claim their memory first."""
+        pieces = self.reduce_chunks(lambda _, chunk: [column(chunk)], list.__iadd__, (1, 1 << 20))
+        return np.concatenate(pieces)
 
     def key_index(self, position: int, known: list[str] | None = None) -> KeyIndex:
         """For the key column at that position: the `known` values, and then these rows' others."""
@@ -167,9 +177,17 @@ class Dataset(Rows):
         return reduce(merge, results())
 
 
+def _kept(part: Part, keep: Choice, dropped: Dropped) -> Iterator[Chunk]:
+    at = part.start
+    for chunk in part.read(dropped):
+        at += len(chunk)
+        if (rows := keep(at - len(chunk), at)).any():
+            yield chunk if rows.all() else chunk.take(rows)
+
+
 def _profile(schema: Schema, sample_rows: int, settings: Settings, part: Part) -> Profile:
     profile = Profile(sample_rows, keys={j: SeenKeys() for j in schema.positions(*KEY_USES)})
-    for chunk in part.chunks(profile.dropped):
+    for chunk in part.read(profile.dropped):
         profile.see(chunk)
         check_levels(schema, profile, settings)
     return profile
@@ -181,11 +199,11 @@ def _reduce_part(
     sizes: tuple[int, int],
     part: Part,
 ) -> list[Result]:
-    """One result, or none if the part has no held-out rows."""
+    """One result, or none if the part has no rows left."""
 
     def numbered() -> Iterator[tuple[int, Chunk]]:
         start = part.start
-        for chunk in regroup(part.chunks(Dropped()), *sizes):
+        for chunk in regroup(part.read(Dropped()), *sizes):
             yield start, chunk
             start += len(chunk)
 

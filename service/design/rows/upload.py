@@ -1,6 +1,5 @@
 """The rows in a request's body."""
 
-import pickle
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -9,6 +8,7 @@ from service.design.columns.inferring import InferredSchema, infer_schema
 from service.design.columns.schema import Schema
 from service.design.rows.chunks import Chunk
 from service.design.rows.dataset import Dataset, Part
+from service.design.rows.kept import KeptChunks
 from service.design.rows.labelled import Dropped, usable_rows
 from service.runtime.workspace import Workspace
 from service.tables.request import RowRequest
@@ -36,44 +36,24 @@ class Upload:
 
 
 class _ParsedOnce:
-    """Keeps what it has parsed, in memory or, past a bound, in a spool file."""
+    """Keeps what it has parsed, unless that takes the disk and is no quicker than parsing again."""
 
     def __init__(
         self, read: Callable[[Dropped], Iterator[Chunk]], table: Table, workspace: Workspace
     ) -> None:
         self._read, self._table, self._workspace = read, table, workspace
-        self._spool = workspace.spool()
-        self._kept: list[Chunk | list[tuple[int, int]]] | None = None
+        self._kept: KeptChunks | None = None
 
     def __call__(self, dropped: Dropped) -> Iterator[Chunk]:
         if self._kept is not None:
-            yield from map(self._restore, self._kept)
+            yield from self._kept
             return
-        whole, kept = True, list[Chunk | list[tuple[int, int]]]()
+        kept: KeptChunks | None = KeptChunks(self._workspace)
         for chunk in self._read(dropped):
             self._workspace.advance(0.5 * self._table.progress)
-            if whole and self._workspace.try_hold(8 * chunk.cells):
-                kept.append(chunk)
-            elif self._table.cheap_to_reread:
-                whole, kept = False, []
-            else:
-                kept.append(self._spill(chunk))
+            if kept is not None and not self._table.cheap_to_reread:
+                kept.add(chunk)
+            elif kept is not None and not kept.try_hold(chunk):
+                kept = None
             yield chunk
-        self._kept = kept if whole else None
-
-    def _spill(self, chunk: Chunk) -> list[tuple[int, int]]:
-        # Only this request writes and reads these bytes. Protocol 5 leaves arrays uncopied.
-        buffers: list[pickle.PickleBuffer] = []
-        frame = pickle.dumps(chunk, protocol=5, buffer_callback=buffers.append)
-        extents = []
-        for piece in (memoryview(frame), *(buffer.raw() for buffer in buffers)):
-            extents.append((self._spool.size, len(piece)))
-            self._spool.write_to_disk([piece])
-        return extents
-
-    def _restore(self, entry: Chunk | list[tuple[int, int]]) -> Chunk:
-        if isinstance(entry, Chunk):
-            return entry
-        frame, *buffers = (self._spool.read(*extent) for extent in entry)
-        chunk: Chunk = pickle.loads(frame, buffers=buffers)
-        return chunk
+        self._kept = kept

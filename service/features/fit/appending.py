@@ -5,6 +5,7 @@ from service.design.rows.dataset import Dataset
 from service.design.rows.upload import Upload
 from service.features.fit.saving import Saved, Write
 from service.model.describing import described
+from service.model.history import after, remember
 from service.model.kinds import kind_named
 from service.model.model import Model
 from service.model.training import Trained
@@ -16,7 +17,7 @@ from solvers.solution import Options
 _CLOSED_FORM = Options(solver="closed_form")
 # What describes the first fit only.
 _FIT_ONLY = {
-    *("test_size", "split", "seed", "cv", "history"),
+    *("test_size", "split", "seed", "refit", "cv", "history"),
     *("learning_rate", "max_iterations", "tolerance"),
 }
 _NEEDS_OLD_ROWS = {"robust_errors": "HC3 errors", "test_size": "test metrics", "cv": "cv metrics"}
@@ -42,10 +43,9 @@ def append(name: str, payload: Payload, write: Write) -> Saved:
         write.watch.lap("parse_ms")
         if not rows.count:
             return None
-        trained, dropped = (
-            kind.train(parent.spec, rows, _CLOSED_FORM, parent=parent),
-            rows.profile.dropped,
-        )
+        ordered, dropped = after(parent, rows), rows.profile.dropped
+        trained = kind.train(parent.spec, ordered, _CLOSED_FORM, parent=parent)
+        remember(trained, ordered, parent)
         model = described(
             trained,
             requested="closed_form",

@@ -7,10 +7,8 @@ from service.design.rows.reading import training_rows
 from service.features.fit.saving import Saved, Write
 from service.model.conflicts import check_options
 from service.model.describing import described
-from service.model.kinds import kind_named
-from service.model.scoring import undefined_notices
-from service.model.training import new_spec, solver_options
-from service.model.validation import held_out_errors, split_rows
+from service.model.history import remember
+from service.model.validation import train_and_validate
 from service.tables.payload import Payload
 from service.tables.request import decode
 from solvers.algorithms.textbook import DEFAULT_RATE
@@ -28,10 +26,8 @@ def fit(payload: Payload, write: Write) -> Saved:
     check_options(options)
     with training_rows(request, write.workspace) as rows:
         write.watch.lap("parse_ms")
-        dataset, held, folds = split_rows(rows, options)
-        solving = solver_options(options, write.workspace.settings)
-        spec = new_spec(options, dataset, solving)
-        trained = kind_named(spec.kind).train(spec, dataset, solving, folds=folds)
+        trained, training = train_and_validate(rows, options)
+        remember(trained, training)
         model = described(
             trained,
             requested=options.solver,
@@ -39,12 +35,6 @@ def fit(payload: Payload, write: Write) -> Saved:
             dropped=rows.profile.dropped.rows,
             notices=rows.notices + rows.profile.dropped.notices(),
         )
-        if held is not None:
-            tally = held_out_errors(trained.parameters, held)
-            metrics = model.description["metrics"]["test"] = tally.metrics()
-            model.description["warnings"] += tally.notices("held-out row")
-            if metrics["r2"] is None:
-                model.description["warnings"] += undefined_notices(metrics)
     write.watch.lap("compute_ms")
     return write.save(options.name, model)
 
