@@ -4,14 +4,17 @@ A layer never changes. It holds some groups in order of key, cut into pages. An 
 of the groups that it touched, and those hide their copies in the older layers.
 """
 
-from collections.abc import Sequence
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, Self, get_args
 
+import orjson
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, PrivateAttr
 from xxhash import xxh3_128
 
 from service.design.columns.schema import Stored
+from service.model.bad_export import require
 from service.model.packed import Packed
 
 # `firsts` is a single page, which lists the first key of each page of the other parts.
@@ -70,6 +73,37 @@ class Layer(Stored):
         return self._pages.read(part, self.positions(part))
 
 
+def exported(layers: Sequence[Layer]) -> bytes:
+    """A JSON object with the pages of each, in base64; or nothing, if there are none."""
+
+    def member(layer: Layer) -> bytes:
+        parts = {part: [b64encode(page).decode() for page in layer.whole(part)] for part in PARTS}
+        return b'"%b":%b' % (layer.digest.encode(), orjson.dumps(parts))
+
+    return b"{%b}" % b",".join(map(member, layers)) if layers else b""
+
+
+def give_pages(
+    layers: Sequence[Layer],
+    sent: Mapping[str, dict[Part, list[bytes]]],
+    earlier: Mapping[str, Layer],
+) -> None:
+    """Each layer's are in the export, or are those of an `earlier` one."""
+    require(len({layer.digest for layer in layers}) == len(layers), "its groups repeat")
+    for layer in layers:
+        if twin := earlier.get(layer.digest):
+            same = (twin.groups, twin.page_groups) == (layer.groups, layer.page_groups)
+            require(same, "its groups have the wrong size")
+            layer.reading_from(twin.pages)
+            continue
+        pages = NewPages(sent.get(layer.digest, {}))
+        require(pages.parts.keys() == set(PARTS), "its groups are missing")
+        require(
+            (pages.digest(), pages.size) == (layer.digest, layer.size), "its groups are damaged"
+        )
+        layer.reading_from(pages)
+
+
 class Groups(Stored):
     count: PositiveInt
     # Oldest first. Each has at least twice the groups of the next.
@@ -82,7 +116,6 @@ class GroupStatistics(Stored):
     squared_error: NonNegativeFloat
     # The groups whose rows leave a coefficient open.
     undetermined: NonNegativeInt
-    effective_rows: NonNegativeFloat
     # All the rows as one group's record.
     pooled: Packed
     # With shrink: the mean line and the variances.

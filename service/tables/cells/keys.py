@@ -1,6 +1,5 @@
-"""Reading a key column. A cell's key depends on no other cell, so any two requests agree on it."""
+"""Reading a key column, which may have a million values."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -8,27 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from service.tables.cells.columns import is_number, is_text
+from service.tables.cells.key_names import key_name
 from service.tables.cells.level_names import plain_number
 from service.tables.cells.levels import LevelReader
-from service.tables.cells.spelling import BOOLEANS
 from service.tables.cells.style import TEXT_GAPS, Style
-from service.tables.names import clean_name
 from service.tables.table import Column
 from solvers.linalg.arrays import Floats
 
-# How pandas and R write a float that is a whole number: 7.0 and 1e+05.
-_FLOAT = re.compile(r"-?((0|[1-9]\d*)\.0+|\d(\.\d+)?e[-+]\d\d)", re.ASCII)
 # Every text that `key_name` would change matches this, and few others do.
 _TO_RESPELL = r"[^ -~]|^ | $|[.,]0+$|\de[-+]\d+$|^-?\d*,\d+$|(?i)^(true|false)$"
 _MOST_SHARED = 1 << 21
-
-
-def key_name(text: str, *, coded: bool) -> str:
-    """007 and 7 are two keys, as are a and A. In a column of numbers, 7.0 is 7."""
-    label = clean_name(text)
-    if coded and _FLOAT.fullmatch(label):
-        return plain_number(label) or label
-    return label.lower() if label.lower() in BOOLEANS else label
 
 
 class KeyReader(LevelReader):
