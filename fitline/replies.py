@@ -99,6 +99,8 @@ class Model(Reply):
     """One for each term."""
     rows: int
     rows_dropped: int
+    groups: int | None = None
+    """With `group_by`: their count. `intercept` and `coefficients` are then the overall fit."""
     effective_rows: float | None = None
     """With `half_life`: the number of equal rows that the faded ones are worth."""
     rank: int | None
@@ -194,8 +196,32 @@ class FeatureTest(Reply):
     p_value: float | None
 
 
+class Spread(Reply):
+    """How one coefficient's estimates vary over the groups."""
+
+    term: str
+    groups: int
+    """How many have rows that determine it."""
+    mean: float | None
+    std: float | None
+    min: float | None
+    p05: float | None
+    p25: float | None
+    median: float | None
+    p75: float | None
+    p95: float | None
+    max: float | None
+    true_std: float | None = None
+    """With `shrink`: the estimated standard deviation of the groups' true coefficients."""
+
+
 class Summary(Reply):
     model: str
+    group: list[str] | None = None
+    """The key, if this is one group's."""
+    groups: int | None = None
+    spread: list[Spread] | None = None
+    """With `group_by`, unless this is one group's."""
     rows: int
     level: float
     robust_errors: bool

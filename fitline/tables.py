@@ -9,6 +9,7 @@ SUMMARY_FIGURES = (
     *("log_likelihood", "aic", "bic", "condition_number"),
 )
 _TEST_COLUMNS = ("feature", "df", "f_statistic", "p_value")
+_SPREAD_COLUMNS = ("groups", "mean", "std", "min", "p05", "median", "p95", "max")
 _ERROR_WORDS = {"hc3": "HC3", "hc0": "HC0", "cluster": "clustered", "hac": "Newey-West"}
 
 
@@ -60,8 +61,11 @@ def summary_text(summary: Mapping[str, Any], options: Mapping[str, Any]) -> str:
     errors = error_words(summary)
     figures = [*["within_r2"] * bool(options.get("absorb")), *SUMMARY_FIGURES]
     tests = summary.get("feature_tests", [])
+    name, spread = summary["model"], summary.get("spread") or []
+    if summary.get("group"):
+        name += f", group {figure(', '.join(summary['group']))}"
     parts = [
-        f"{summary['model']}: {summary['rows']:,} rows, {errors} standard errors, "
+        f"{name}: {summary['rows']:,} rows, {errors} standard errors, "
         f"{100 * summary['level']:g}% intervals\n",
         table(
             [labelled("term", "log units" if options.get("log_target") else ""), *ESTIMATE_COLUMNS],
@@ -74,6 +78,13 @@ def summary_text(summary: Mapping[str, Any], options: Mapping[str, Any]) -> str:
             [labelled("statistic", scale_of(options)), "value"],
             ((key, summary[key]) for key in figures),
         ),
+        *[
+            table(
+                ["over the groups", *_SPREAD_COLUMNS],
+                ([row[key] for key in ("term", *_SPREAD_COLUMNS)] for row in spread),
+            )
+        ]
+        * bool(spread),
         *(f"warning: {figure(each['message'])}\n" for each in summary["warnings"]),
     ]
     return "\n".join(parts)

@@ -1,12 +1,13 @@
 """A whole model as one JSON document, and the checks that a stranger's document must pass."""
 
 from collections import Counter
+from collections.abc import Mapping
 from itertools import chain, islice
 from typing import Any, get_args
 
 import numpy as np
 import orjson
-from pydantic import ValidationError
+from pydantic import Base64Bytes, Field, ValidationError
 
 from fitline import replies
 from fitline.options import FitOptions
@@ -19,6 +20,7 @@ from service.design.terms import Category, Powers, Product
 from service.design.terms.term import Levels
 from service.model.bad_export import bad_export, require
 from service.model.kinds import kind_named
+from service.model.layers import Layer, Part, give_pages
 from service.model.model import Model
 from service.model.spec import Spec
 from service.model.stored import FORMAT, Parameters, Sample, Statistics, StoredSummary
@@ -36,12 +38,16 @@ class _Export(Stored):
     description: replies.Model
     parameters: dict[str, Any]
     statistics: Statistics
+    # For each layer of groups, by its digest: the pages of each part.
+    layers: dict[str, dict[Part, list[Base64Bytes]]] = Field(default_factory=dict)
 
 
-def export_document(description: bytes, parameters: bytes, statistics: bytes) -> bytes:
+def export_document(
+    description: bytes, parameters: bytes, statistics: bytes, layers: bytes = b""
+) -> bytes:
     """The stored JSON goes out untouched, so an export is exact."""
-    form = b'{"format":%d,"description":%b,"parameters":%b,"statistics":%b}'
-    return form % (FORMAT, description, parameters, statistics)
+    form = b'{"format":%d,"description":%b,"parameters":%b,"statistics":%b%b}'
+    return form % (FORMAT, description, parameters, statistics, layers and b',"layers":' + layers)
 
 
 def check_format(document: Any) -> None:
@@ -55,7 +61,10 @@ def check_format(document: Any) -> None:
         )
 
 
-def read_export(document: Any, settings: Settings) -> Model:
+def read_export(
+    document: Any, settings: Settings, earlier: Mapping[str, Layer] | None = None
+) -> Model:
+    """A backup leaves out the layers that `earlier` versions had."""
     check_format(document)
     try:
         export, description = _Export.model_validate(document), document["description"]
@@ -78,6 +87,9 @@ def read_export(document: Any, settings: Settings) -> Model:
         _check_parameters(model.parameters, export.description, design)
         _check_spec(model, export.description, options)
         _check_statistics(model, export.description, design)
+        grouped = bool(model.parameters.groups or model.statistics.groups)
+        require(grouped == (model.spec.kind == "grouped"), "its options do not match its contents")
+        give_pages(model.parameters.layers, export.layers, earlier or {})
         kind_named(model.spec.kind).check_import(model)
     return model if export.format == FORMAT else with_relations(model)
 

@@ -1,6 +1,6 @@
 """A model made ready to predict."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from fitline.options import ReadOptions
 from service.design.columns.matching import bind
 from service.design.matrix import Design, codes_among
 from service.design.rows.chunks import Chunk
-from service.design.rows.features import FeatureReader, style_for
+from service.design.rows.features import FeatureReader, clean_values, style_for
 from service.design.terms.term import Codes, Effect
 from service.model.stored import Parameters
 from service.runtime.errors import RowError, listing, quote, suggestion
@@ -29,6 +29,9 @@ _CACHED_READER_COLUMNS = 256
 
 class Predictor:
     """For one set of coefficients. Other kinds of model override what differs."""
+
+    # The memory that it holds besides what its parameters and labels take.
+    held_bytes = 0
 
     def __init__(
         self,
@@ -87,6 +90,14 @@ class Predictor:
     def codes(self, chunk: Chunk) -> Codes:
         """For a chunk without gaps."""
         return codes_among(self.known, chunk)
+
+    def read_clean(
+        self, rows: list[Any], keys: Sequence[Any] | None
+    ) -> tuple[Floats, Codes] | None:
+        """The values and codes of Python rows, unless a cell needs reading. See `clean_values`."""
+        if (values := clean_values(rows, keys, self.known, self.style)) is None:
+            return None
+        return values, self.codes(Chunk(values, self.labels)) if self.known else {}
 
     @property
     def baseline(self) -> float:

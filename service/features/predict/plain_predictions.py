@@ -14,8 +14,8 @@ import orjson
 
 from fitline import media
 from fitline.npy import npy_header
-from service.design.rows.chunks import Chunk, all_finite
-from service.design.rows.features import clean_values
+from service.design.rows.chunks import all_finite
+from service.design.terms.term import Codes
 from service.features.predict.outputs.formats import OFFERS, prediction_headers
 from service.http.call import Call
 from service.http.downloads import as_download
@@ -83,8 +83,8 @@ def predict_document(document: Any, cache: ModelCache, watch: Stopwatch) -> dict
     for row in rows:
         if not (type(row) is dict if named else type(row) is list and len(row) == width):
             return None
-    values = clean_values(rows, keys, predictor.known, predictor.style)
-    return None if values is None else _reply(predictor, values, watch)
+    read = predictor.read_clean(rows, keys)
+    return None if read is None else _reply(predictor, *read, watch)
 
 
 def predict_array(
@@ -96,12 +96,13 @@ def predict_array(
         return None
     if values.shape[1] != len(predictor.schema.features) or not all_finite(values):
         return None
-    return _reply(predictor, predictor.style.without_missing(values), watch)
+    return _reply(predictor, predictor.style.without_missing(values), {}, watch)
 
 
-def _reply(predictor: Predictor, values: Floats, watch: Stopwatch) -> dict[str, Any] | None:
+def _reply(
+    predictor: Predictor, values: Floats, codes: Codes, watch: Stopwatch
+) -> dict[str, Any] | None:
     """None if the result overflows. The caller has told NumPy not to warn of that."""
-    codes = predictor.codes(Chunk(values, predictor.labels)) if predictor.known else {}
     watch.lap("parse_ms")
     predictions = predictor.predict(values, codes).tolist()
     if not math.isfinite(sum(predictions)):
