@@ -1,5 +1,6 @@
 """One fit for each group of rows, with all the groups worked on at once."""
 
+from solvers.groups.exchanging import MAX_GROWTH, exchanged
 from solvers.groups.fits import GroupFits
 from solvers.groups.relations import GroupRelations
 from solvers.groups.separate import solve_groups
@@ -8,11 +9,13 @@ from solvers.groups.summaries import GroupSummaries, record_width
 from solvers.groups.summarize import peak_bytes, summarize_groups
 
 __all__ = [
+    "MAX_GROWTH",
     "MAX_SHRINK_TERMS",
     "GroupFits",
     "GroupRelations",
     "GroupSummaries",
     "Population",
+    "exchanged",
     "fit_population",
     "peak_bytes",
     "record_width",

@@ -37,7 +37,7 @@ class GroupRelations:
     def broken(self, at: Indices, X: Matrix) -> Mask:
         """For each row of X, whose group is at that position."""
         broken, terms = np.zeros(len(at), bool), X.shape[1]
-        tied = np.flatnonzero(self.table[at, -1])
+        tied = self.table[at, -1].nonzero()[0]
         for span in spans(len(tied), stacks.STACK_CELLS // terms):
             rows = tied[span]
             own = self.table[at[rows]]

@@ -14,6 +14,7 @@ from solvers.linalg.threads import spans
 from solvers.rows.fading import Fading
 from solvers.rows.source import Block
 from solvers.summary.moments import Centre
+from solvers.summary.summarize import LARGEST_SQUARE
 from solvers.summary.summary import Summary
 
 _ROWS, _LOG_WEIGHTS, _FADED_ROWS, _WEIGHT, _TOTALS = range(5)
@@ -55,6 +56,10 @@ class GroupSummaries:
 
     def __len__(self) -> int:
         return len(self.codes)
+
+    @property
+    def totals(self) -> Floats:
+        return self.table[:, :_TOTALS]
 
     @property
     def rows(self) -> Indices:
@@ -114,6 +119,17 @@ class GroupSummaries:
         own, twin = np.hsplit(records, 2)
         return replace(unpacked(own, fading), squared=unpacked(twin, fading.squared))
 
+    @np.errstate(all="ignore")
+    def is_sound(self) -> bool:
+        """Whether some rows could have given these, as records from a stranger must."""
+        rows, weight = self.table[:, _ROWS], self.weight
+        counts = (rows >= 1) & (rows < 2**53) & (rows % 1 == 0) & np.isfinite(self.log_weights)
+        counts &= (self.faded_rows > 0.5) & (self.faded_rows <= rows * (1 + 1e-9))
+        means = np.square(self.mean.high) + np.square(self.mean.low)
+        sizes = stacks.squares(self.factor) + weight[:, None] * (means + 1)
+        own = counts.all() and (weight > 0).all() and (sizes < 2 * LARGEST_SQUARE).all()
+        return bool(own) and (self.squared is None or self.squared.is_sound())
+
     def take(self, index: Any) -> "GroupSummaries":
         return self._changed(lambda each: each.table[index], codes=self.codes[index])
 
@@ -162,7 +178,7 @@ class GroupSummaries:
 
         def widen(each: GroupSummaries) -> Floats:
             table = np.zeros((len(each), _TOTALS + (terms + 1) * (terms + 3)))
-            table[:, :_TOTALS] = each.table[:, :_TOTALS]
+            table[:, :_TOTALS] = each.totals
             _vectors(table, terms + 1)[:, rows, columns] = _vectors(each.table, self.terms + 1)
             return table
 
@@ -209,7 +225,7 @@ class GroupSummaries:
         stiff = between.stiff or self.fading is not None
         for span in spans(len(self), max(1, stacks.STACK_CELLS // size**2)):
             factor = triangular.stack(factor, self.factor[span].reshape(-1, size), pivot_rows=stiff)
-        totals = self.table[:, :_TOTALS].sum(axis=0)
+        totals = self.totals.sum(axis=0)
         return table_of(list(totals), (origin + between.centre.mean)[None], factor[None])
 
     def model_factor(self, fit_intercept: bool) -> Floats:

@@ -1,17 +1,30 @@
 """Each group's answer is the one that it gets alone."""
 
+import pickle
+from functools import reduce
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import solvers
+from solvers.fitting import fit_summary
+from solvers.groups import (
+    MAX_GROWTH,
+    GroupSummaries,
+    batches,
+    exchanged,
+    record_width,
+    solve_groups,
+    summarize_groups,
+)
 from solvers.groups.in_memory import fit_groups
 from solvers.inference import estimates
 from solvers.inference.intervals import Inference
 from solvers.rows.fading import Fading
 from solvers.rows.source import ArrayRows
 from solvers.summary.summarize import summarize
-from tests.oracles import theta_of
+from tests.oracles import assert_near, exact_fit, theta_of
 
 TERMS = 5
 
@@ -106,3 +119,158 @@ def test_awkward_groups_get_the_answers_they_get_alone(fit_intercept, option, we
 
     for at, (own_X, own_y) in enumerate(groups):
         assert_alone(fits, at, own_X, own_y, weights[keys == at] if weighted else None, **options)
+
+
+def test_undetermined_coefficients_are_the_shortest_that_fit():
+    rng = np.random.default_rng(1)
+    groups = [(X.round(2), y) for X, y in list(awkward_groups(rng))[:18]]
+    X = rng.integers(9, size=(12, TERMS)).astype(float)
+    X[:, 3] = X[:, 0] + 2 * X[:, 1]
+    groups.append((X, rng.normal(size=12)))
+
+    fits = fit_groups(*mixed_table(rng, groups)).fits
+
+    for theta, (X, y) in zip(fits.theta, groups, strict=True):
+        assert_near(theta, exact_fit(X, y)[0], 1e-11)
+
+
+def blocks_of(X, y, keys, weights=None, cells=300):
+    return ArrayRows(X, y, weights, cells, keys=(keys,))
+
+
+class Shipped(ArrayRows):
+    """Each pair of blocks is reduced apart and pickled, as on a cluster."""
+
+    def reduce(self, task, merge):
+        task, results = pickle.loads(pickle.dumps(task)), []
+        for first in range(0, len(self._blocks), 2):
+            part = reduce(merge, map(task, self._blocks[first : first + 2]))
+            results.append(pickle.loads(pickle.dumps(part)))
+        return reduce(merge, results)
+
+
+@pytest.mark.parametrize("half_life", [None, 6])
+@pytest.mark.parametrize("way", ["streamed", "sparse", "shipped", "appended"])
+def test_rows_in_pieces_give_the_same_answers(monkeypatch, way, half_life):
+    monkeypatch.setattr(batches, "WAITING_CELLS", 500)
+    rng = np.random.default_rng(2)
+    groups = list(awkward_groups(rng))
+    (X, y, keys), fading = mixed_table(rng, groups), half_life and Fading(half_life)
+    weights = rng.lognormal(size=len(y))
+
+    if way == "appended":
+        parts = np.array_split(np.arange(len(y)), 7)
+        pieces = [
+            summarize_groups(blocks_of(X[i], y[i], keys[i], weights[i]), fading) for i in parts
+        ]
+        stored = (GroupSummaries.from_records(p.codes, p.records(), TERMS, fading) for p in pieces)
+        summaries = reduce(GroupSummaries.merge, stored)
+    else:
+        kind, X = (
+            Shipped if way == "shipped" else ArrayRows,
+            sparse.csr_array(X) if way == "sparse" else X,
+        )
+        summaries = summarize_groups(kind(X, y, weights, 300, keys=(keys,)), fading)
+
+    assert summaries.records().shape == (len(groups), record_width(TERMS, bool(fading)))
+    assert summaries.is_sound()
+    fits = solve_groups(summaries)
+    for at, (own_X, own_y) in enumerate(groups):
+        assert_alone(fits, at, own_X, own_y, weights[keys == at], half_life)
+
+
+def random_table(rng, rows=300, groups=12, terms=3):
+    X = rng.normal(size=(rows, terms))
+    return X, X.sum(axis=1) + rng.normal(size=rows), rng.integers(groups, size=rows)
+
+
+def test_wide_groups_with_missing_levels_get_the_answers_they_get_alone():
+    rng = np.random.default_rng(3)
+    X, y, keys = random_table(rng, 900, 14)
+    keys = np.minimum(keys, rng.integers(14, size=900))
+    X = np.hstack([X, np.eye(30)[rng.integers(30, size=900), 1:]])
+
+    fits = solve_groups(summarize_groups(blocks_of(sparse.csr_array(X), y, keys)))
+
+    for at, code in enumerate(fits.codes):
+        assert_alone(fits, at, X[keys == code], y[keys == code])
+
+
+def test_a_level_that_only_faded_rows_hold_is_given_up():
+    rng = np.random.default_rng(4)
+    groups = []
+    for age in [5, 100, 300, 3000]:
+        levels = np.append([0] * 4, np.resize([1, 2], age))
+        X = np.column_stack([rng.normal(size=len(levels)), np.eye(3)[levels, 1:]])
+        groups.append((X, X.sum(axis=1) + rng.normal(size=len(X))))
+
+    fits = fit_groups(*mixed_table(rng, groups), half_life=4).fits
+
+    assert fits.rank.tolist() == [3, 3, 2, 2]
+    for at, (X, y) in enumerate(groups):
+        assert_alone(fits, at, X, y, half_life=4)
+
+
+def test_new_levels_and_changed_terms_are_as_if_the_rows_had_them():
+    rng = np.random.default_rng(5)
+    (X, y, keys), fading = random_table(rng), Fading(8)
+    wide = np.insert(X, [1, 3], 0.0, axis=1)
+    change = np.eye(6) + np.pad(rng.normal(size=(6, 5)), ((0, 0), (1, 0)))
+    later_X, later_y, later_keys = random_table(rng, groups=15, terms=5)
+
+    summaries = summarize_groups(blocks_of(X, y, keys), fading).widened(np.array([0, 2, 3]), 5)
+    later = summarize_groups(blocks_of(later_X, later_y, later_keys), fading)
+    fits = solve_groups(summaries.transformed(sparse.csr_array(change)).merge(later))
+
+    X = np.vstack([change[0, 1:] + wide @ change[1:, 1:], later_X])
+    y, keys = np.append(y, later_y), np.append(keys, later_keys)
+    for at in range(15):
+        assert_alone(fits, at, X[keys == at], y[keys == at], half_life=8)
+
+
+def test_the_overall_fit_and_one_groups_summary_are_those_of_their_rows():
+    rng = np.random.default_rng(6)
+    (X, y, keys), weights = random_table(rng), rng.lognormal(size=300)
+    X[:, 0] += 1.7e9
+
+    summaries = summarize_groups(blocks_of(X, y, keys, weights))
+
+    assert_alone(solve_groups(summaries.pooled()), 0, X, y, weights)
+    for summary, rows in [(summaries.overall(), keys >= 0), (summaries.summary(4), keys == 4)]:
+        theta = theta_of(fit_summary(summary, solvers.Options(), ""))
+        np.testing.assert_allclose(theta, exact_fit(X[rows], y[rows], weights[rows])[0], 1e-11)
+        assert summary.centre.log_weights == pytest.approx(np.log(weights[rows]).sum())
+
+
+@pytest.mark.parametrize("outlier", [0, 1e9])
+def test_exchanging_faded_groups_keeps_the_overall_fit_or_says_to_pool_again(outlier):
+    rng = np.random.default_rng(7)
+
+    def batch(rows, groups, first=0.0):
+        X, y, keys = random_table(rng, rows, groups)
+        X, y[0], keys[0] = np.column_stack([X + 1e6, X[:, 0] + 1e6]), y[0] + first, 0
+        return summarize_groups(blocks_of(X, y, keys), Fading(3))
+
+    summaries, growth, fresh_starts = batch(100, 12, outlier), 1.0, 0
+    pooled = summaries.pooled()
+    for _ in range(40):
+        later = batch(12, 2)
+        old, summaries = summaries.take(later.codes), summaries.merge(later)
+        pooled, step = exchanged(pooled, old.pooled(), summaries.take(later.codes).pooled())
+        if (growth := growth * step) > MAX_GROWTH:
+            pooled, growth, fresh_starts = summaries.pooled(), 1.0, fresh_starts + 1
+        found, expected = solve_groups(pooled), solve_groups(summaries.pooled())
+        np.testing.assert_allclose(found.estimates, expected.estimates, 1e-9)
+        np.testing.assert_allclose(found.std_errors, expected.std_errors, 1e-9)
+    assert fresh_starts >= 3 if outlier else fresh_starts <= 1
+
+
+@pytest.mark.parametrize(
+    ("column", "value"), [(0, 0), (0, 2.5), (2, 1e9), (3, 0), (3, -1), (6, 1e200)]
+)
+def test_records_that_no_rows_could_give_are_unsound(column, value):
+    summaries = summarize_groups(blocks_of(*random_table(np.random.default_rng(8))))
+    records = summaries.records()
+    records[3, column] = value
+
+    assert not GroupSummaries.from_records(summaries.codes, records, 3).is_sound()
