@@ -23,7 +23,7 @@ def exchanged(
     Rounding stays when the rows that caused it go, as when an outlier fades. So the result holds
     only while the product of the growths since the last `pooled()` is under `MAX_GROWTH`.
     """
-    total = replace(pooled, fading=None, squared=None).merge(new)
+    total = replace(pooled, squared=None).joined(new)
     triangle, whitening = _whitening(total)
     removed, before = (_with_ones(each, total) @ whitening for each in (old, pooled))
     left = triangular.cholesky(np.eye(len(triangle)) - removed.T @ removed)

@@ -149,6 +149,12 @@ class GroupSummaries:
             twin = self.squared.merge(later.squared)
         return replace(self, codes=codes, table=table, squared=twin)
 
+    def joined(self, other: "GroupSummaries") -> "GroupSummaries":
+        """`merge` with no ageing, as when pooling other groups' rows with these."""
+        twin = self.squared and other.squared and self.squared.joined(other.squared)
+        merged = replace(self, fading=None, squared=None).merge(other)
+        return replace(merged, fading=self.fading, squared=twin)
+
     @np.errstate(all="ignore")
     def _merged(self, positions: Indices, later: Floats) -> Floats:
         earlier, size = self.table[positions], self.terms + 1
