@@ -71,7 +71,7 @@ def penalized_terms(system: System, options: Options) -> PenalizedTerms:
 def _wanted(options: Options, terms: int) -> Mask:
     """The caller's coefficients that a penalty or a bound acts on."""
     low, high = options.limits(terms)
-    return np.isfinite(low) | np.isfinite(high) | options.has_penalty
+    return np.asarray(np.isfinite(low) | np.isfinite(high) | options.has_penalty)
 
 
 def _ridge(A: Floats, target: Floats, ridge: float) -> Floats:

@@ -111,7 +111,8 @@ def summarize_folds(
 
     def weights(block: Block) -> Floats:
         span = block.start, block.start + len(block)
-        return np.exp2((np.arange(*span) + 1 - ends[folds.labels(*span)]) / ahead.half_life)
+        later = ends[folds.labels(*span)] - 1 - np.arange(*span)
+        return np.asarray(np.exp2(-later / ahead.half_life))
 
     faded, _ = _parts(rows.reweighted(weights), folds)
     return FoldSummaries(parts, "qr", folds, changes or {}, ahead, faded)
