@@ -30,6 +30,7 @@ _PAIRS = {
     ("hac_lags", "robust_errors"): _TWO_ERRORS,
     ("cluster", "half_life"): _FADED,
     ("hac_lags", "half_life"): _FADED,
+    **{("hac_lags", name): "ridge leaves no standard errors" for name in ("ridge", "tune_ridge")},
 }
 # These ask for nothing when false, although their default is to be left out.
 _OFF_WHEN_FALSE = ("robust_errors", "standardize")

@@ -188,6 +188,10 @@ def _check_spec(model: Model, description: replies.Model, options: FitOptions) -
         and Counter(e.use for e in spec.formula.reading.extras)
         == Counter(use for use, _ in named_extras(options))
         and (spec.half_life is None) == (statistics.squared is None)
+        and (statistics.robust is None or spec.covariance != "ordinary")
+        and (statistics.clusters is not None)
+        == (spec.covariance == "cluster" and statistics.robust is not None)
+        and (spec.kind == "absorbed") == (model.parameters.effects is not None)
         and (spec.converged, spec.has_statistics)
         == (description.solver.converged, statistics.summary is not None),
         "its options do not match its contents",

@@ -10,6 +10,7 @@ from service.design.matrix import Design
 from service.model.spec import Obstacle, Spec
 from service.model.stored import Parameters, Statistics
 from solvers.inference.intervals import Inference
+from solvers.inference.wald import Wald
 from solvers.linalg.threads import blas_threads, factoring_threads
 from solvers.plan import table_bytes
 from solvers.summary.summary import Summary
@@ -60,7 +61,12 @@ class Model:
 
     @property
     def lacks_robust_errors(self) -> bool:
-        return self.spec.robust and self.statistics.robust is None
+        return self.spec.covariance != "ordinary" and self.statistics.robust is None
+
+    @property
+    def reports_intercept(self) -> bool:
+        """With absorbed effects the intercept is only their average, and has no standard error."""
+        return self.spec.formula.intercept and self.spec.kind != "absorbed"
 
     def inference(self) -> Inference:
         """What intervals need. It keeps no hold on the model, and takes its own `nbytes`."""
@@ -78,6 +84,7 @@ class Model:
 
     def _inference(self, robust: Summary | None) -> Inference:
         error, squared = self.statistics.squared_error, self.statistics.squared
+        clusters, effects = self.statistics.clusters, self.parameters.effects
         with blas_threads(factoring_threads(self.system.rank)):
             return Inference(
                 self.system,
@@ -86,7 +93,31 @@ class Model:
                 None if squared is None else squared.summary(),
                 robust,
                 falls_back=robust is None and self.spec.robust,
+                absorbed=0 if effects is None else effects.count,
+                df=None if clusters is None else clusters - 1,
             )
+
+    def wald(self, inference: Inference) -> Wald:
+        """For tests under the covariance of the standard errors, which `inference` has."""
+        stored = self.statistics.robust or self.statistics.squared
+        meat = None if stored is None else stored.summary()
+        return Wald(self.system, inference, meat, self.parameters.theta)
+
+    def why_no_sandwich(self) -> Obstacle | None:
+        if not self.lacks_robust_errors:
+            return None
+        reason = "The fit is exact, so there are no residuals to work from."
+        if any(each["code"] == "needs_old_rows" for each in self.description["warnings"]):
+            reason = (
+                "HC3 needs every row, and an append has only the new ones. "
+                "Fit afresh on all of them."
+            )
+        elif self.spec.robust:
+            reason = (
+                "HC3 is undefined, because the fit is exact or one row alone decides a "
+                "coefficient. Fit without robust_errors."
+            )
+        return Obstacle("no_robust_errors", reason)
 
     def why_no_inference(self, inference: Inference) -> Obstacle | None:
         """Why standard errors and intervals do not exist, if they do not."""

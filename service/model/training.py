@@ -15,6 +15,7 @@ from service.design.rows.dataset import Dataset
 from service.design.rows.sample import appended_sample
 from service.model.fold_errors import cross_validated_error, fold_fits
 from service.model.model import Model
+from service.model.sandwiches import cluster_keys, least_squares_sandwich
 from service.model.spec import Spec
 from service.model.stored import Parameters, Sample, Statistics, StoredRelations, StoredSummary
 from service.runtime.notices import Notice
@@ -22,8 +23,6 @@ from service.runtime.settings import Settings
 from solvers.errors import OutOfRangeError
 from solvers.fitting import fit_rows, fit_summary
 from solvers.inference.cross_validation import summarize_folds
-from solvers.inference.estimates import hc3_summary
-from solvers.inference.intervals import Inference
 from solvers.linalg.threads import blas_threads, reserve
 from solvers.plan import plan
 from solvers.rows.fading import Fading
@@ -76,13 +75,14 @@ def train(
     parent: Model | None = None,
 ) -> Trained:
     """With a `parent`, its rows count too, through the statistics that it stores."""
-    rows, fading = dataset.encoded(Design(spec.formula.with_levels(dataset.profile))), spec.fading
+    clusters, fading = cluster_keys(dataset), spec.fading
+    rows = dataset.encoded(Design(spec.formula.with_levels(dataset.profile)), clusters)
     solving = replace(
         solving,
         fit_intercept=spec.formula.intercept,
         ridge=spec.ridge,
         basis=rows.design.basis,
-        need_summary=bool(folds or fading or spec.robust),
+        need_summary=bool(folds or fading or spec.covariance != "ordinary"),
     )
     with guarded(rows, spec, solving, folds, parent), blas_threads(1):
         earlier, earlier_squared = _inherited(parent, rows)
@@ -98,7 +98,7 @@ def train(
                 check_summary_range(rows, new)
             return new
 
-        cv = robust = squared = None
+        cv = squared = None
         if fading is not None:
             squared = merged(earlier_squared, fading.squared)
             solving = replace(solving, squared=squared)
@@ -116,14 +116,16 @@ def train(
         spec = spec.model_copy(
             update={"formula": rows.design.formula, "ridge": solution.ridge, **outcome}
         )
-        if spec.robust and parent is None and solution.system and not spec.why_no_errors():
-            sigma = Inference(solution.system, solution.squared_error, fading, squared).sigma
-            robust = hc3_summary(solution.system, sigma, _faded(rows, fading), solution.working)
+        sandwich = (
+            {}
+            if parent
+            else least_squares_sandwich(spec, solution, _faded(rows, fading), clusters, squared)
+        )
     statistics = Statistics(
         squared_error=solution.squared_error,
         summary=StoredSummary.of(solution.summary),
         squared=StoredSummary.of(squared),
-        robust=StoredSummary.of(robust),
+        **sandwich,
         sample=sample_of(rows, parent),
     )
     return Trained(
@@ -144,7 +146,7 @@ def guarded(
         rows,
         solving,
         folds=folds.parts if folds else 0,
-        sandwiches=spec.robust + (spec.half_life is not None),
+        sandwiches=(spec.covariance != "ordinary") + (spec.half_life is not None),
         earlier=parent.description["rows"] if parent else 0,
     )
     lean = chosen.fallback is not None and chosen.summarizes

@@ -5,14 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from solvers.inference.intervals import CovarianceRoot, Inference, whitened
-from solvers.linalg import triangular
-from solvers.linalg.arrays import Floats, Mask, Matrix, column_norms, dot
+from solvers.inference.intervals import CovarianceRoot, Inference
+from solvers.inference.sandwich import independent_meat, residual_scores
+from solvers.linalg.arrays import Floats, Mask, Matrix, column_norms
 from solvers.linalg.spectrum import largest_eigenvalue
 from solvers.linalg.threads import blas_threads, spans
 from solvers.linalg.triangular import Panels
-from solvers.rows.source import SLICE_CELLS, Block, Rows
-from solvers.summary.summarize import summarize
+from solvers.rows.source import Block, Rows
 from solvers.summary.summary import Summary
 from solvers.summary.system import System
 
@@ -20,10 +19,10 @@ _FULL_LEVERAGE = 1 - 1e-10
 _EXACT_SPECTRUM_TERMS = 500
 
 # What may be left of a sum that is zero but for rounding.
-_CANCELLED = 1e-8
+CANCELLED = 1e-8
 
 
-def _to_caller(system: System) -> Matrix:
+def to_caller(system: System) -> Matrix:
     from scipy import sparse
 
     terms, basis = system.summary.terms, system.basis
@@ -34,17 +33,17 @@ def identifiable(system: System) -> Mask:
     """For the intercept and then each coefficient. Spanned powers are not, but spoil no other."""
     known = np.ones(system.summary.terms + 1, bool)
     if (relations := system.relations(with_powers=False)) is not None:
-        mix = _to_caller(system)
+        mix = to_caller(system)
         slopes = mix[1:, 1:]
         known[0] = not relations.broken(mix[:1, 1:].toarray())[0]
-        known[1:] = abs(slopes @ relations.null) <= _CANCELLED * (abs(slopes) @ abs(relations.null))
+        known[1:] = abs(slopes @ relations.null) <= CANCELLED * (abs(slopes) @ abs(relations.null))
     known[1 + system.spanned] = False
     return known
 
 
 def std_errors(system: System, inference: Inference) -> Floats:
     """Of θ; NaN where there is none."""
-    errors = inference.sigma * np.sqrt(inference.root.parameter_variances(_to_caller(system)))
+    errors = inference.sigma * np.sqrt(inference.root.parameter_variances(to_caller(system)))
     return np.where(identifiable(system), errors, np.nan)
 
 
@@ -57,27 +56,8 @@ def variance_inflation(system: System) -> Floats:
         squares = np.zeros_like(squares)
         for span in spans(len(factor), 256):
             squares += column_norms(factor[span] @ to_working) ** 2
-    variances = CovarianceRoot.of(system).parameter_variances(_to_caller(system)[1:])
+    variances = CovarianceRoot.of(system).parameter_variances(to_caller(system)[1:])
     return np.where(identifiable(system)[1:], variances * squares, np.nan)
-
-
-def f_test(system: System, inference: Inference, meat: Summary | None) -> tuple[float, float]:
-    """The statistic and p value for "every coefficient is zero"; NaN if undefined.
-
-    With the `meat` of a sandwich covariance, this is the Wald test under it.
-    """
-    from scipy import special
-
-    if not (system.rank and inference.sigma > 0):
-        return math.nan, math.nan
-    effects = system.target
-    if meat is not None:
-        covariance = triangular.triangle_of(whitened(system, meat)[:, 1:])
-        if len(covariance) < system.rank or triangular.condition(covariance) > 1e12:
-            return math.nan, math.nan
-        effects = triangular.solve(covariance, effects, transposed=True)
-    statistic = float(effects @ effects) / system.rank / inference.sigma**2
-    return statistic, float(special.fdtrc(system.rank, inference.df_residual, statistic))
 
 
 def log_likelihood(system: System, squared_error: float) -> float:
@@ -115,20 +95,10 @@ def hc3_summary(system: System, sigma: float, rows: Rows, theta: Floats) -> Summ
             return None
         if rows.reduce(lambda block: _leverage(root, block).max(), max) > _FULL_LEVERAGE:
             return None
-        factors = partial(_hc3_factors, root, system.target_origin, theta[1:], sigma)
-        return summarize(rows.reweighted(factors))[0]
+        scores = residual_scores(system, theta, sigma)
+        return independent_meat(rows, lambda block: scores(block) / (1 - _leverage(root, block)))
 
 
 def _leverage(root: CovarianceRoot, block: Block) -> Floats:
     leverage = root.variances(block.X)
     return leverage if block.weights is None else leverage * block.weights
-
-
-def _hc3_factors(
-    root: CovarianceRoot, level: float, slopes: Floats, sigma: float, block: Block
-) -> Floats:
-    residuals = block.y - level + root.origin.left_over(block.X) @ slopes
-    for span, shifted in root.origin.slices(block.X, max(256, SLICE_CELLS // len(slopes))):
-        residuals[span] -= dot(shifted, slopes)
-    factors: Floats = (residuals / sigma / (1 - _leverage(root, block))) ** 2
-    return factors if block.weights is None else factors * block.weights

@@ -63,13 +63,18 @@ async def list_versions(
 
 @router.get("/{ref}/summary", response_model=replies.Summary, responses=also_returns(media.TEXT))
 async def read_summary(
-    call: CurrentCall, ref: Reference, level: Annotated[float, Query(gt=0, lt=1)] = 0.95
+    call: CurrentCall,
+    ref: Reference,
+    level: Annotated[float, Query(gt=0, lt=1)] = 0.95,
+    covariance: bool = False,
 ) -> Response:
     """Standard errors, tests and intervals. `Accept: text/plain` gives a table."""
 
     def work() -> Reply:
         model = load_for_inference(call, ref, "This summary")
-        summary = kind_named(model.spec.kind).summary(model, SummaryOptions(level=level))
+        summary = kind_named(model.spec.kind).summary(
+            model, SummaryOptions(level=level, covariance=covariance)
+        )
         if call.accepted((media.JSON, media.TEXT)) == media.JSON:
             return Reply(dumps(summary))
         return Reply(summary_text(summary, model.options).encode(), f"{media.TEXT}; charset=utf-8")

@@ -2,8 +2,9 @@
 
 from typing import Any, ClassVar
 
-from fitline.options import FitOptions, SummaryOptions
+from fitline.options import FitOptions, HypothesisOptions, SummaryOptions
 from service.design.rows.dataset import Dataset
+from service.model.contrasts import check_hypotheses
 from service.model.intervals import Intervals, LinearIntervals
 from service.model.model import Model
 from service.model.onnx_graph import to_onnx
@@ -12,7 +13,7 @@ from service.model.spec import Obstacle, Spec
 from service.model.stored import Parameters
 from service.model.summary import summarize_model
 from service.model.training import Trained, train
-from service.runtime.errors import ConflictError
+from service.runtime.errors import ConflictError, UnusableError
 from solvers.rows.splits import Folds
 from solvers.solution import Options
 
@@ -55,7 +56,12 @@ class Kind:
         return model.why_no_inference(inference) or LinearIntervals(inference)
 
     def summary(self, model: Model, options: SummaryOptions) -> dict[str, Any]:
-        return summarize_model(model, options.level)
+        refuse_group(options.group)
+        return summarize_model(model, options.level, options.covariance)
+
+    def test(self, model: Model, options: HypothesisOptions) -> dict[str, Any]:
+        refuse_group(options.group)
+        return check_hypotheses(model, options)
 
     def onnx(self, predictor: Predictor) -> bytes:
         return to_onnx(predictor)
@@ -66,6 +72,12 @@ class Kind:
 
 def cannot_append(reason: str) -> ConflictError:
     return ConflictError("cannot_append", f"{reason} Fit afresh on all the rows.")
+
+
+def refuse_group(group: list[str] | None) -> None:
+    if group:
+        detail = "group needs a model that was fitted with group_by. Leave it out."
+        raise UnusableError("conflicting_option", detail)
 
 
 KIND = Kind()

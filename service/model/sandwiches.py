@@ -1,0 +1,83 @@
+"""The further pass over the rows that robust, clustered and Newey-West errors need."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from service.design.rows.dataset import Dataset
+from service.design.rows.keys import KeyIndex
+from service.model.spec import Spec
+from service.model.stored import StoredSummary
+from service.runtime.errors import UnusableError, quote
+from solvers.inference.estimates import hc3_summary
+from solvers.inference.intervals import Inference
+from solvers.inference.sandwich import (
+    Scores,
+    clustered_meat,
+    independent_meat,
+    newey_west_meat,
+    residual_scores,
+)
+from solvers.rows.keyed import KeyColumn
+from solvers.rows.source import Rows
+from solvers.solution import Solution
+from solvers.summary.summary import Summary
+from solvers.summary.system import System
+
+
+def cluster_keys(dataset: Dataset) -> list[KeyIndex]:
+    """They go last among the keys that the rows are encoded with."""
+    keys = [dataset.key_index(position) for position in dataset.schema.positions("cluster")]
+    for key in keys:
+        if len(key.labels) < 2:
+            raise UnusableError(
+                "too_few_clusters",
+                f"{quote(dataset.schema.columns[key.position])} has a single value in the training "
+                "rows. cluster needs at least two, and is reliable from about 30.",
+            )
+    return keys
+
+
+def cluster_columns(clusters: Sequence[KeyIndex]) -> list[KeyColumn]:
+    return [KeyColumn(j, len(key.labels)) for j, key in enumerate(clusters, -len(clusters))]
+
+
+def sandwich_statistics(
+    spec: Spec,
+    system: System,
+    rows: Rows,
+    scores: Scores,
+    clusters: Sequence[KeyColumn],
+    **counting: Any,
+) -> dict[str, Any]:
+    """The fields of `Statistics` that the spec's covariance needs, but for HC3."""
+    if spec.covariance == "cluster":
+        meat, count = clustered_meat(system, rows, scores, clusters, **counting)
+        return {"robust": StoredSummary.of(meat), "clusters": count}
+    if spec.hac_lags is not None:
+        if spec.hac_lags >= rows.count:
+            detail = f"hac_lags must be below the count of training rows, {rows.count:,}."
+            raise UnusableError("invalid_option", detail)
+        return {"robust": StoredSummary.of(newey_west_meat(system, rows, scores, spec.hac_lags))}
+    if spec.covariance == "hc0":
+        return {"robust": StoredSummary.of(independent_meat(rows, scores))}
+    return {}
+
+
+def least_squares_sandwich(
+    spec: Spec,
+    solution: Solution,
+    rows: Rows,
+    clusters: Sequence[KeyIndex],
+    squared: Summary | None,
+) -> dict[str, Any]:
+    """Nothing if the errors are ordinary, or undefined. `squared` is as for `Inference`."""
+    if spec.covariance == "ordinary" or solution.system is None or spec.why_no_errors():
+        return {}
+    system, theta = solution.system, solution.working
+    sigma = Inference(system, solution.squared_error, spec.fading, squared).sigma
+    if spec.robust:
+        return {"robust": StoredSummary.of(hc3_summary(system, sigma, rows, theta))}
+    if not sigma > 0:
+        return {}
+    scores = residual_scores(system, theta, sigma)
+    return sandwich_statistics(spec, system, rows, scores, cluster_columns(clusters))
