@@ -14,7 +14,7 @@ from benchmarks.harness.wording import console_lines
 
 GROUPS = (
     *("fits", "sparse", "serving", "uploads", "small_fits", "callers", "large"),
-    *("statistics", "fleet", "operations", "cluster"),
+    *("statistics", "lasso", "fleet", "operations", "cluster"),
 )
 
 

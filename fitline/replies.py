@@ -79,6 +79,14 @@ class History(Reply):
     """The intercept and coefficients at each point, for up to 50 terms."""
 
 
+class LassoPath(Reply):
+    """The error of the out-of-fold predictions at each `lasso` that was tried, largest first."""
+
+    lasso: list[float]
+    mse: list[float | None]
+    rmse: list[float | None]
+
+
 class Model(Reply):
     """One version of a fitted model."""
 
@@ -108,6 +116,8 @@ class Model(Reply):
     solver: SolverReport
     metrics: ModelMetrics
     history: History | None = None
+    path: LassoPath | None = None
+    """With `tune_lasso`."""
     warnings: list[Notice]
     timing: Timing
 

@@ -32,8 +32,8 @@ _PAIRS = {
     ("hac_lags", "half_life"): _FADED,
     **{("hac_lags", name): "ridge leaves no standard errors" for name in ("ridge", "tune_ridge")},
 }
-# These ask for nothing when false, although their default is to be left out.
-_OFF_WHEN_FALSE = ("robust_errors", "standardize")
+# These ask for nothing when false or empty, although their default is to be left out.
+_OFF_WHEN_FALSE = ("robust_errors", "standardize", "bounds")
 
 
 def changed_options(options: FitOptions) -> set[str]:

@@ -32,8 +32,9 @@ def _short_rank(solution: Solution, design: Design) -> str | None:
             f"{listing([names[j] for j in tied])} are constant or collinear, or the rows are too "
             "few or have faded."
         )
-        if not solution.ridge:
-            which = "the smallest" if system.gives_shortest else "one of many sets"
+        if not (solution.ridge or solution.lasso):
+            shortest = system.gives_shortest and solution.method != "active_set"
+            which = "the smallest" if shortest else "one of many sets"
             parts.append(f"Their coefficients are {which} that fit best.")
     if len(system.spanned):
         spanned = listing([names[j] for j in system.spanned])

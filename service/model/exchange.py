@@ -22,6 +22,7 @@ from service.model.bad_export import bad_export, require
 from service.model.kinds import kind_named
 from service.model.layers import Layer, Part, give_pages
 from service.model.model import Model
+from service.model.residual_quantiles import check_quantiles
 from service.model.spec import Spec
 from service.model.stored import FORMAT, Parameters, Sample, Statistics, StoredSummary
 from service.model.upgrading import converted, with_relations
@@ -184,6 +185,8 @@ def _check_spec(model: Model, description: replies.Model, options: FitOptions) -
         and (options.half_life, options.hac_lags) == (spec.half_life, spec.hac_lags)
         and (options.loss, options.shrink) == (spec.loss, spec.shrink)
         and spec.covariance.removesuffix("_estimates") == asked.covariance
+        and (asked.lasso, asked.standardize) == (spec.lasso, spec.standardize)
+        and (asked.non_negative, asked.bounds) == (spec.non_negative, spec.bounds)
         and spec.kind in (asked.kind, "imported")
         and Counter(e.use for e in spec.formula.reading.extras)
         == Counter(use for use, _ in named_extras(options))
@@ -212,6 +215,8 @@ def _check_statistics(model: Model, description: replies.Model, design: Design) 
     if (spread := statistics.spread) is not None:
         sizes = {len(spread.weights), len(spread.means), len(spread.squares)}
         require(sizes == {len(design.schema.features)}, "its features' spread has the wrong size")
+    if statistics.residual_quantiles is not None:
+        check_quantiles(statistics.residual_quantiles, expected=model.spec.biased)
     if statistics.sample is not None:
         _check_sample(statistics.sample, design)
 

@@ -50,7 +50,12 @@ def fold_fits(rows: Dataset, summaries: FoldSummaries, options: Options) -> dict
 
 
 def out_of_fold(
-    folds: Folds, fits: dict[int, FoldFit], fading: Fading | None, start: int, chunk: Chunk
+    folds: Folds,
+    fits: dict[int, FoldFit],
+    fading: Fading | None,
+    start: int,
+    chunk: Chunk,
+    among: Mask | bool = True,
 ) -> Iterator[tuple[int, Floats, Floats]]:
     """Each of those folds, with the residuals and weights of its rows in this chunk."""
     labels = folds.labels(start, start + len(chunk))
@@ -58,7 +63,7 @@ def out_of_fold(
     if fading is not None:
         weights = weights * fading.weights(folds.count, start, start + len(chunk))
     for fold, fit in fits.items():
-        if (members := labels == fold).any():
+        if (members := (labels == fold) & among).any():
             yield fold, fit.residuals(chunk.take(members)), weights[members]
 
 

@@ -29,7 +29,13 @@ def kind_for(options: FitOptions) -> tuple[KindName, str]:
     for option, kind in _KIND_OPTIONS.items():
         if (value := getattr(options, option)) and value != "squared":
             return kind, option
-    return "least_squares", ""
+    return ("penalized", "standardize") if _standardizes(options) else ("least_squares", "")
+
+
+def _standardizes(options: FitOptions) -> bool:
+    if options.lasso or options.tune_lasso:
+        return options.standardize is not False
+    return bool(options.standardize and (options.ridge or options.tune_ridge))
 
 
 def _covariance_for(options: FitOptions) -> Covariance:
@@ -52,6 +58,11 @@ class Spec(Stored):
     loss: Literal["squared", "huber", "logistic", "poisson"] = "squared"
     shrink: bool = False
     ridge: NonNegativeFloat = 0.0
+    lasso: NonNegativeFloat = 0.0
+    standardize: bool = False
+    non_negative: bool = False
+    # As the caller wrote them.
+    bounds: list[str] | None = None
     half_life: PositiveFloat | None = None
     # Format 1 used HC3 for the estimates alone, and its models' intervals are still ordinary.
     covariance: Covariance = "ordinary"
@@ -62,7 +73,7 @@ class Spec(Stored):
 
     @staticmethod
     def of(formula: Formula, options: DesignOptions) -> "Spec":
-        """What the options ask for. Training settles the levels, a tuned ridge and the outcome."""
+        """What the options ask for. Training settles the levels, any tuning and the outcome."""
         if not isinstance(options, FitOptions):
             return Spec(formula=formula, ridge=options.ridge)
         return Spec(
@@ -71,6 +82,10 @@ class Spec(Stored):
             loss=options.loss,
             shrink=options.shrink,
             ridge=options.ridge,
+            lasso=options.lasso,
+            standardize=_standardizes(options),
+            non_negative=options.non_negative,
+            bounds=options.bounds or None,
             half_life=options.half_life,
             covariance=_covariance_for(options),
             hac_lags=options.hac_lags,
@@ -84,6 +99,14 @@ class Spec(Stored):
     def robust(self) -> bool:
         return self.covariance in ("hc3", "hc3_estimates")
 
+    @property
+    def has_penalty(self) -> bool:
+        return bool(self.ridge or self.lasso)
+
+    @property
+    def biased(self) -> bool:
+        return self.has_penalty or self.non_negative or bool(self.bounds)
+
     def require_statistics(self) -> None:
         """For an append, a summary or intervals."""
         if not self.has_statistics:
@@ -96,8 +119,12 @@ class Spec(Stored):
 
     def why_no_errors(self) -> Obstacle | None:
         """Why it has no standard errors and intervals, however many rows it has."""
-        if self.ridge:
-            return Obstacle("ridge", "Ridge biases the estimates on purpose. Fit without it.")
+        if self.has_penalty:
+            name = "lasso" if self.lasso else "ridge"
+            reason = f"{name.title()} biases the estimates on purpose. Fit without it."
+            return Obstacle(name, reason)
+        if self.biased:
+            return Obstacle("bounds", "Bounds can bias the estimates. Fit without them.")
         if not self.converged:
             reason = "Descent had not converged. Fit with solver=closed_form."
             return Obstacle("not_converged", reason)

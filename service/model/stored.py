@@ -54,7 +54,7 @@ class Parameters(Stored):
     # Each feature's range in training.
     low: Packed
     high: Packed
-    # What tied the training columns together, if anything did and there is no ridge.
+    # What tied the training columns together, if anything did and there is no penalty.
     relations: StoredRelations | None = None
     # The powers that are held at zero, since the lower ones span them.
     spanned: list[int] = Field(default_factory=list)
@@ -129,6 +129,8 @@ class Statistics(Stored):
     robust: StoredSummary | None = None
     # With cluster: their count, or the smaller of two.
     clusters: int | None = Field(None, ge=2, lt=2**62)
+    # With cv and a penalty or bounds: of the sizes of the out-of-fold residuals, evenly spaced.
+    residual_quantiles: Packed | None = None
     # With one absorbed column. Under absorb, `summary` is of the rows less their effects.
     level_means: LevelMeans | None = None
     sample: Sample | None = None

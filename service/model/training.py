@@ -15,7 +15,12 @@ from service.design.rows.dataset import Dataset
 from service.design.rows.sample import appended_sample
 from service.model.fold_errors import cross_validated_error, fold_fits
 from service.model.model import Model
+<<<<<<< Updated upstream
 from service.model.sandwiches import cluster_keys, least_squares_sandwich
+||||||| Stash base
+=======
+from service.model.residual_quantiles import residual_quantiles
+>>>>>>> Stashed changes
 from service.model.spec import Spec
 from service.model.stored import Parameters, Sample, Statistics, StoredRelations, StoredSummary
 from service.runtime.notices import Notice
@@ -33,7 +38,8 @@ from solvers.summary.summarize import check_summary_range, summarize
 from solvers.summary.summary import Summary
 
 _SOLVER_OPTIONS = (
-    *("solver", "tune_ridge", "learning_rate", "max_iterations", "tolerance", "history", "device"),
+    *("solver", "learning_rate", "max_iterations", "tolerance", "history", "device"),
+    *("tune_ridge", "tune_lasso"),
 )
 
 
@@ -98,7 +104,13 @@ def train(
                 check_summary_range(rows, new)
             return new
 
+<<<<<<< Updated upstream
         cv = squared = None
+||||||| Stash base
+        cv = robust = squared = None
+=======
+        cv = quantiles = robust = squared = None
+>>>>>>> Stashed changes
         if fading is not None:
             squared = merged(earlier_squared, fading.squared)
             solving = replace(solving, squared=squared)
@@ -108,11 +120,14 @@ def train(
         elif folds is None:
             solution = fit_rows(_faded(rows, fading), solving)
         else:
-            summaries = summarize_folds(_faded(rows, fading), folds)
-            solution = fit_rows(_faded(rows, fading), solving, summaries.whole)
-            solving = replace(solving, tune_ridge=False, ridge=solution.ridge)
-            cv = cross_validated_error(rows, summaries, fold_fits(rows, summaries, solving), fading)
+            summaries = summarize_folds(rows, folds, fading)
+            solution = summaries.fit(_faded(rows, fading), solving)
+            fits = fold_fits(rows, summaries, solving.settled(solution))
+            cv = cross_validated_error(rows, summaries, fits, None if folds.forward else fading)
+            if spec.biased or solving.has_penalty:
+                quantiles = residual_quantiles(rows, folds, fits, fading)
         outcome = {"converged": solution.converged, "has_statistics": solution.system is not None}
+<<<<<<< Updated upstream
         spec = spec.model_copy(
             update={"formula": rows.design.formula, "ridge": solution.ridge, **outcome}
         )
@@ -121,11 +136,32 @@ def train(
             if parent
             else least_squares_sandwich(spec, solution, _faded(rows, fading), clusters, squared)
         )
+||||||| Stash base
+        spec = spec.model_copy(
+            update={"formula": rows.design.formula, "ridge": solution.ridge, **outcome}
+        )
+        if spec.robust and parent is None and solution.system and not spec.why_no_errors():
+            sigma = Inference(solution.system, solution.squared_error, fading, squared).sigma
+            robust = hc3_summary(solution.system, sigma, _faded(rows, fading), solution.working)
+=======
+        tuned = {"ridge": solution.ridge, "lasso": solution.lasso}
+        spec = spec.model_copy(update={"formula": rows.design.formula, **tuned, **outcome})
+        if spec.robust and parent is None and solution.system and not spec.why_no_errors():
+            sigma = Inference(solution.system, solution.squared_error, fading, squared).sigma
+            robust = hc3_summary(solution.system, sigma, _faded(rows, fading), solution.working)
+>>>>>>> Stashed changes
     statistics = Statistics(
         squared_error=solution.squared_error,
         summary=StoredSummary.of(solution.summary),
         squared=StoredSummary.of(squared),
+<<<<<<< Updated upstream
         **sandwich,
+||||||| Stash base
+        robust=StoredSummary.of(robust),
+=======
+        robust=StoredSummary.of(robust),
+        residual_quantiles=quantiles if spec.biased else None,
+>>>>>>> Stashed changes
         sample=sample_of(rows, parent),
     )
     return Trained(

@@ -88,8 +88,8 @@ def _summaries_suffice(spec: Spec, options: FitOptions) -> bool:
     """Whether one summary for each fold gives what fitting each fold afresh would."""
     if spec.kind not in ("least_squares", "penalized"):
         return False
-    if options.half_life:  # Going forward, the early folds would have faded to nothing.
-        return options.split != "forward"
+    if options.half_life and options.split != "forward":
+        return True
     fixed = all(isinstance(t, Numbers | Powers | Category | Product) for t in spec.formula.terms)
     return fixed or spec.kind == "penalized" or bool(options.ridge or options.tune_ridge)
 

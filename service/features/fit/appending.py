@@ -66,6 +66,8 @@ def append(name: str, payload: Payload, write: Write) -> Saved:
 
 def _left_out(parent: Model, trained: Trained) -> list[Notice]:
     lost = [what for option, what in _NEEDS_OLD_ROWS.items() if parent.options.get(option)]
+    if parent.statistics.residual_quantiles is not None:
+        lost.append("prediction intervals")
     if (system := trained.solution.system) and system.condition > _UNREFINED_CONDITION:
         lost.append("refinement, which these ill-conditioned terms need for their last digits")
     message = f"Left out what needs the old rows: {', '.join(lost)}. Fit afresh to get it."

@@ -9,6 +9,7 @@ from service.model.intervals import Intervals, LinearIntervals
 from service.model.model import Model
 from service.model.onnx_graph import to_onnx
 from service.model.predictor import Predictor
+from service.model.residual_quantiles import QuantileIntervals
 from service.model.spec import Obstacle, Spec
 from service.model.stored import Parameters
 from service.model.summary import summarize_model
@@ -52,6 +53,11 @@ class Kind:
         return Predictor(name, version, parameters)
 
     def intervals(self, model: Model) -> Intervals | Obstacle:
+        if (quantiles := model.statistics.residual_quantiles) is not None:
+            return QuantileIntervals(quantiles)
+        if model.spec.biased and (obstacle := model.spec.why_no_errors()):
+            advice = "Or, for interval=prediction, fit all the rows at once with cv."
+            return Obstacle(obstacle.code, f"{obstacle.reason} {advice}")
         inference = model.inference()
         return model.why_no_inference(inference) or LinearIntervals(inference)
 

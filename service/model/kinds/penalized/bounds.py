@@ -1,0 +1,60 @@
+"""Bounds as callers write them, such as `TV>=0`."""
+
+import math
+import re
+
+import numpy as np
+
+from service.design.matrix import Design
+from service.model.spec import Spec
+from service.runtime.errors import UnusableError, listing, quote, suggestion
+from solvers.linalg.arrays import Floats
+
+# A term's name may itself hold such signs, so the last one counts.
+_BOUND = re.compile(r"(?P<term>.*)(?P<sign>[<>])=(?P<value>[^<>=]*)", re.DOTALL)
+
+
+def parsed_bounds(texts: list[str], non_negative: bool) -> dict[str, tuple[float, float]]:
+    """The least and the most for each term that is named."""
+    limits: dict[str, tuple[float, float]] = {}
+    for text in texts:
+        term, sign, value = _parts(text)
+        low, high = limits.get(term, (0.0 if non_negative else -math.inf, math.inf))
+        low, high = (max(low, value), high) if sign == ">" else (low, min(high, value))
+        if low > high:
+            given = "bounds and non_negative" if non_negative and high < 0 else "bounds"
+            raise UnusableError(
+                "conflicting_option",
+                f"The {given} ask for {quote(term)} to be at least {low:g} and at most {high:g}. "
+                "Change one of those limits.",
+            )
+        limits[term] = low, high
+    return limits
+
+
+def _parts(text: str) -> tuple[str, str, float]:
+    found = _BOUND.fullmatch(text) if len(text) <= 2000 else None
+    try:
+        if found and abs(value := float(found["value"])) <= 1e100:
+            term = found["term"].strip()
+            return term[1:-1] if re.fullmatch("`.*`", term) else term, found["sign"], value
+    except ValueError:
+        pass
+    raise UnusableError(
+        "invalid_option",
+        f"The bound {quote(text)} must be a term, then >= or <=, then a number, such as TV>=0.",
+    )
+
+
+def limits_of(spec: Spec, design: Design) -> tuple[Floats, Floats]:
+    """The least and the most for each coefficient."""
+    named, names = parsed_bounds(spec.bounds or [], spec.non_negative), design.names
+    for term in sorted(named.keys() - set(names)):
+        raise UnusableError(
+            "invalid_option",
+            f"bounds names {quote(term)}, which is not a term.{suggestion(term, names)} The "
+            f"terms are {listing(names, 10)}.",
+        )
+    others = (0.0 if spec.non_negative else -math.inf, math.inf)
+    low, high = np.array([named.get(name, others) for name in names]).T
+    return low, high
