@@ -5,13 +5,16 @@ import logging
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import Formatter, MaxNLocator
 
+from service.features.pages import figures
+from service.features.pages.effects import Effect
 from solvers.linalg.arrays import Floats
 from solvers.linalg.threads import checkpoint
 
@@ -20,7 +23,11 @@ _STYLE: Any = {
     # Text stays text, drawn by the reader's browser, and a `$` in a name is not mathematics.
     "svg.fonttype": "none",
     "text.parse_math": False,
-    "font.size": 11,
+    "font.size": 13,
+    "axes.edgecolor": "#b4bcca",
+    "xtick.color": "#b4bcca",
+    "ytick.color": "#b4bcca",
+    **dict.fromkeys(["axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"], "#3d475a"),
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
@@ -29,7 +36,7 @@ _SOLVERS = {
     "gradient_descent": "Vectorized descent",
     "closed_form": "Closed form",
 }
-_LONGEST_LABEL, _LONGEST_TICK = 36, 22
+_LONGEST_LABEL, _LONGEST_TICK = 30, 20
 _SIZE = (5, 3.4)
 
 _lock = threading.Lock()  # Matplotlib's settings are process-wide.
@@ -37,13 +44,12 @@ logging.getLogger("matplotlib").setLevel(logging.ERROR)
 warnings.filterwarnings("ignore", message="Glyph .* missing from font")
 
 
-class Effect(NamedTuple):
-    x: Floats
-    # Three rows: fitted values, and the lower and upper ends of their band, or NaN.
-    curves: Floats
-    # For a category, whose `x` then only counts.
-    labels: list[str] | None
-    points: tuple[Floats, Floats] | None
+class _Ticks(Formatter):
+    """As the page writes numbers, and so with no offset or exponent in a corner."""
+
+    def format_ticks(self, values: list[float]) -> list[str]:
+        noise = 1e-9 * np.ptp(values) if len(values) else 0
+        return figures.distinct([each * (abs(each) >= noise) for each in values], figures.short)
 
 
 def render(
@@ -53,7 +59,12 @@ def render(
         checkpoint.get()()
         figure = Figure(figsize=size, layout="constrained")
         axes = figure.subplots()
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+            axis.set_major_formatter(_Ticks())
         draw(axes)
+        if _longest_tick(axes) > 6:
+            axes.locator_params(axis="x", nbins=3 if _longest_tick(axes) < 11 else 2)
         axes.set(xlabel=_label(x), ylabel=_label(y))
         stream = io.StringIO()
         figure.savefig(
@@ -63,6 +74,11 @@ def render(
     return svg[svg.index("<svg") :]
 
 
+def _longest_tick(axes: Axes) -> int:
+    automatic = isinstance(axes.xaxis.get_major_locator(), MaxNLocator)
+    return max((len(tick.get_text()) for tick in axes.get_xticklabels() if automatic), default=0)
+
+
 def _label(text: str, longest: int = _LONGEST_LABEL) -> str:
     text = "".join(filter(str.isprintable, text))
     # Long names often differ only at their ends.
@@ -70,7 +86,7 @@ def _label(text: str, longest: int = _LONGEST_LABEL) -> str:
 
 
 def _points(axes: Axes, x: Floats, y: Floats) -> None:
-    axes.plot(_drawable(x), _drawable(y), "o", ms=3.5, mew=0, alpha=0.45, color=_BLUE, gid="points")
+    axes.plot(_drawable(x), _drawable(y), "o", ms=4.5, mew=0, alpha=0.45, color=_BLUE, gid="points")
 
 
 def _plain_log_ticks(axis: Any) -> None:
@@ -90,11 +106,10 @@ def _dots_and_bars(axes: Axes, names: Sequence[str], values: Floats) -> None:
     axes.plot(middle, places, "o", markersize=5, color=_DARK_ORANGE, zorder=4, gid="fitted")
     axes.set_yticks(places, [_label(name, _LONGEST_TICK) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
-    axes.locator_params(axis="x", nbins=4)
 
 
 def _size_for(lines: int) -> tuple[float, float]:
-    return _SIZE[0], max(_SIZE[1], 0.8 + 0.2 * lines)
+    return _SIZE[0], max(_SIZE[1], 0.8 + 0.24 * lines)
 
 
 def coefficients(names: Sequence[str], values: Floats, log_target: bool) -> str:
@@ -119,7 +134,6 @@ def effect(shown: Effect, feature: str, target: str, is_date: bool) -> str:
             _points(axes, *shown.points)
         axes.fill_between(shown.x, lower, upper, color=_ORANGE, alpha=0.25, lw=0, gid="band")
         axes.plot(shown.x, fitted, color=_DARK_ORANGE, gid="fitted")
-        axes.locator_params(axis="x", nbins=5)
         if is_date:
             days = np.linspace(shown.x[0], shown.x[-1], 3)
             axes.set_xticks(days, _dates(days))
@@ -130,9 +144,8 @@ def effect(shown: Effect, feature: str, target: str, is_date: bool) -> str:
 
 
 def _dates(days: Floats) -> list[str]:
-    """`days` count from 1970. Over a short span the time of day is shown too."""
-    moments = (days * 86_400).round().astype(np.int64).astype("datetime64[s]")
-    texts = np.datetime_as_string(moments, "D" if np.ptp(days) >= 4 else "s")
+    """Over a short span the time of day is shown too."""
+    texts = figures.dates(days.tolist(), "D" if np.ptp(days) >= 4 else "s")
     return [text.replace("T", "\n") for text in texts]
 
 

@@ -7,44 +7,51 @@ import numpy as np
 
 from service.design.rows.chunks import Chunk
 from service.features.pages import charts
-from service.features.pages.effects import CURVE_POINTS, Effects
+from service.features.pages.effects import CURVE_POINTS, LEVEL_CELLS, Effects
 from service.model.model import Model
 from service.model.predictor import Predictor
 from service.runtime.settings import MIB
 from solvers.inference.intervals import Inference
 
-PLOTTED_TERMS, PLOTTED_FEATURES = 20, 8
+PLOTTED_TERMS = 20
 
 
 def plotting_bytes(model: Model) -> int:
     """Matplotlib's figures, and a few copies of a curve's rows."""
-    return 8 * MIB + 4 * 8 * CURVE_POINTS * len(model.parameters.theta)
+    return 8 * MIB + 4 * 8 * max(LEVEL_CELLS, CURVE_POINTS * len(model.parameters.theta))
 
 
 def plots(
-    model: Model, estimates: list[dict[str, Any]], inference: Inference | None, sample: Chunk | None
-) -> Iterator[tuple[str, str]]:
-    """(caption, SVG) pairs. `estimates` has one entry for each term; `inference` gives bands."""
-    predictor = Predictor("", 0, model.parameters)
-    schema, effects = predictor.schema, Effects(predictor, sample)
-    yield from _coefficients(estimates, schema.log_target)
-    for position in effects.largest(PLOTTED_FEATURES):
+    model: Model,
+    predictor: Predictor,
+    effects: Effects,
+    ranked: list[int],
+    estimates: list[dict[str, Any]],
+    inference: Inference | None,
+    sample: Chunk | None,
+) -> dict[str, list[tuple[str, str]]]:
+    """(caption, SVG) pairs for each section. `estimates` has one entry for each term."""
+    schema, shown, checks = predictor.schema, [], []
+    for position in ranked:
         effect, name = effects.of(position, inference), schema.features[position]
         caption = f"Effect of {name}"
-        if effect.labels and len(effect.labels) < len(
-            predictor.design.levels.labels.get(position, ())
-        ):
+        if effect.labels and len(effect.labels) < len(predictor.labels.get(position, ())):
             caption += f": its {len(effect.labels)} commonest values"
         if any(estimates[term]["estimate"] is None for term in effects.terms_of(position)):
             caption += " (the rows cannot determine all of it)"
-        yield caption, charts.effect(effect, name, schema.target, schema.kind(name) == "date")
+        is_date = schema.kind(name) == "date"
+        shown.append((caption, charts.effect(effect, name, schema.target, is_date)))
     if sample is not None:
-        predicted = predictor.predict(sample.values, predictor.design.codes(sample))
-        yield "Predicted against actual", charts.against_actual(sample.y, predicted, schema.target)
-        yield "Residuals", charts.residuals(predicted, sample.y - predicted, schema.target)
+        predicted = predictor.predict(sample.values, predictor.codes(sample))
+        checks += [
+            ("Predicted against actual", charts.against_actual(sample.y, predicted, schema.target)),
+            ("Residuals", charts.residuals(predicted, sample.y - predicted, schema.target)),
+        ]
     if (history := model.description.get("history")) and len(history["loss"]) > 1:
         loss = np.array(history["loss"], float)
-        yield "Loss during descent", charts.loss_curve(history["iterations"], loss)
+        checks.append(("Loss during descent", charts.loss_curve(history["iterations"], loss)))
+    coefficients = list(_coefficients(estimates, schema.log_target))
+    return {"effects": shown, "checks": checks, "coefficients": coefficients}
 
 
 def _coefficients(estimates: list[dict[str, Any]], log_target: bool) -> Iterator[tuple[str, str]]:

@@ -1,46 +1,30 @@
-"""Pages for people. Links are relative, so they work behind a proxy with any prefix."""
+"""Pages for people, and the forms on them."""
 
-from functools import cache, partial
-from typing import TYPE_CHECKING, Annotated, Any
+from functools import partial
+from typing import Annotated
 
 import numpy as np
+import orjson
 from fastapi import APIRouter, Query, Response
-from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse
 
-from fitline.tables import figure, labelled, scale_of
-from service.features.models.loading import load_for_inference
+from service.features.fit.routes import write_once
+from service.features.pages.api_docs import with_file_pickers
+from service.features.pages.rendering import page, static_text
+from service.features.pages.row_form import answer_for, fields_for
+from service.features.pages.uploading import column_names, fit_form
 from service.http.call import Call, CurrentCall
-from service.http.parameters import NamePart, Reference
+from service.http.parameters import ModelName, Reference
 from service.http.reply import Reply, dumps
 from service.http.unknown_input import PAGES_TAG
-from service.model.summary import summarize_model
-
-if TYPE_CHECKING:
-    import jinja2
+from service.runtime.errors import UnusableError
+from service.runtime.problems import problem_of
+from service.storage.browsing import browse_models, browse_versions
 
 router = APIRouter(tags=[PAGES_TAG], default_response_class=HTMLResponse)
 
-_PAGE_MODELS = 50
-_SHOWN_TERMS = 500
-_POLICY = b"default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'"
-
-
-@cache
-def _templates() -> "jinja2.Environment":
-    import jinja2
-
-    loader = jinja2.PackageLoader("service.features.pages")
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    environment.filters |= {"figure": figure, "labelled": labelled}
-    environment.globals["scale_of"] = scale_of
-    return environment
-
-
-def _page(template: str, **values: Any) -> Reply:
-    html = _templates().get_template(template).render(values)
-    headers = [(b"content-security-policy", _POLICY)]
-    return Reply(html.encode(), "text/html; charset=utf-8", headers=headers)
+PageNumber = Annotated[int, Query(alias="page", ge=1)]
+_PAGE_SIZE = 50
 
 
 def _address(call: Call) -> str:
@@ -51,54 +35,66 @@ def _address(call: Call) -> str:
 
 @router.get("/")
 async def index(
-    call: CurrentCall, q: Annotated[str, Query(max_length=200)] = "", cursor: NamePart = ""
+    call: CurrentCall, q: Annotated[str, Query(max_length=200)] = "", number: PageNumber = 1
 ) -> Response:
-    """The list of models, with search."""
-    search = "".join(filter(str.isprintable, q)).strip()
-    work = partial(call.services.store.list_models, _PAGE_MODELS, cursor, search=search)
-    page = await call.look_up(work)
-    return _page("index.html", **page, q=search, cursor=cursor, base=_address(call))
+    """The list of models, with search, and a form that fits a file."""
+    search, database = "".join(filter(str.isprintable, q)).strip(), call.services.store.database
+    listing = await call.look_up(partial(browse_models, database, search, _PAGE_SIZE, number))
+    keyed = bool(call.caller)
+    return page(call, "index.html", listing=listing, q=search, address=_address(call), keyed=keyed)
+
+
+@router.post("/", include_in_schema=False)
+async def fit_file(call: CurrentCall) -> Response:
+    body, _ = await write_once(call, fit_form)
+    location = f"models/{orjson.loads(body)['model']}/report"
+    # A script would follow a redirect itself, and so have the report drawn twice.
+    status = 201 if call.header(b"x-requested-with") else 303
+    return Reply(body, status=status, headers=[(b"location", location.encode())])
+
+
+@router.post("/columns", include_in_schema=False)
+async def list_columns(call: CurrentCall) -> Response:
+    call.services.fits.check_room()
+    work = partial(column_names, await call.payload(), call.workspace)
+    return Reply(dumps(await call.run(call.services.fits, work)))
 
 
 @router.get("/models/{ref}/report")
 async def report(call: CurrentCall, ref: Reference) -> Response:
-    """One model, with its coefficients, metrics and plots."""
-    return await call.run(call.services.reads, partial(_report, call, ref))
+    """One model: what it predicts, how well, from what, and then the detail."""
+
+    def work() -> Reply:
+        from service.features.pages.report import report_values
+
+        return page(call, "report.html", **report_values(call, ref))
+
+    return await call.run(call.services.reads, work)
 
 
-@np.errstate(all="ignore")
-def _report(call: Call, reference: str) -> Reply:
-    from service.features.pages.report_plots import PLOTTED_FEATURES, plots, plotting_bytes
+@router.get("/models/{ref}/try", include_in_schema=False)
+async def try_row(call: CurrentCall, ref: Reference) -> Response:
+    """It needs only what /predict does, so a cached model answers while the store is away."""
 
-    model = load_for_inference(call, reference, "This report")
-    call.workspace.reserve(plotting_bytes(model), "This report")
-    description, kept = model.description, model.statistics.sample
-    sample = kept.chunk() if kept is not None and call.may_write else None
-    summary = None if model.statistics.summary is None else summarize_model(model, 0.95)
-    values = [description["intercept"], *description["coefficients"]]
-    estimates = (
-        summary["estimates"]
-        if summary
-        else [
-            {"term": term, "estimate": value}
-            for term, value in zip(["intercept", *description["terms"]], values, strict=True)
-        ]
-    )
-    has_intervals = any(row.get("lower") is not None for row in estimates)
-    inference = model.inference() if has_intervals else None
-    return _page(
-        "report.html",
-        model=description,
-        summary=summary,
-        estimates=estimates[:_SHOWN_TERMS],
-        hidden=max(0, len(estimates) - _SHOWN_TERMS),
-        warnings=description["warnings"] + (summary["warnings"] if summary else []),
-        plots=list(plots(model, estimates[-len(description["terms"]) :], inference, sample)),
-        plotted_features=PLOTTED_FEATURES,
-        has_intervals=has_intervals,
-        sampled=0 if sample is None else len(sample),
-        withheld=kept is not None and sample is None,
-    )
+    @np.errstate(all="ignore")
+    def work() -> Reply:
+        predictor, stale = call.services.cache.get(ref)
+        fields = fields_for(predictor, typed := dict(call.query))
+        show = partial(page, call, "try.html", reference=predictor.reference, fields=fields)
+        if not any(each.key in typed for each in fields):
+            return show()
+        try:
+            return show(answer=answer_for(call, predictor, stale, fields))
+        except UnusableError as error:
+            return show(422, problem=problem_of(error, call.id))
+
+    return await call.run(call.services.reads, work)
+
+
+@router.get("/models/{name}/history", include_in_schema=False)
+async def history(call: CurrentCall, name: ModelName, number: PageNumber = 1) -> Response:
+    work = partial(browse_versions, call.services.store.database, name, _PAGE_SIZE, number)
+    return page(call, "history.html", name=name, listing=await call.look_up(work))
 
 
 @router.get("/openapi.json", include_in_schema=False)
@@ -110,16 +106,10 @@ async def openapi(call: CurrentCall) -> Response:
 @router.get("/docs/openapi.json", include_in_schema=False)
 async def openapi_for_docs(call: CurrentCall) -> Response:
     """With a relative address, so that "Try it out" works behind a proxy with any prefix."""
-    return Reply(dumps(call.scope["app"].openapi() | {"servers": [{"url": ".."}]}))
+    document = with_file_pickers(call.scope["app"].openapi())
+    return Reply(dumps(document | {"servers": [{"url": ".."}]}))
 
 
 @router.get("/docs", include_in_schema=False)
 async def docs() -> Response:
-    return get_swagger_ui_html(
-        openapi_url="docs/openapi.json",
-        title="Fitline API",
-        swagger_js_url="docs/assets/swagger-ui-bundle.js",
-        swagger_css_url="docs/assets/swagger-ui.css",
-        swagger_favicon_url="docs/assets/favicon.png",
-        swagger_ui_parameters={"validatorUrl": None},
-    )
+    return HTMLResponse(static_text("docs.html"))
