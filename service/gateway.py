@@ -19,6 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fitline.options import NAME_PATTERN
 from service.features.fit import routes as fits
+from service.features.pages.rendering import refusal_reply
 from service.features.predict import routes as predictions
 from service.features.predict.plain_predictions import answer_plainly
 from service.features.v2 import routes as inference_protocol
@@ -87,7 +88,7 @@ class Gateway:
         except Exception as error:
             refusal = _problem_for(error, call)
             if not status:
-                reply = problem_reply(refusal, path)
+                reply = refusal_reply(call, refusal)
                 reply.headers.update(getattr(error, "headers", None) or {})
                 await reply(scope, receive, stamped)
         finally:

@@ -50,6 +50,6 @@ def test_points_are_the_rows_less_the_effects_of_the_other_features(server, name
 
     effects, _ = effects_of(server, name)
 
-    assert effects.largest(5) == [1, 0]
+    assert list(effects.sizes(X.std(axis=0))) == [1, 0]
     x, y = effects.of(0).points
     np.testing.assert_allclose(y[np.argsort(x)], X[:, 0] + 10 * X[:, 1].mean() + noise)
