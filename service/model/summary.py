@@ -52,9 +52,8 @@ def summarize_model(
     with np.errstate(all="ignore"), blas_threads(factoring_threads(system.rank)):
         figures["condition_number"] = estimates.condition_number(system)
         known = estimates.identifiable(system)
-<<<<<<< Updated upstream
-        # Ridge settles what the rows leave open, except the powers that are held at zero.
-        theta[1 + system.spanned if model.spec.ridge else ~known] = np.nan
+        # A penalty settles what the rows leave open, except the powers that are held at zero.
+        theta[1 + system.spanned if model.spec.has_penalty else ~known] = np.nan
         if has_errors:
             errors, overall = np.where(known, wald.std_errors(), np.nan), wald.test_all()
         figures |= {"f_statistic": overall.f_statistic, "f_p_value": overall.p_value}
@@ -68,41 +67,6 @@ def summarize_model(
     reasons = _reasons(model, inference, obstacle, names, known)
     if has_errors:
         reasons += sandwich_notices(model, inference, overall)
-||||||| Stash base
-        # Ridge settles what the rows leave open, except the powers that are held at zero.
-        theta[1 + system.spanned if model.spec.ridge else ~known] = np.nan
-        if obstacle is None:
-            figures |= _figures(model, inference, figures["r2"])
-            if not model.lacks_robust_errors:
-                errors = estimates.std_errors(system, inference)
-        elif obstacle.code == "no_degrees_of_freedom":
-            figures["df_residual"] = 0
-        t = np.where(errors > 0, theta / errors, np.nan)
-        margin = inference.critical_value(level) * errors
-        vif = np.append(np.nan, estimates.variance_inflation(system))
-        columns = [theta, errors, t, inference.p_values(t), theta - margin, theta + margin, vif]
-    table = [
-        {"term": name, **dict(zip(ESTIMATE_COLUMNS, map(defined, values), strict=True))}
-        for name, *values in zip(names, *columns, strict=True)
-    ]
-=======
-        # A penalty settles what the rows leave open, except the powers that are held at zero.
-        theta[1 + system.spanned if model.spec.has_penalty else ~known] = np.nan
-        if obstacle is None:
-            figures |= _figures(model, inference, figures["r2"])
-            if not model.lacks_robust_errors:
-                errors = estimates.std_errors(system, inference)
-        elif obstacle.code == "no_degrees_of_freedom":
-            figures["df_residual"] = 0
-        t = np.where(errors > 0, theta / errors, np.nan)
-        margin = inference.critical_value(level) * errors
-        vif = np.append(np.nan, estimates.variance_inflation(system))
-        columns = [theta, errors, t, inference.p_values(t), theta - margin, theta + margin, vif]
-    table = [
-        {"term": name, **dict(zip(ESTIMATE_COLUMNS, map(defined, values), strict=True))}
-        for name, *values in zip(names, *columns, strict=True)
-    ]
->>>>>>> Stashed changes
     return {
         "model": description["model"],
         "rows": description["rows"],

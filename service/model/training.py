@@ -15,12 +15,8 @@ from service.design.rows.dataset import Dataset
 from service.design.rows.sample import appended_sample
 from service.model.fold_errors import cross_validated_error, fold_fits
 from service.model.model import Model
-<<<<<<< Updated upstream
-from service.model.sandwiches import cluster_keys, least_squares_sandwich
-||||||| Stash base
-=======
 from service.model.residual_quantiles import residual_quantiles
->>>>>>> Stashed changes
+from service.model.sandwiches import cluster_keys, least_squares_sandwich
 from service.model.spec import Spec
 from service.model.stored import Parameters, Sample, Statistics, StoredRelations, StoredSummary
 from service.runtime.notices import Notice
@@ -104,13 +100,7 @@ def train(
                 check_summary_range(rows, new)
             return new
 
-<<<<<<< Updated upstream
-        cv = squared = None
-||||||| Stash base
-        cv = robust = squared = None
-=======
-        cv = quantiles = robust = squared = None
->>>>>>> Stashed changes
+        cv = quantiles = squared = None
         if fading is not None:
             squared = merged(earlier_squared, fading.squared)
             solving = replace(solving, squared=squared)
@@ -127,41 +117,19 @@ def train(
             if spec.biased or solving.has_penalty:
                 quantiles = residual_quantiles(rows, folds, fits, fading)
         outcome = {"converged": solution.converged, "has_statistics": solution.system is not None}
-<<<<<<< Updated upstream
-        spec = spec.model_copy(
-            update={"formula": rows.design.formula, "ridge": solution.ridge, **outcome}
-        )
+        tuned = {"ridge": solution.ridge, "lasso": solution.lasso}
+        spec = spec.model_copy(update={"formula": rows.design.formula, **tuned, **outcome})
         sandwich = (
             {}
             if parent
             else least_squares_sandwich(spec, solution, _faded(rows, fading), clusters, squared)
         )
-||||||| Stash base
-        spec = spec.model_copy(
-            update={"formula": rows.design.formula, "ridge": solution.ridge, **outcome}
-        )
-        if spec.robust and parent is None and solution.system and not spec.why_no_errors():
-            sigma = Inference(solution.system, solution.squared_error, fading, squared).sigma
-            robust = hc3_summary(solution.system, sigma, _faded(rows, fading), solution.working)
-=======
-        tuned = {"ridge": solution.ridge, "lasso": solution.lasso}
-        spec = spec.model_copy(update={"formula": rows.design.formula, **tuned, **outcome})
-        if spec.robust and parent is None and solution.system and not spec.why_no_errors():
-            sigma = Inference(solution.system, solution.squared_error, fading, squared).sigma
-            robust = hc3_summary(solution.system, sigma, _faded(rows, fading), solution.working)
->>>>>>> Stashed changes
     statistics = Statistics(
         squared_error=solution.squared_error,
         summary=StoredSummary.of(solution.summary),
         squared=StoredSummary.of(squared),
-<<<<<<< Updated upstream
         **sandwich,
-||||||| Stash base
-        robust=StoredSummary.of(robust),
-=======
-        robust=StoredSummary.of(robust),
         residual_quantiles=quantiles if spec.biased else None,
->>>>>>> Stashed changes
         sample=sample_of(rows, parent),
     )
     return Trained(
