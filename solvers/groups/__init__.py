@@ -2,6 +2,7 @@
 
 from solvers.groups.exchanging import MAX_GROWTH, exchanged
 from solvers.groups.fits import GroupFits
+from solvers.groups.refining import refine_groups
 from solvers.groups.relations import GroupRelations
 from solvers.groups.separate import solve_groups
 from solvers.groups.shrinking import MAX_SHRINK_TERMS, Population, fit_population, shrink_groups
@@ -19,6 +20,7 @@ __all__ = [
     "fit_population",
     "peak_bytes",
     "record_width",
+    "refine_groups",
     "shrink_groups",
     "solve_groups",
     "summarize_groups",

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from solvers.errors import InvalidDataError, InvalidOptionError
 from solvers.groups.fits import GroupFits
+from solvers.groups.refining import refine_groups
 from solvers.groups.separate import solve_groups
 from solvers.groups.shrinking import Population, fit_population, shrink_groups
 from solvers.groups.summarize import summarize_groups
@@ -72,6 +73,7 @@ def fit_groups(
     summaries = summarize_groups(rows, None if half_life is None else Fading(half_life))
     found = summaries.codes if labels is None else labels[summaries.codes]
     if not shrink:
+        refine_groups(summaries, rows, fit_intercept=fit_intercept, ridge=ridge)
         fits = solve_groups(summaries, fit_intercept=fit_intercept, ridge=ridge)
         return GroupedSolution(found, fits, None)
     population = fit_population(summaries, fit_intercept=fit_intercept)

@@ -57,6 +57,24 @@ class Systems:
                 noise = np.maximum(noise, FADED_RESOLUTION * norms * given_up)
         return Systems(*found, spanned, norms, raw_norms, noise)
 
+    @property
+    def null_error(self) -> Floats:
+        """The squared error of the model with no terms."""
+        return self.floor + stacks.squares(self.target)
+
+    def with_ridge(self, ridge: float, to_caller: Floats | None) -> tuple[Floats, Floats]:
+        """The triangle and target once the caller's coefficients are penalised."""
+        if not ridge:
+            return self.triangle, self.target
+        count, terms = self.kept.shape
+        rows = stacks.zeros(count, 2 * terms, terms + 1)
+        rows[:, :terms, :-1], rows[:, :terms, -1] = self.triangle, self.target
+        metric = np.eye(terms) if to_caller is None else to_caller[1:, 1:]
+        rows[:, terms:, :-1] = ridge**0.5 * metric
+        rows[:, :, :-1] *= ~self.spanned[:, None]
+        R = stacks.orthogonalize(rows, terms)
+        return R[:, :, :-1], R[:, :, -1]
+
 
 def _eliminate(
     factor: Floats, noise: Floats, allowed: Mask, max_rank: Indices | int

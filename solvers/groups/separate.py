@@ -42,17 +42,15 @@ def _solve(
     systems = Systems.of(summaries, fit_intercept, basis)
     origin = np.asfortranarray(summaries.mean.high[:, :-1]) * fit_intercept
     known, relations = np.ones((count, terms + 1), bool), np.zeros((count, 2 * terms + 1))
-    error = systems.floor
+    slopes = stacks.solve(*systems.with_ridge(ridge, to_caller)) + summaries.corrections
+    shortest, error = slopes, systems.floor
     if ridge:
-        slopes = shortest = _penalized(systems, ridge, to_caller)
         error = error + stacks.squares(stacks.applied(systems.triangle, slopes) - systems.target)
         known[:, 1:] = ~systems.spanned
-    else:
-        slopes = shortest = stacks.solve(systems.triangle, systems.target)
-        if not systems.kept.all():
-            null = NullSpaces.of(systems, origin, summaries.weight)
-            known, relations = null.identifiable(to_caller), null.relations(~systems.kept).table
-            shortest = _shortest(null, slopes)
+    elif not systems.kept.all():
+        null = NullSpaces.of(systems, origin, summaries.weight)
+        known, relations = null.identifiable(to_caller), null.relations(~systems.kept).table
+        shortest = _shortest(null, slopes)
     estimates = _theta(summaries, slopes, fit_intercept)
     theta = estimates if shortest is slopes else _theta(summaries, shortest, fit_intercept)
     estimates = estimates if to_caller is None else estimates @ to_caller.T
@@ -67,7 +65,7 @@ def _solve(
         estimates=np.where(known, estimates, np.nan),
         std_errors=np.where(known, sigma[:, None] * unit_errors(root, origin, to_caller), np.nan),
         squared_error=error,
-        r2=explained(error, systems.floor + stacks.squares(systems.target)),
+        r2=explained(error, systems.null_error),
         sigma=sigma,
         df_residual=df_residual,
         origin=origin,
@@ -84,16 +82,6 @@ def _theta(summaries: GroupSummaries, slopes: Floats, fit_intercept: bool) -> Fl
     return np.column_stack([intercepts, slopes + 0.0])  # Adding zero turns -0.0 into 0.0.
 
 
-def _penalized(systems: Systems, ridge: float, to_caller: Floats | None) -> Floats:
-    count, terms = systems.kept.shape
-    rows = stacks.zeros(count, 2 * terms, terms + 1)
-    rows[:, :terms, :-1], rows[:, :terms, -1] = systems.triangle, systems.target
-    rows[:, terms:, :-1] = ridge**0.5 * (np.eye(terms) if to_caller is None else to_caller[1:, 1:])
-    rows[:, :, :-1] *= ~systems.spanned[:, None]
-    R = stacks.orthogonalize(rows, terms)
-    return stacks.solve(R[:, :, :-1], R[:, :, -1])
-
-
 def _shortest(null: NullSpaces, slopes: Floats) -> Floats:
     """Take away the part that lies in the null space, unless rounding would move the fit."""
     systems = null.systems
@@ -106,7 +94,7 @@ def _shortest(null: NullSpaces, slopes: Floats) -> Floats:
     harm = np.sqrt(stacks.squares(stacks.applied(systems.triangle, short - slopes)))
     harm += EPSILON * (np.abs(short) * systems.raw_norms).sum(axis=1)
     unavoidable = 100 * EPSILON * (np.abs(slopes) * systems.raw_norms).sum(axis=1)
-    spread = np.sqrt(systems.floor + stacks.squares(systems.target))
+    spread = np.sqrt(systems.null_error)
     return np.where((harm <= np.maximum(unavoidable, _HARMLESS * spread))[:, None], short, slopes)
 
 

@@ -21,13 +21,17 @@ _ROWS, _LOG_WEIGHTS, _FADED_ROWS, _WEIGHT, _TOTALS = range(5)
 
 
 def record_width(terms: int, faded: bool = False) -> int:
-    return (1 + faded) * (_TOTALS + (terms + 1) * (terms + 6) // 2)
+    return (1 + faded) * (_TOTALS + (terms + 1) * (terms + 6) // 2 + terms)
+
+
+def _table_width(terms: int) -> int:
+    return _TOTALS + (terms + 1) * (terms + 3) + terms
 
 
 def table_of(totals: list[Any], mean: Pair, factor: Floats) -> Floats:
     """`totals` are the rows, the sum of their log weights, the faded rows and the weight."""
     count, size = mean.high.shape
-    table = np.empty((count, _TOTALS + size * (size + 2)))
+    table = np.zeros((count, _table_width(size - 1)))
     for column, total in enumerate(totals):
         table[:, column] = total
     vectors = _vectors(table, size)
@@ -37,7 +41,7 @@ def table_of(totals: list[Any], mean: Pair, factor: Floats) -> Floats:
 
 def _vectors(table: Floats, size: int) -> Floats:
     """A view of the mean's two parts, above the factor."""
-    return table[:, _TOTALS:].reshape(len(table), size + 2, size)
+    return table[:, _TOTALS : 1 - size].reshape(len(table), size + 2, size)
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,11 @@ class GroupSummaries:
     def factor(self) -> Floats:
         return _vectors(self.table, self.terms + 1)[:, 2:]
 
+    @property
+    def corrections(self) -> Floats:
+        """To the slopes, from `refine_groups`. More rows or other terms set them back to zero."""
+        return self.table[:, -self.terms :]
+
     def _changed(
         self, change: Callable[["GroupSummaries"], Floats], **new: Any
     ) -> "GroupSummaries":
@@ -96,7 +105,7 @@ class GroupSummaries:
     @staticmethod
     def _stored_columns(terms: int) -> Indices:
         upper = np.triu(np.ones((terms + 3, terms + 1), bool), -2)
-        return np.flatnonzero(np.append(np.ones(_TOTALS, bool), upper))
+        return np.flatnonzero(np.pad(upper.ravel(), (_TOTALS, terms), constant_values=True))
 
     def records(self) -> Floats:
         """`record_width` numbers for each group."""
@@ -110,7 +119,7 @@ class GroupSummaries:
         columns = GroupSummaries._stored_columns(terms)
 
         def unpacked(part: Floats, by: Fading | None) -> GroupSummaries:
-            table = np.zeros((len(part), columns[-1] + 1))
+            table = np.zeros((len(part), _table_width(terms)))
             table[:, columns] = part
             return GroupSummaries(np.asarray(codes, np.intp), terms, table, by)
 
@@ -123,7 +132,9 @@ class GroupSummaries:
     def is_sound(self) -> bool:
         """Whether some rows could have given these, as records from a stranger must."""
         rows, weight = self.table[:, _ROWS], self.weight
-        counts = (rows >= 1) & (rows < 2**53) & (rows % 1 == 0) & np.isfinite(self.log_weights)
+        counts = (
+            (rows >= 1) & (rows < 2**53) & (rows % 1 == 0) & np.isfinite(self.table).all(axis=1)
+        )
         counts &= (self.faded_rows > 0.5) & (self.faded_rows <= rows * (1 + 1e-9))
         means = np.square(self.mean.high) + np.square(self.mean.low)
         sizes = stacks.squares(self.factor) + weight[:, None] * (means + 1)
@@ -183,8 +194,8 @@ class GroupSummaries:
         rows = np.append([0, 1], 2 + columns)[:, None]
 
         def widen(each: GroupSummaries) -> Floats:
-            table = np.zeros((len(each), _TOTALS + (terms + 1) * (terms + 3)))
-            table[:, :_TOTALS] = each.totals
+            table = np.zeros((len(each), _table_width(terms)))
+            table[:, :_TOTALS], table[:, positions - terms] = each.totals, each.corrections
             _vectors(table, terms + 1)[:, rows, columns] = _vectors(each.table, self.terms + 1)
             return table
 

@@ -29,7 +29,7 @@ def summarize_groups(rows: Rows, fading: Fading | None = None) -> GroupSummaries
 
 def peak_bytes(groups: int, terms: int, rows: int, faded: bool = False) -> int:
     """For summarising so many rows, and then solving, with or without shrinking."""
-    columns = terms + 3
+    columns = terms + 4
     tables = groups * columns**2 * (1 + faded)
     waiting = min(rows * columns, max(2 * WAITING_CELLS, 2 * groups * columns**2))
     threads = 12 * thread_count() * min(max(stacks.STACK_CELLS, columns**2), rows * columns**2)

@@ -3,6 +3,7 @@
 import pickle
 from functools import reduce
 
+import cloudpickle
 import numpy as np
 import pytest
 from scipy import sparse
@@ -15,6 +16,7 @@ from solvers.groups import (
     batches,
     exchanged,
     record_width,
+    refine_groups,
     solve_groups,
     summarize_groups,
 )
@@ -23,6 +25,7 @@ from solvers.inference import estimates
 from solvers.inference.intervals import Inference
 from solvers.rows.fading import Fading
 from solvers.rows.source import ArrayRows
+from solvers.summary.basis import PowerBasis, working_powers
 from solvers.summary.summarize import summarize
 from tests.oracles import assert_near, exact_fit, theta_of
 
@@ -86,8 +89,8 @@ def assert_alone(fits, at, X, y, weights=None, half_life=None, rtol=1e-9, **opti
     if ridge:
         assert np.isnan(fits.std_errors[at]).all()
         return
-    # Neither side's triangle is refined, so each has lost log10(condition) digits.
-    close["rtol"] = max(rtol, 1e-13 * system.condition)
+    # Neither side's triangle is refined, so each loses log10(condition) digits; a sandwich twice.
+    close["rtol"] = max(rtol, 1e-14 * system.condition ** (2 if half_life else 1))
     inference = Inference(system, alone.squared_error, fading, squared)
     np.testing.assert_allclose(fits.sigma[at], inference.sigma, **close)
     np.testing.assert_allclose(fits.df_residual[at], inference.df_residual, **close)
@@ -142,7 +145,7 @@ class Shipped(ArrayRows):
     """Each pair of blocks is reduced apart and pickled, as on a cluster."""
 
     def reduce(self, task, merge):
-        task, results = pickle.loads(pickle.dumps(task)), []
+        task, results = pickle.loads(cloudpickle.dumps(task)), []
         for first in range(0, len(self._blocks), 2):
             part = reduce(merge, map(task, self._blocks[first : first + 2]))
             results.append(pickle.loads(pickle.dumps(part)))
@@ -274,3 +277,43 @@ def test_records_that_no_rows_could_give_are_unsound(column, value):
     records[3, column] = value
 
     assert not GroupSummaries.from_records(summaries.codes, records, 3).is_sound()
+
+
+@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"ridge": 1e-14}])
+@pytest.mark.parametrize("half_life", [None, 8])
+def test_badly_conditioned_groups_are_refined_to_the_exact_answer(monkeypatch, options, half_life):
+    monkeypatch.setattr(batches, "WAITING_CELLS", 100)
+    rng, groups = np.random.default_rng(9), []
+    for gap in [1, 1e-4, 1e-7, 1e-10]:
+        X = rng.normal(size=(30, 3)) + np.array([0, 0, 1.7e9])
+        X[:, 1] = X[:, 0] + gap * X[:, 1]
+        groups.append((X, X[:, 0] + rng.normal(size=30)))
+    X, y, keys = mixed_table(rng, groups)
+    rows, fading = Shipped(X, y, None, 40, keys=(keys,)), half_life and Fading(half_life)
+
+    summaries = summarize_groups(rows, fading)
+    refine_groups(summaries, rows, **options)
+    stored = GroupSummaries.from_records(summaries.codes, summaries.records(), 3, fading)
+
+    weights = half_life and 0.5 ** (np.arange(30)[::-1] / half_life)
+    for theta, (X, y) in zip(solve_groups(stored, **options).estimates, groups, strict=True):
+        np.testing.assert_allclose(theta, exact_fit(X, y, weights, **options)[0], 1e-9)
+
+
+@pytest.mark.parametrize("options", [{}, {"ridge": 0.3}, {"fit_intercept": False}])
+def test_powers_are_reported_about_zero_and_spanned_ones_spoil_no_other(options):
+    rng, centre, has_constant = np.random.default_rng(10), 2000.0, "fit_intercept" not in options
+    basis = PowerBasis(((1, centre),), 3, range(has_constant))
+    groups = []
+    for values in [np.arange(1990, 2010), [1995, 2000, 2007], [1998, 2001], [2003], [2000]]:
+        x = np.resize(values, 20).astype(float)[:, None]
+        X = np.hstack([rng.normal(size=(20, 1)), working_powers(x, centre, 3, has_constant)])
+        groups.append((X, X[:, 0] + np.sin(x[:, 0] / 5) + rng.normal(size=20)))
+    rows = blocks_of(*mixed_table(rng, groups))
+
+    summaries = summarize_groups(rows)
+    refine_groups(summaries, rows, basis=basis, **options)
+    fits = solve_groups(summaries, basis=basis, **options)
+
+    for at, (X, y) in enumerate(groups):
+        assert_alone(fits, at, X, y, basis=basis, **options)
