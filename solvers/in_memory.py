@@ -31,7 +31,7 @@ def fit(
     Raises a `SolverError` that says what to change.
     """
     settings = Options(**options)
-    X, target, checked_weights = _checked_arrays(X, y, weights)
+    X, target, checked_weights = checked_arrays(X, y, weights)
     rows = ArrayRows(X, target, checked_weights)
     if gpu.takes_gpu(rows, settings.device):
         rows = ArrayRows(X, target, checked_weights, gpu.BLOCK_CELLS)
@@ -51,16 +51,16 @@ def fit(
         raise OutOfRangeError("y", error.size) if error.column == X.shape[1] else error from None
 
 
-def _checked_arrays(
+def checked_arrays(
     X: Matrix, y: ArrayLike, weights: ArrayLike | None
 ) -> tuple[Matrix, Floats, Floats | None]:
     X = _as_csr(X) if is_sparse(X) else _numbers("X", X)
     if X.ndim != 2 or 0 in X.shape:
         raise InvalidDataError(f"X must have rows and columns, but its shape is {X.shape}.")
-    target = _one_per_row("y", y, X.shape[0])
+    target = one_per_row("y", y, X.shape[0])
     if weights is None:
         return X, target, None
-    checked = _one_per_row("weights", weights, X.shape[0])
+    checked = one_per_row("weights", weights, X.shape[0])
     if not (checked.min() >= 0 and 0 < checked.max() < np.inf):
         raise InvalidDataError("weights must be finite, none negative and at least one positive.")
     return X, target, checked
@@ -89,7 +89,7 @@ def _numbers(name: str, values: ArrayLike) -> Any:
     return array
 
 
-def _one_per_row(name: str, values: ArrayLike, rows: int) -> Floats:
+def one_per_row(name: str, values: ArrayLike, rows: int) -> Floats:
     array: Floats = _numbers(name, values).astype(np.float64, copy=False)
     if array.shape != (rows,):
         raise InvalidDataError(
@@ -97,3 +97,6 @@ def _one_per_row(name: str, values: ArrayLike, rows: int) -> Floats:
             f"but its shape is {array.shape}."
         )
     return array
+
+
+_checked_arrays, _one_per_row = checked_arrays, one_per_row

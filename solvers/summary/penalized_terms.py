@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from solvers.linalg import triangular
 from solvers.linalg.arrays import Floats, Mask, Matrix, column_norms, product
+from solvers.summary.basis import PowerBasis
 from solvers.summary.rank import noise_levels
 from solvers.summary.summary import Summary
 from solvers.summary.system import System
@@ -43,23 +45,38 @@ class PenalizedTerms:
         system: System, wanted: Mask, coding: Coding | None, *, standardize: bool
     ) -> "PenalizedTerms":
         """Powers that are not `wanted` as the caller wrote them stay about their centres."""
-        from scipy import sparse
-
-        terms, basis = system.summary.terms, system.basis
-        to_working = to_caller = sparse.eye_array(terms, format="csr")
-        if standardize and coding is not None:
-            to_working = to_caller = sparse.hstack([to_caller, coding.baselines], format="csr")
-        if basis is not None and wanted.all():
-            to_working = basis.inverse.matrix(terms)[1:, 1:] @ to_caller
-        elif basis is not None:
+        coding = coding if standardize else None
+        to_working, to_caller = _conversions(system.summary.terms, coding, system.basis)
+        if system.metric is not None and not wanted.all():
             to_working = _partly_converted(system.metric, wanted)
         columns = _mixed(_every_column(system), to_working, system.noise)
         scales = np.ones(columns.shape[1])
         if standardize:
-            scales = _deviations(system.summary, to_working)
-            if coding is not None:
-                scales[~coding.scaled] = 1.0
+            scales = _scales(system.summary, to_working, coding)
         return PenalizedTerms(columns, scales, to_working, to_caller)
+
+
+def ridge_root(summary: Summary, coding: Coding | None, basis: PowerBasis | None) -> Floats:
+    """P such that a standardised ridge is on ||P b||², for the summary's own coefficients b."""
+    to_working, to_caller = _conversions(summary.terms, coding, basis)
+    scales = _scales(summary, to_working, coding)
+    triangle = triangular.triangle_of(to_caller.T.toarray() / scales[:, None])
+    terms = summary.terms
+    metric = np.eye(terms) if basis is None else basis.matrix(terms)[1:, 1:].toarray()
+    return triangular.solve(triangle, metric, transposed=True)
+
+
+def _conversions(
+    terms: int, coding: Coding | None, basis: PowerBasis | None
+) -> tuple[Matrix, Matrix]:
+    from scipy import sparse
+
+    to_caller = sparse.eye_array(terms, format="csr")
+    if coding is not None:
+        to_caller = sparse.hstack([to_caller, coding.baselines], format="csr")
+    if basis is None:
+        return to_caller, to_caller
+    return basis.inverse.matrix(terms)[1:, 1:] @ to_caller, to_caller
 
 
 def _every_column(system: System) -> Floats:
@@ -79,14 +96,14 @@ def _mixed(columns: Floats, mixes: Matrix, noise: Floats) -> Floats:
     return mixed
 
 
-def _deviations(summary: Summary, mixes: Matrix) -> Floats:
-    """A constant, which matters only without an intercept, counts in its own size."""
+def _scales(summary: Summary, mixes: Matrix, coding: Coding | None) -> Floats:
+    """Standard deviations. A constant has none, and counts in its own size."""
     factor, means = summary.factor[:, :-1], summary.centre.mean.high[:-1]
     norms, root = column_norms(factor), summary.centre.weight**0.5
     noise = noise_levels(norms, np.hypot(norms, root * means))
     deviations = column_norms(_mixed(factor, mixes, noise)) / root
     deviations = np.where(deviations > 0, deviations, np.abs(means @ mixes))
-    return np.where(deviations > 0, deviations, 1.0)
+    return np.where((deviations > 0) & (coding is None or coding.scaled), deviations, 1.0)
 
 
 def _partly_converted(metric: Matrix, wanted: Mask) -> Matrix:

@@ -9,6 +9,7 @@ import solvers
 from solvers.inference.cross_validation import summarize_folds
 from solvers.rows.source import ArrayRows
 from solvers.rows.splits import Folds
+from solvers.summary.penalized_terms import Coding, ridge_root
 from tests.numerics.test_tuning import left_out_error
 from tests.oracles import assert_near, theta_of
 
@@ -118,6 +119,18 @@ def test_a_standardized_ridge_is_a_ridge_on_scaled_columns(shape, fit_intercept)
     ridges = [fit.ridge, 0.98 * fit.ridge, 1.02 * fit.ridge, *np.geomspace(1e-2, 1e4, 7)]
     errors = [left_out_error(X / scales, y, weights, each, fit_intercept) for each in ridges]
     assert errors[0] <= min(errors) * (1 + 1e-6)
+
+
+def test_the_ridge_root_scales_numbers_and_penalises_levels_about_their_mean():
+    X, y, _ = problem(50, 6)
+    X = np.c_[X[:, :2], np.eye(3)[np.arange(50) % 3, 1:]]
+    coding = Coding(sparse.csr_array([[0], [0], [-1], [-1]]), np.arange(5) < 2)
+    b, levels = np.array([2, -3, 5, 7]), np.array([0, 5, 7])
+
+    root = ridge_root(solvers.fit(X, y).summary, coding, None)
+
+    expected = np.sum((b[:2] * deviations(X[:, :2])) ** 2) + np.sum((levels - levels.mean()) ** 2)
+    assert np.sum((root @ b) ** 2) == pytest.approx(expected, rel=1e-12)
 
 
 @pytest.mark.parametrize("shape", [(2000, 20), (30, 40)])
