@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StrictFloat
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 _ALIAS = r"[A-Za-z][A-Za-z0-9._-]{0,127}"
@@ -235,6 +235,19 @@ class HypothesisOptions(Options):
 class ImportOptions(Options):
     name: Name | None = None
     """The name to store it under, if not its own."""
+
+
+class PlainModel(ImportOptions):
+    """A linear model that was fitted elsewhere."""
+
+    features: list[str] = Field(min_length=1)
+    coefficients: list[StrictFloat]
+    """One for each feature."""
+    intercept: StrictFloat = 0.0
+    target: str = "y"
+    """The column that /evaluate scores it against."""
+    log_target: bool = False
+    """The coefficients give the logarithm of the target."""
 
 
 class AliasTarget(Options):

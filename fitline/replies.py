@@ -59,6 +59,10 @@ class Metrics(FitMetrics):
     explained_variance: float | None
     mean_poisson_deviance: float | None
     mean_gamma_deviance: float | None
+    bias: float | None = None
+    """The mean of prediction - target."""
+    mape: float | None = None
+    """The mean of |prediction - target| / |target|, as a fraction. None if a target is 0."""
 
 
 class FoldMetrics(FitMetrics):
@@ -135,6 +139,12 @@ class ModelBrief(Reply):
     """Without an intercept, `r2` is uncentred."""
     log_target: bool = False
     """If so, `r2` is of the target's logarithm."""
+    test_rmse: float | None = None
+    test_units: str | None = None
+    """What `test_rmse` is measured in, such as `price`."""
+    cv_rmse: float | None = None
+    cv_units: str | None = None
+    """What `cv_rmse` is measured in, such as `price` or `log(price)`."""
 
 
 class ModelList(Reply):
@@ -181,8 +191,38 @@ class Evaluation(Reply):
     rows: int
     rows_dropped: int
     metrics: Metrics
+    coverage: float | None = None
+    """The share of the rows that lie inside their 95% prediction interval."""
+    shift: dict[str, float | None] | None = None
+    """How far each number feature's mean has moved, in training standard deviations."""
     warnings: list[Notice]
     timing: Timing
+
+
+class RankedModel(Reply):
+    model: str
+    metrics: Metrics
+    rows_unpredictable: int
+    """The rows that have a target and that this model cannot predict."""
+    warnings: list[Notice]
+
+
+class Ranking(Reply):
+    ranked_by: Literal["rmse", "deviance"]
+    rows: int
+    """Those that every model can predict. All the metrics are of these."""
+    results: list[RankedModel]
+    """The best first."""
+    warnings: list[Notice]
+    timing: Timing
+
+
+class Coefficients(Reply):
+    model: str
+    rows: list[dict[str, Any]]
+    """`term`, `estimate` and `std_error`; with `group_by`, the key columns, `rows` and `r2` too."""
+    next: str | None
+    """The `cursor` of the next page."""
 
 
 class Estimate(Reply):

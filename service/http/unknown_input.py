@@ -25,11 +25,14 @@ async def refuse_unknown_input(call: CurrentCall) -> None:
     known = [field.alias for field in route.dependant.query_params]
     known += [each["name"] for each in extra.get("parameters", ()) if each["in"] == "query"]
     strict, hint = not (call.path in PROBES or PAGES_TAG in route.tags), _HINTS.get(route.name)
+    lists = [
+        f.alias for f in route.dependant.query_params if "list[" in str(f.field_info.annotation)
+    ]
     seen: dict[str, str] = {}
     for key, value in call.query:
         if key not in known and strict:
             raise unknown_option(key, known, hint)
-        if key in known and seen.setdefault(key, value) != value:
+        if key in known and key not in lists and seen.setdefault(key, value) != value:
             raise given_twice(key)
     if strict and "requestBody" not in extra and await call.has_body():
         remedy = hint or "Leave it out, and put any options in the query string."

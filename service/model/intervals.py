@@ -19,6 +19,10 @@ class Intervals(ABC):
     def check(self, options: PredictOptions) -> None:  # noqa: B027
         """Refuse a kind of interval, or a level, that it cannot give."""
 
+    def least_half_width(self, options: PredictOptions) -> float:
+        """No row's interval is narrower."""
+        return 0.0
+
     @abstractmethod
     def half_widths(
         self, predictor: Predictor, values: Matrix, codes: Codes, options: PredictOptions
@@ -34,6 +38,10 @@ class LinearIntervals(Intervals):
         if inference.falls_back:
             message = "These intervals are the ordinary ones. For HC3 intervals, fit afresh."
             self.notices = [notice("no_robust_errors", message)]
+
+    def least_half_width(self, options: PredictOptions) -> float:
+        noise = self.inference.sigma * (options.interval == "prediction")
+        return self.inference.critical_value(options.level) * noise
 
     def half_widths(
         self, predictor: Predictor, values: Matrix, codes: Codes, options: PredictOptions

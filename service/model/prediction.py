@@ -44,6 +44,7 @@ class Prediction:
         self.predictor, self._table, self._options = predictor, table, options
         self._notices = notices
         self._intervals = intervals
+        predictor.check(options)
         if intervals is not None:
             intervals.check(options)
             self._notices = [*notices, *intervals.notices]
@@ -52,12 +53,12 @@ class Prediction:
         # Whether the rows are only multiplied, with no terms built from them.
         self._as_given = predictor.design.plain and not (options.interval or options.explain)
         self._reader = predictor.reader(table, options)
-        self._kept: dict[str, int] = {}
+        self.kept: dict[str, int] = {}
         self._averaged = self._inestimable = self._nulls = self._blank = 0
         if options.keep:
             names = Names(table.names or predictor.schema.inputs)
             indices = [names.require(name, "in keep") for name in options.keep]
-            self._kept = {names.names[index]: index for index in indices}
+            self.kept = {names.names[index]: index for index in indices}
 
     @property
     def baseline(self) -> float | None:
@@ -68,7 +69,7 @@ class Prediction:
     def outputs(self, settings: Settings, watch: Stopwatch) -> Iterator[Output]:
         """Each batch is read and computed only when it is asked for."""
         table, reader, rows = self._table, self._reader, 0
-        others = {*reader.others, *self._kept.values()} if self._kept else reader.others
+        others = {*reader.others, *self.kept.values()} if self.kept else reader.others
         for before, (chunk, kept, blank) in table.scan(
             partial(self._read, reader.start()), reader.numbers, others
         ):
@@ -92,8 +93,7 @@ class Prediction:
         self, read: Callable[[Batch], Chunk], batch: Batch
     ) -> tuple[Chunk, dict[str, Any], int]:
         kept = {
-            name: _kept_column(self._table, batch, index, name)
-            for name, index in self._kept.items()
+            name: _kept_column(self._table, batch, index, name) for name, index in self.kept.items()
         }
         return read(batch), kept, batch.blank_rows
 

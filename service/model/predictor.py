@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fitline.options import ReadOptions
+from fitline.options import PredictOptions, ReadOptions
 from service.design.columns.matching import bind
 from service.design.matrix import Design, codes_among
 from service.design.rows.chunks import Chunk
@@ -63,6 +63,9 @@ class Predictor:
             origin = parameters.means * formula.intercept
             gap = self.design.times(np.append(-origin @ stored.null, stored.null))
             self._relations = Relations(stored.null, origin, stored.slack), gap
+
+    def check(self, options: PredictOptions) -> None:
+        """Refuse what this kind of model cannot give."""
 
     def reader(self, table: Table, options: ReadOptions) -> FeatureReader:
         """Matching names costs more than predicting a row, so recent matches are kept."""

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.design.rows.chunks import Chunk
+from service.design.terms.term import Codes
 from service.model.predictor import Predictor, averaged_notices, inestimable_notices
 from service.runtime.notices import Notice, notice
 from service.runtime.workspace import Workspace
 from solvers.inference.scores import Scores
+from solvers.linalg.arrays import Floats, Mask
 
 
 def defined(value: float | None) -> float | None:
@@ -26,34 +28,49 @@ def claim_errors(workspace: Workspace, rows: int, *, weighted: bool) -> None:
 
 
 @dataclass
-class Tally:
-    scores: Scores
-    rows: int
-    # Rows that had a level which training did not see, and rows that training cannot decide.
-    averaged: int
-    inestimable: int
+class Fitted:
+    """What a model makes of some rows."""
+
+    values: Floats
+    codes: Codes
+    # Rows that have a level which training did not see, and rows that training cannot decide.
+    unseen: Mask
+    inestimable: Mask
 
     @staticmethod
-    def of(
-        predictor: Predictor, chunk: Chunk, *, allow_unseen: bool = True, as_fitted: bool = False
-    ) -> "Tally":
-        """`as_fitted` scores a logarithm where that is what was fitted."""
+    def of(predictor: Predictor, chunk: Chunk, *, allow_unseen: bool = True) -> "Fitted":
         codes = predictor.codes(chunk)
-        unseen = np.zeros(len(chunk), bool)
+        unseen, nothing = np.zeros((2, len(chunk)), bool)
         for position, rows in predictor.unseen(chunk, codes):
             if not allow_unseen:
                 raise predictor.unseen_error(chunk, position, rows)
             unseen |= rows
         with np.errstate(all="ignore"):
-            fitted = predictor.fitted(chunk.values, codes)
-            if as_fitted and predictor.schema.log_target:
-                scores = Scores.of(np.log(chunk.y), fitted, chunk.weights)
-            else:
-                scores = predictor.scores(chunk, fitted)
+            values = predictor.fitted(chunk.values, codes)
             unsure = predictor.inestimable(chunk.values, codes)
-        return Tally(
-            scores, len(chunk), int(unseen.sum()), 0 if unsure is None else int(unsure.sum())
-        )
+        return Fitted(values, codes, unseen, nothing if unsure is None else unsure)
+
+    def take(self, rows: Mask) -> "Fitted":
+        codes = {position: each[rows] for position, each in self.codes.items()}
+        return Fitted(self.values[rows], codes, self.unseen[rows], self.inestimable[rows])
+
+
+@dataclass
+class Tally:
+    scores: Scores
+    rows: int
+    averaged: int
+    inestimable: int
+
+    @staticmethod
+    @np.errstate(all="ignore")
+    def of(predictor: Predictor, chunk: Chunk, fitted: Fitted, *, in_logs: bool = False) -> "Tally":
+        if in_logs:
+            scores = Scores.of(np.log(chunk.y), fitted.values, chunk.weights)
+        else:
+            scores = predictor.scores(chunk, fitted.values)
+        averaged, unsure = map(np.count_nonzero, (fitted.unseen, fitted.inestimable))
+        return Tally(scores, len(chunk), int(averaged), int(unsure))
 
     def add(self, other: "Tally") -> "Tally":
         return Tally(
@@ -80,5 +97,9 @@ def undefined_notices(metrics: dict[str, float | None]) -> list[Notice]:
         "mean_gamma_deviance": "mean_gamma_deviance needs positive values",
         "mse": "the errors overflow float64",
     }
+    if "auc" in metrics:
+        reasons = {"auc": "auc needs rows with each outcome"}
+    elif "deviance" in metrics:
+        reasons = {"deviance": "the deviance overflows float64"}
     found = [reason for name, reason in reasons.items() if metrics[name] is None]
     return [notice("undefined_metrics", f"Some are null: {'; '.join(found)}.")] if found else []

@@ -109,6 +109,12 @@ class Spec(Stored):
 
     def require_statistics(self) -> None:
         """For an append, a summary or intervals."""
+        if self.kind == "imported":
+            raise ConflictError(
+                "no_summary",
+                "This model was imported as plain coefficients, so it has no standard errors, "
+                "tests or intervals. /coefficients lists it. For the rest, fit it here.",
+            )
         if not self.has_statistics:
             raise ConflictError(
                 "no_summary",

@@ -12,7 +12,7 @@ from service.design.rows.ordering import in_time_order
 from service.design.terms import Category, Numbers, Powers, Product
 from service.model.kinds import kind_named
 from service.model.predictor import Predictor
-from service.model.scoring import Tally, claim_errors, undefined_notices
+from service.model.scoring import Fitted, Tally, claim_errors, undefined_notices
 from service.model.spec import Spec
 from service.model.splitting import folds_of, hold_out, needs_time_order
 from service.model.training import Trained, new_spec, solver_options
@@ -68,7 +68,8 @@ def _tally(trained: Trained, held: Dataset, *, in_folds: bool) -> Tally:
 
 def _chunk_tally(predictor: Predictor, in_folds: bool, start: int, chunk: Chunk) -> Tally:
     chunk = chunk.first_columns(len(predictor.schema.columns))
-    return Tally.of(predictor, chunk, as_fitted=in_folds)
+    in_logs = in_folds and predictor.schema.log_target  # As the training metrics are.
+    return Tally.of(predictor, chunk, Fitted.of(predictor, chunk), in_logs=in_logs)
 
 
 def _cross_validated(dataset: Dataset, options: FitOptions) -> Trained:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import orjson
 import sqlalchemy as sa
 
+from service.model.brief import brief_of
 from service.model.model import Model
 from service.model.stored import FORMAT, Parameters, Statistics
 from service.model.upgrading import converted, with_relations
@@ -24,8 +25,6 @@ from service.storage.writer import NameWriter
 # Between the steps of a long deletion. SQLite's other writers try the lock every millisecond.
 _PAUSE_SECONDS = 0.003
 
-# Older briefs hold these only where they differ.
-_USUAL_FORM = {"fit_intercept": True, "log_target": False}
 # Loading a version holds the driver's buffer, its pieces, those joined, and what is made of them.
 _COPIES = 4
 LOADING = "Loading this model"
@@ -214,7 +213,7 @@ class Store:
         pattern = "%" + re.sub("[%_/]", r"/\g<0>", search.lower()) + "%"
         bounds = {"cursor": cursor, "prefix": prefix, "end": prefix + "~"}
         rows = self.database.read(_NEWEST_BRIEFS, **bounds, pattern=pattern, limit=limit + 1)
-        return _page("models", rows, limit)
+        return self._page("models", rows, limit)
 
     def list_versions(self, name: str, limit: int, cursor: int = 0) -> dict[str, Any]:
         query = """SELECT version, brief FROM versions WHERE name = :name AND version > :cursor
@@ -223,7 +222,18 @@ class Store:
             resolve(connection, name)
             rows = run(connection, query, name=name, cursor=cursor, limit=limit + 1)
             pointers = aliases_of(connection, name)
-        return _page("versions", rows, limit) | {"aliases": pointers}
+        return self._page("versions", rows, limit) | {"aliases": pointers}
+
+    def _page(self, key: str, rows: Any, limit: int) -> dict[str, Any]:
+        following = str(rows[limit - 1][0]) if len(rows) > limit else None
+        briefs = []
+        for _, stored in rows[:limit]:
+            brief = orjson.loads(stored)
+            with suppress(NotFoundError):  # It has just been deleted.
+                if "cv_rmse" not in brief:  # An earlier release stored it.
+                    brief = brief_of(orjson.loads(self.description(brief["model"])))
+                briefs.append(brief)
+        return {key: briefs, "next": following}
 
     def delete(self, reference: str) -> None:
         """A name goes oldest first, so one that is cut short still means its newest version."""
@@ -248,9 +258,3 @@ class Store:
         with self._writing(name, freeing=True) as writer:
             resolve(writer.connection, f"{name}@{alias}")
             writer.remove_alias(alias)
-
-
-def _page(key: str, rows: Any, limit: int) -> dict[str, Any]:
-    following = str(rows[limit - 1][0]) if len(rows) > limit else None
-    briefs = [_USUAL_FORM | orjson.loads(brief) for _, brief in rows[:limit]]
-    return {key: briefs, "next": following}

@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 import sqlalchemy as sa
 
+from service.model.brief import brief_of
 from service.model.stored import FORMAT
 from service.runtime.errors import ConflictError, TooLargeError, listing
 from service.runtime.settings import MIB
@@ -62,15 +63,7 @@ class NameWriter:
         self._run(_ADD_CONTENTS, version=version, parameters=_checked(parameters), statistics=first)
 
     def add_description(self, description: dict[str, Any]) -> bytes:
-        brief = {
-            **{key: description[key] for key in ("model", "name", "version", "created_at")},
-            "target": description["target"],
-            "rows": description["rows"],
-            "term_count": len(description["terms"]),
-            "r2": description["metrics"]["train"]["r2"],
-            "fit_intercept": description["options"].get("fit_intercept", True),
-            "log_target": description["options"].get("log_target", False),
-        }
+        brief = brief_of(description)
         version, data = description["version"], _checked(orjson.dumps(description))
         self._run(_ADD_VERSION, version=version, brief=orjson.dumps(brief), description=data)
         return data

@@ -25,7 +25,9 @@ class Scores:
             errors = actual - predicted
             undefined = np.full(len(actual), np.nan)
             least, least_predicted = actual.min(), predicted.min()
-            losses = [errors**2, np.abs(errors), undefined, undefined, undefined]
+            losses = [errors**2, np.abs(errors), undefined, undefined, undefined, errors, undefined]
+            if least > 0 or actual.all():
+                losses[6] = losses[1] / np.abs(actual)
             if min(least, least_predicted) > -1:
                 losses[2] = (np.log1p(actual) - np.log1p(predicted)) ** 2
             if least >= 0 and least_predicted > 0:
@@ -44,7 +46,7 @@ class Scores:
     def metrics(self) -> dict[str, float]:
         """NaN marks what is undefined."""
         weight = self.moments.centre.weight
-        mse, mae, msle, poisson, gamma = (self.sums / weight).tolist()
+        mse, mae, msle, poisson, gamma, mean_error, mape = (self.sums / weight).tolist()
         error_variance, variance = (self.moments.squares / weight).tolist()
         variance = variance if variance > 0 else math.nan
         return {
@@ -58,6 +60,8 @@ class Scores:
             "explained_variance": 1 - error_variance / variance,
             "mean_poisson_deviance": poisson,
             "mean_gamma_deviance": gamma,
+            "bias": 0.0 - mean_error,
+            "mape": mape,
         }
 
     def _median(self) -> float:

@@ -29,6 +29,8 @@ SKLEARN = {
     "explained_variance": metrics.explained_variance_score,
     "mean_poisson_deviance": metrics.mean_poisson_deviance,
     "mean_gamma_deviance": metrics.mean_gamma_deviance,
+    "bias": lambda y, p, sample_weight: np.average(p - y, weights=sample_weight),
+    "mape": metrics.mean_absolute_percentage_error,
 }
 
 
@@ -52,7 +54,7 @@ def summary(server, model, **query):
 
 @pytest.mark.parametrize("rows", [7, 8, 30_000])
 @pytest.mark.parametrize("weighting", ["none", "uneven", "equal"])
-def test_all_ten_metrics_agree_with_scikit_learn(server, rows, weighting):
+def test_all_the_metrics_agree_with_scikit_learn(server, rows, weighting):
     X, y, weights = problem(rows + 20)
     weights = {"none": None, "uneven": weights, "equal": np.full(len(y), 2.0)}[weighting]
     held = body(X[20:], y[20:], None if weights is None else weights[20:])

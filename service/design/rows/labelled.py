@@ -27,9 +27,12 @@ _LEAST_CELLS = 1 << 17
 class Dropped:
     rows: int = 0
     by_column: Counter[str] = field(default_factory=Counter)
+    # Those of the rows that lack a target or a weight.
+    unlabelled: int = 0
 
     def add(self, other: "Dropped") -> None:
         self.rows += other.rows
+        self.unlabelled += other.unlabelled
         self.by_column += other.by_column
 
     def describe(self) -> str:
@@ -150,6 +153,7 @@ def _usable(chunk: Chunk, schema: Schema, dropped: Dropped, *, strict: bool) -> 
         for column, count in zip(*np.unique(columns, return_counts=True), strict=True):
             dropped.by_column[names[column]] += int(count)
     dropped.rows += int(gaps.sum())
+    dropped.unlabelled += int((gaps & (np.isnan(target) | (weights != weights))).sum())
     kept: Mask = counts & ~gaps
     if schema.log_target and (bad := kept & (target <= 0)).any():
         detail = "log_target needs a target above zero. Remove the row, or drop the option."

@@ -1,8 +1,9 @@
-"""Storing an exported model as the next version of a name."""
+"""Storing an exported model, or plain coefficients, as the next version of a name."""
 
-from fitline.options import ImportOptions
+from fitline.options import ImportOptions, PlainModel
 from service.features.fit.saving import Saved, Write
 from service.model.exchange import read_export
+from service.model.kinds.imported import plain_model
 from service.runtime.errors import TooLargeError
 from service.runtime.settings import MIB
 from service.tables.formats import json_scan
@@ -12,6 +13,7 @@ from service.tables.text import BOM
 
 # Room for the summary of the widest model, which is larger than other JSON bodies may be.
 MAX_IMPORT_BYTES = 1024 * MIB
+_PLAIN = {"features", "coefficients", "intercept"}
 
 
 def import_model(payload: Payload, write: Write) -> Saved:
@@ -22,6 +24,10 @@ def import_model(payload: Payload, write: Write) -> Saved:
     data = body.read(0, body.size)
     # A real export is large only by its base64 text. Many small values take far more memory.
     write.workspace.reserve(120 * data.count(b",") + 200 * data.count(b"["), "This import")
-    model = read_export(json_scan.loads(data.removeprefix(BOM)), write.workspace.settings)
+    document, settings = json_scan.loads(data.removeprefix(BOM)), write.workspace.settings
+    if isinstance(document, dict) and "format" not in document and _PLAIN & document.keys():
+        plain = read_options(PlainModel, document)
+        return write.save(options.name or plain.name, plain_model(plain, settings), imported=True)
+    model = read_export(document, settings)
     name = read_options(ImportOptions, {"name": options.name or model.description["name"]}).name
     return write.save(name, model, imported=True)

@@ -110,7 +110,7 @@ _IMPORT_NAME: dict[str, Any] = {
     openapi_extra=takes_json(ANY_OBJECT, _EXPORT, _IMPORT_NAME, IDEMPOTENCY_KEY),
 )
 async def import_(call: CurrentCall) -> Response:
-    """Store a JSON export as the next version of its name."""
+    """Store a JSON export, or plain `features`, `coefficients` and `intercept`, as a version."""
     # Not typed as JSON, whose size limit is too low for the widest models.
     is_form = call.header(b"content-type").startswith(media.MULTIPART)
     kind = None if is_form else OPAQUE

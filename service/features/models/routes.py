@@ -8,9 +8,16 @@ from fastapi import APIRouter, Query, Response
 from fitline import media, replies
 from fitline.options import AliasTarget, SummaryOptions
 from fitline.tables import summary_text
+from service.features.models.coefficients import (
+    MAX_PAGE_ROWS,
+    OFFERS,
+    PAGE_ROWS,
+    coefficients_reply,
+)
 from service.features.models.loading import load_for_inference, load_for_onnx
 from service.http.call import CurrentCall
 from service.http.documenting import ANY_OBJECT, also_returns, takes_json
+from service.http.downloads import ONNX, as_download
 from service.http.parameters import AliasName, Limit, ModelName, NamePart, Reference
 from service.http.reply import Reply, dumps
 from service.model.exchange import export_document
@@ -22,8 +29,8 @@ from service.tables.options import read_options
 
 router = APIRouter(tags=["Models"], prefix="/models")
 
-_ONNX = "application/octet-stream"
-_EXPORTS = also_returns(_ONNX)
+_Group = Annotated[list[str] | None, Query(description="One group: a value for each key column.")]
+_EXPORTS = also_returns(ONNX)
 _EXPORTS[200]["content"][media.JSON] = {"schema": ANY_OBJECT}
 _VERSION = {"name": "version", "in": "query", "schema": {"type": "integer", "minimum": 1}}
 
@@ -67,18 +74,33 @@ async def read_summary(
     ref: Reference,
     level: Annotated[float, Query(gt=0, lt=1)] = 0.95,
     covariance: bool = False,
+    group: _Group = None,
 ) -> Response:
     """Standard errors, tests and intervals. `Accept: text/plain` gives a table."""
 
     def work() -> Reply:
         model = load_for_inference(call, ref, "This summary")
-        summary = kind_named(model.spec.kind).summary(
-            model, SummaryOptions(level=level, covariance=covariance)
-        )
+        options = SummaryOptions(level=level, covariance=covariance, group=group)
+        summary = kind_named(model.spec.kind).summary(model, options)
         if call.accepted((media.JSON, media.TEXT)) == media.JSON:
             return Reply(dumps(summary))
         return Reply(summary_text(summary, model.options).encode(), f"{media.TEXT}; charset=utf-8")
 
+    return await call.run(call.services.reads, work)
+
+
+@router.get(
+    "/{ref}/coefficients", response_model=replies.Coefficients, responses=also_returns(*OFFERS)
+)
+async def read_coefficients(
+    call: CurrentCall,
+    ref: Reference,
+    group: _Group = None,
+    limit: Annotated[int, Query(ge=1, le=MAX_PAGE_ROWS)] = PAGE_ROWS,
+    cursor: str = "",
+) -> Response:
+    """Terms, estimates and standard errors: a page of JSON, or whole as CSV, Parquet or Arrow."""
+    work = partial(coefficients_reply, call, ref, group, cursor, limit)
     return await call.run(call.services.reads, work)
 
 
@@ -96,7 +118,8 @@ async def export(
     def work() -> Reply:
         if format == "onnx":
             predictor = load_for_onnx(call, ref)
-            return Reply(kind_named(predictor.parameters.spec.kind).onnx(predictor), _ONNX)
+            graph = kind_named(predictor.parameters.spec.kind).onnx(predictor)
+            return Reply(graph, ONNX, headers=as_download(ref, ONNX))
         return Reply(export_document(*call.services.store.whole(ref, call.workspace)))
 
     return await call.run(call.services.reads, work)

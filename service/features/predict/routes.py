@@ -1,18 +1,24 @@
 """Routes that use a model: predict, predict for many models, and evaluate."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from fastapi import APIRouter, Response
 
 from fitline import media, replies
-from fitline.options import EvaluateOptions, PredictOptions
+from fitline.options import EvaluateModelsOptions, EvaluateOptions, PredictOptions
 from service.features.predict.answering import answer
 from service.features.predict.batches import MAX_BATCH_BYTES, answer_batch
 from service.features.predict.evaluating import evaluate as evaluate_model
 from service.features.predict.outputs.formats import OFFERS, write_reply
-from service.http.call import CurrentCall
+from service.features.predict.ranking import rank_models
+from service.http.call import Call, CurrentCall
 from service.http.documenting import also_returns, reference, takes_json, takes_rows
 from service.http.reply import Reply, dumps, timing_header
+from service.runtime.workspace import Workspace
+from service.services import Services
+from service.tables.payload import Payload
 from service.tables.request import decode
 
 router = APIRouter(tags=["Predict"])
@@ -62,6 +68,24 @@ async def predict_batch(call: CurrentCall) -> Response:
 )
 async def evaluate(call: CurrentCall) -> Response:
     """Score a stored model on labelled rows."""
-    work = partial(evaluate_model, await call.payload(), call.services, call.workspace)
+    return await _scored(call, evaluate_model)
+
+
+@router.post(
+    "/evaluate/models",
+    response_model=replies.Ranking,
+    openapi_extra=takes_rows(
+        EvaluateModelsOptions, {"models": ["demo"], "X": _EXAMPLE["X"], "y": [11.5, 20]}
+    ),
+)
+async def evaluate_models(call: CurrentCall) -> Response:
+    """Score several models on the rows that all of them can predict, and list the best first."""
+    return await _scored(call, rank_models)
+
+
+async def _scored(
+    call: Call, score: Callable[[Payload, Services, Workspace], dict[str, Any]]
+) -> Reply:
+    work = partial(score, await call.payload(), call.services, call.workspace)
     result = await call.run(call.services.reads, work)
     return Reply(dumps(result), headers=[timing_header(result["timing"])])

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from fitline.options import FitOptions, HypothesisOptions, SummaryOptions
 from service.design.rows.dataset import Dataset
+from service.model.coefficients import CoefficientTable, bare_estimates, page_of
 from service.model.contrasts import check_hypotheses
 from service.model.intervals import Intervals, LinearIntervals
 from service.model.model import Model
@@ -68,6 +69,14 @@ class Kind:
     def test(self, model: Model, options: HypothesisOptions) -> dict[str, Any]:
         refuse_group(options.group)
         return check_hypotheses(model, options)
+
+    def coefficients(
+        self, model: Model, group: list[str] | None, cursor: str, limit: int | None
+    ) -> CoefficientTable:
+        """With no `limit`, the whole table."""
+        if not (model.spec.has_statistics or group):
+            return page_of(bare_estimates(model), cursor, limit)
+        return page_of(self.summary(model, SummaryOptions(group=group))["estimates"], cursor, limit)
 
     def onnx(self, predictor: Predictor) -> bytes:
         return to_onnx(predictor)

@@ -1,0 +1,254 @@
+"""Scoring several models on the rows that all of them can predict."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from fitline.options import EvaluateModelsOptions
+from service.design.columns.matching import Names
+from service.design.columns.schema import Schema
+from service.design.rows.chunks import Chunk
+from service.design.rows.labelled import Dropped, labelled_rows
+from service.features.predict.answering import store_notices
+from service.features.predict.evaluating import scoring_schema
+from service.model.predictor import Predictor
+from service.model.scoring import Fitted, Tally, claim_errors, undefined_notices
+from service.runtime.errors import UnusableError, quote
+from service.runtime.notices import Notice, counted, notice
+from service.runtime.timing import Stopwatch
+from service.runtime.workspace import Workspace
+from service.services import Services
+from service.tables.names import folded
+from service.tables.payload import Payload
+from service.tables.request import RowRequest, decode
+from service.tables.table import ArrowBatch, Batch, MemoryTable, Table
+from solvers.linalg.arrays import Indices, Mask
+from solvers.linalg.threads import ordered_map, thread_count
+
+# A model fitted on `X` and `y`, or imported with no target, does not say what it predicts.
+_UNNAMED = "y"
+_RANKED_BY = {"squared": "rmse", "huber": "rmse", "logistic": "deviance", "poisson": "deviance"}
+# For each model: a row's fitted value and three flags; and its place, target and weight.
+_FITTED_BYTES, _LABEL_BYTES = 11, 24
+
+
+@dataclass
+class _Entrant:
+    predictor: Predictor
+    # For each batch: its rows' places in the table, their labels, and what the model made of them.
+    batches: list[tuple[Indices, Chunk, Fitted]] = field(default_factory=list)
+    # The rows that have a target, and lack a feature.
+    incomplete: int = 0
+
+
+def rank_models(payload: Payload, services: Services, workspace: Workspace) -> dict[str, Any]:
+    watch = Stopwatch()
+    request = decode(payload.unwrapped(workspace), EvaluateModelsOptions, workspace)
+    options = request.options
+    found = [services.cache.get(reference) for reference in options.models]
+    # An alias and a number may mean one version.
+    entrants = list({each.reference: _Entrant(each) for each, _ in found}.values())
+    predictors = [each.predictor for each in entrants]
+    measure = _common_measure(predictors)
+    target, notices = _common_target(predictors, request)
+    weight_column, more = _common_weights(predictors, request)
+    notices += more
+    common = {"target": target, "weight_column": weight_column}
+    schemas = [scoring_schema(each).model_copy(update=common) for each in predictors]
+    table = request.table([*schemas[0].inputs, target])
+    distinct = [schema for index, schema in enumerate(schemas) if schemas.index(schema) == index]
+    if len(distinct) > 1:
+        table = _parsed_once(table, predictors, options, [target, weight_column], workspace)
+    for schema in distinct:
+        alike = [each for each, own in zip(entrants, schemas, strict=True) if own == schema]
+        rows, unlabelled = _predict(alike, schema, table, request, workspace, watch)
+    shared, unpredictable = _shared_rows(entrants, rows, options)
+    count = int(shared.sum())
+    claim_errors(workspace, count * min(len(entrants), thread_count() + 2), weighted=True)
+    results = list(ordered_map(partial(_result, shared), entrants))
+    for result, lost in zip(results, unpredictable, strict=True):
+        result["rows_unpredictable"] = lost
+    results.sort(key=lambda each: _last_if_null(each["metrics"][measure]))
+    watch.lap("compute_ms")
+    if any(unpredictable) or unlabelled:
+        message = (
+            f"Left out rows that lack a target or that some model cannot predict. Every model is "
+            f"scored on the same {counted(count, 'row')}."
+        )
+        notices.append(notice("rows_dropped", message))
+    return {
+        "ranked_by": measure,
+        "rows": count,
+        "results": results,
+        "warnings": notices + store_notices(any(stale for _, stale in found)),
+        "timing": watch.report(),
+    }
+
+
+def _last_if_null(value: float | None) -> float:
+    return np.inf if value is None else value
+
+
+def _not_comparable(first: Predictor, second: Predictor, why: str) -> UnusableError:
+    detail = f"{first.reference} and {second.reference} cannot be ranked together: {why}"
+    return UnusableError("not_comparable", detail)
+
+
+def _common_measure(predictors: list[Predictor]) -> str:
+    first, *others = predictors
+    loss = first.parameters.spec.loss
+    for other in others:
+        its = other.parameters.spec.loss
+        if its != loss and (_RANKED_BY[its], _RANKED_BY[loss]) != ("rmse", "rmse"):
+            why = f"loss={loss} and loss={its} are scored differently. Use /evaluate for each."
+            raise _not_comparable(first, other, why)
+    return _RANKED_BY[loss]
+
+
+def _common_target(
+    predictors: list[Predictor], request: RowRequest[EvaluateModelsOptions]
+) -> tuple[str, list[Notice]]:
+    named = {folded(each.schema.target): each for each in predictors}
+    first, *others = [each for name, each in named.items() if name != _UNNAMED] or predictors[:1]
+    target = request.options.target or first.schema.target
+    if not others:
+        return target, []
+    targets = f"one predicts {quote(first.schema.target)}, and one {quote(others[0].schema.target)}"
+    if request.options.target is None:
+        why = f"{targets}. If those are the same thing, name its column with target."
+        raise _not_comparable(first, others[0], why)
+    message = f"Of these models {targets}. All are scored against {quote(target)}."
+    return target, [notice("different_targets", message)]
+
+
+def _common_weights(
+    predictors: list[Predictor], request: RowRequest[EvaluateModelsOptions]
+) -> tuple[str | None, list[Notice]]:
+    """Errors under different weights cannot be compared."""
+    options, columns = request.options, {each.schema.weight_column for each in predictors}
+    if options.weight_column or options.weights_last or "weights" in request.lists:
+        return options.weight_column, []
+    if len(columns) == 1:
+        return columns.pop(), []
+    message = (
+        "The models were not all fitted with the same weights, so every row counts alike. To "
+        f"weight them, give weight_column, such as {quote(min(filter(None, columns)))}."
+    )
+    return None, [notice("different_weights", message)]
+
+
+def _parsed_once(
+    table: Table,
+    predictors: list[Predictor],
+    options: EvaluateModelsOptions,
+    labels: list[str | None],
+    workspace: Workspace,
+) -> Table:
+    """The same table with every column that a model wants at hand, if there is room for them."""
+    if table.names is None or isinstance(table, MemoryTable) or table.sparse:
+        return table
+    readers, names = [], Names(table.names)
+    for each in predictors:
+        with _naming(each):
+            readers.append(each.reader(table, options))
+    others = {index for name in labels if name and (index := names.find(name)) is not None}
+    others.update(*(reader.others for reader in readers))
+    others.update(() if table.trailing_weights is None else [table.trailing_weights])
+    numbers = set().union(*(reader.numbers for reader in readers)) - others
+
+    def parsed(batch: Batch) -> ArrowBatch:
+        return ArrowBatch({index: batch.column(index) for index in numbers | others}, batch.rows)
+
+    batches = []
+    for _, batch in table.scan(parsed, numbers, others):
+        if not workspace.try_hold(sum(column.nbytes for column in batch.columns.values())):
+            return table
+        batches.append(batch)
+    table = copy(table)
+    table.loads = lambda numbers, others: iter(batches)  # type: ignore[method-assign]
+    return table
+
+
+@contextmanager
+def _naming(predictor: Predictor) -> Iterator[None]:
+    try:
+        yield
+    except UnusableError as error:
+        raise error.within(f"For {predictor.reference}") from None
+
+
+def _predict(
+    entrants: list[_Entrant],
+    schema: Schema,
+    table: Table,
+    request: RowRequest[EvaluateModelsOptions],
+    workspace: Workspace,
+    watch: Stopwatch,
+) -> tuple[int, int]:
+    """For models that read rows alike. Gives the count of all rows, and of those with no label."""
+    rows, dropped, settings = 0, Dropped(), workspace.settings
+    with _naming(entrants[0].predictor):
+        for before, kept, chunk in labelled_rows(
+            table, schema, request.options, request.lists, settings, False, dropped
+        ):
+            watch.lap("parse_ms")
+            rows = before + len(chunk if kept is None else kept)
+            if not len(chunk):
+                continue
+            size = len(chunk) * (_LABEL_BYTES + _FITTED_BYTES * len(entrants))
+            workspace.reserve(size, "The models' predictions")
+            places = np.arange(before, rows) if kept is None else before + np.flatnonzero(kept)
+            weights = None if chunk.weights is None else chunk.weights.copy()
+            labels = Chunk(np.empty((len(chunk), 0)), {}, chunk.y.copy(), weights)
+            for each in entrants:
+                fitted = replace(Fitted.of(each.predictor, chunk), codes={})
+                each.batches.append((places, labels, fitted))
+            watch.lap("compute_ms")
+    for each in entrants:
+        each.incomplete = dropped.rows - dropped.unlabelled
+    return rows, dropped.unlabelled
+
+
+def _shared_rows(
+    entrants: list[_Entrant], rows: int, options: EvaluateModelsOptions
+) -> tuple[Mask, list[int]]:
+    """The rows that every model can predict, and how many each cannot."""
+    votes, unpredictable = np.zeros(rows, np.uint8), []
+    for each in entrants:
+        lost = each.incomplete
+        for places, _, fitted in each.batches:
+            usable = np.isfinite(fitted.values)
+            if options.unseen_levels == "error":
+                usable &= ~fitted.unseen
+            votes[places] += usable
+            lost += len(usable) - int(usable.sum())
+        unpredictable.append(lost)
+    if not (shared := votes == len(entrants)).any():
+        lost, worst = max(
+            zip(unpredictable, (e.predictor.reference for e in entrants), strict=True)
+        )
+        cause = f"{worst} cannot predict {counted(lost, 'row')}, for a gap or an unseen level. "
+        raise UnusableError(
+            "no_rows",
+            f"No row has a target and can be predicted by every model. {cause * bool(lost)}"
+            "Send complete rows, or use unseen_levels=average.",
+        )
+    return shared, unpredictable
+
+
+def _result(shared: Mask, entrant: _Entrant) -> dict[str, Any]:
+    tallies = []
+    for places, labels, fitted in entrant.batches:
+        if (chosen := shared[places]).all():
+            tallies.append(Tally.of(entrant.predictor, labels, fitted))
+        elif chosen.any():
+            tallies.append(Tally.of(entrant.predictor, labels.take(chosen), fitted.take(chosen)))
+    tally = reduce(Tally.add, tallies)
+    metrics = tally.metrics()
+    warnings = tally.notices() + undefined_notices(metrics)
+    return {"model": entrant.predictor.reference, "metrics": metrics, "warnings": warnings}

@@ -1,0 +1,78 @@
+"""Signs that new rows are no longer like those that a model was trained on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fitline.options import PredictOptions
+from service.design.rows.chunks import Chunk
+from service.model.intervals import Intervals
+from service.model.predictor import Predictor
+from service.model.scoring import Fitted, defined
+from service.model.stored_spread import Spread
+from service.tables.table import BATCH_CELLS
+from solvers.linalg.arrays import is_sparse
+from solvers.linalg.threads import spans
+
+
+class Coverage:
+    """The share of rows inside their 95% prediction interval, among those that have one."""
+
+    def __init__(self, predictor: Predictor, intervals: Intervals) -> None:
+        """Raises what a prediction would, if the model has no such interval."""
+        self._predictor, self._intervals = predictor, intervals
+        self._options = PredictOptions(model=predictor.reference, interval="prediction")
+        intervals.check(self._options)
+        self._inside = self._rows = 0
+
+    @np.errstate(all="ignore")
+    def see(self, chunk: Chunk, fitted: Fitted) -> None:
+        predictor, options = self._predictor, self._options
+        misses = abs((np.log(chunk.y) if predictor.schema.log_target else chunk.y) - fitted.values)
+        # Most rows are inside even the narrowest interval, and need not have their own.
+        widths = np.full(len(chunk), self._intervals.least_half_width(options))
+        doubtful = np.flatnonzero(~(misses < widths))
+        for span in spans(len(doubtful), max(1, BATCH_CELLS // predictor.design.width)):
+            rows = doubtful[span]
+            codes = {position: each[rows] for position, each in fitted.codes.items()}
+            widths[rows] = self._intervals.half_widths(
+                predictor, chunk.values[rows], codes, options
+            )
+        widths[fitted.inestimable] = np.nan
+        self._inside += int(np.count_nonzero(misses <= widths))
+        self._rows += int(np.count_nonzero(~np.isnan(widths)))
+
+    def share(self) -> float | None:
+        return self._inside / self._rows if self._rows else None
+
+
+@dataclass
+class Shift:
+    """How far each number feature's mean has moved, in training standard deviations."""
+
+    predictor: Predictor
+    training: Spread
+
+    def __post_init__(self) -> None:
+        self._sums, self._weights = np.zeros((2, len(self.training.means)))
+
+    @np.errstate(all="ignore")
+    def see(self, chunk: Chunk) -> None:
+        values = chunk.first_columns(len(self._sums)).values
+        weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
+        sums, totals = weights @ values, weights.sum()
+        if not is_sparse(values) and np.isnan(sums).any():
+            present = ~np.isnan(values)
+            sums, totals = weights @ np.where(present, values, 0.0), weights @ present
+        self._sums += sums
+        self._weights += totals
+
+    @np.errstate(all="ignore")
+    def by_feature(self) -> dict[str, float | None]:
+        schema, training = self.predictor.schema, self.training
+        low, high = self.predictor.parameters.low, self.predictor.parameters.high
+        moves = (self._sums / self._weights - training.means) / training.deviations
+        moves[(low == high)[: len(moves)]] = np.nan  # Its deviation is only rounding.
+        moves[training.squares == np.finfo(float).max] = np.nan
+        pairs = zip(schema.features, moves.tolist(), strict=True)
+        return {name: defined(move) for name, move in pairs if schema.kind(name) == "number"}
