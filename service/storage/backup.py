@@ -10,10 +10,12 @@ from pydantic import Field, ValidationError
 from fitline.options import ALIAS_PATTERN, Name, Version
 from service.design.columns.schema import Stored
 from service.model.exchange import check_format, export_document, read_export
+from service.model.layers import Layer
 from service.model.stored import FORMAT
 from service.runtime.errors import ConflictError, ServiceError, UnusableError, quote
 from service.runtime.settings import Settings
 from service.storage.database import run
+from service.storage.layer_pages import attach
 from service.storage.store import Store, aliases_of, load_whole, room_for
 from service.storage.writer import NameWriter
 
@@ -35,8 +37,9 @@ def dump(store: Store) -> Iterator[bytes]:
         for name, last, keep in run(connection, names):
             line = {"name": name, "last_version": last, "keep_versions": keep}
             yield orjson.dumps(line | {"aliases": aliases_of(connection, name)})
+            sent: set[str] = set()  # Versions share layers in the file, as in the store.
             for (version,) in run(connection, numbers, name=name):
-                yield export_document(*load_whole(connection, f"{name}@{version}"))
+                yield export_document(*load_whole(connection, f"{name}@{version}", sent=sent))
                 count += 1
     yield orjson.dumps({"versions": count})
 
@@ -54,17 +57,18 @@ def restore(store: Store, lines: Iterable[bytes], settings: Settings) -> int:
     check_format(header)
     written, count = [], 0
     writer, missing, version = None, set[int](), 0
+    layers: dict[str, Layer] = {}
     with store.database.writing() as connection:
         for document in documents:
             if "description" not in document and missing:
                 raise _damaged("an alias holds a version that is not in the file")
             if "description" in document and writer is not None:
-                version = _restore_version(store, writer, document, version, settings)
+                version = _restore_version(store, writer, document, version, layers, settings)
                 missing.discard(version)
                 count += 1
             elif "name" in document:
                 writer, missing = _restore_name(connection, document)
-                version = 0
+                version, layers = 0, {}
                 written.append(writer.name)
             elif document == {"versions": count} and next(documents, None) is None:
                 break
@@ -108,10 +112,16 @@ def _restore_name(
 
 
 def _restore_version(
-    store: Store, writer: NameWriter, document: dict[str, Any], previous: int, settings: Settings
+    store: Store,
+    writer: NameWriter,
+    document: dict[str, Any],
+    previous: int,
+    layers: dict[str, Layer],
+    settings: Settings,
 ) -> int:
+    """`layers` are those of the name's earlier versions, and gain this one's."""
     try:
-        model = read_export(document, settings)
+        model = read_export(document, settings, layers)
     except ServiceError as error:
         raise error.within(f"Nothing was imported. A version of {quote(writer.name)}") from None
     version: int = model.description["version"]
@@ -119,8 +129,11 @@ def _restore_version(
         raise _damaged("a line is missing or out of place")
     if version <= previous:
         raise _damaged("a version is in the file twice, or out of order")
-    size = room_for(contents := model.contents())
+    size = room_for(model, contents := model.contents())
     store.database.check_room(size, size)
     writer.add_contents(version, *contents)
+    writer.add_layers(version, model.parameters.layers)
     writer.add_description(model.description)
+    attach(model.parameters.layers, writer.name, writer.connection)
+    layers.update((layer.digest, layer) for layer in model.parameters.layers)
     return version

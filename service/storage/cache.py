@@ -16,12 +16,14 @@ from service.model.intervals import Intervals
 from service.model.kinds import kind_named
 from service.model.predictor import Predictor
 from service.model.spec import Obstacle
+from service.model.stored import Parameters
 from service.runtime.budgets import Resources
 from service.runtime.errors import ConflictError, NotFoundError, UnavailableError
 from service.runtime.pools import Pool
 from service.runtime.workspace import Workspace
+from service.storage.layer_pages import LayerGoneError, attach
 from service.storage.store import LOADING, Store, load_parameters, resolve
-from solvers.linalg.threads import checkpoint
+from solvers.linalg.threads import checkpoint, reserve
 
 # A model, and whether it is only the last known one because the store is away.
 Found: TypeAlias = tuple[Predictor, bool]
@@ -179,10 +181,24 @@ class ModelCache:
                 if not predictor and (
                     stored := load_parameters(connection, name, version, workspace)
                 ):
-                    kind = kind_named(stored[0].spec.kind)
-                    predictor = kind.predictor(name, version, stored[0])
-                    self._put(key, predictor, _predictor_bytes(predictor, stored[1]))
+                    predictor = self._made(name, version, stored[0], workspace)
+                    if predictor is not None:
+                        size = _predictor_bytes(predictor, stored[1])
+                        self._put(key, predictor, size, may_be_wide=bool(predictor.held_bytes))
         return predictor
+
+    def _made(
+        self, name: str, version: int, parameters: Parameters, workspace: Workspace
+    ) -> Predictor | None:
+        """None if the version was deleted before its groups were read."""
+        token = reserve.set(workspace.reserve)
+        try:
+            return kind_named(parameters.spec.kind).predictor(name, version, parameters)
+        except LayerGoneError:
+            return None
+        finally:
+            reserve.reset(token)
+            attach(parameters.layers, name, self._store.database)
 
     def intervals(self, predictor: Predictor) -> Intervals:
         """What intervals need, or the reason why the model has none."""
@@ -221,4 +237,5 @@ class ModelCache:
 def _predictor_bytes(predictor: Predictor, stored: int) -> int:
     """Measured roughly: Python objects take several times their JSON."""
     tables = sum(16 * table.size for table in predictor.design.levels.tables.values())
-    return 8000 + 6 * stored + 300 * sum(map(len, predictor.labels.values())) + tables
+    labels = 300 * sum(map(len, predictor.labels.values()))
+    return 8000 + 6 * stored + labels + tables + predictor.held_bytes

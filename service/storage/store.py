@@ -11,12 +11,13 @@ import orjson
 import sqlalchemy as sa
 
 from service.model.brief import brief_of
+from service.model.layers import exported
 from service.model.model import Model
 from service.model.stored import FORMAT, Parameters, Statistics
 from service.model.upgrading import converted, with_relations
 from service.runtime.errors import ConflictError, NotFoundError, UnavailableError, quote
 from service.runtime.workspace import Workspace
-from service.storage import pieces
+from service.storage import layer_pages, pieces
 from service.storage.commits import Committer
 from service.storage.database import Database, run
 from service.storage.stamps import Stamps
@@ -93,38 +94,61 @@ def _load(connection: sa.Connection, reference: str, workspace: Workspace | None
                 return _StoredVersion._make([*head, b"".join([first, *rest])])
 
 
-def load_model(connection: sa.Connection, reference: str, workspace: Workspace | None) -> Model:
-    return _load(connection, reference, workspace).model()
+def load_model(
+    connection: sa.Connection,
+    reference: str,
+    workspace: Workspace | None,
+    later: Database | None = None,
+) -> Model:
+    """Its groups are read when they are wanted: through `later`, or else on this connection."""
+    model = _load(connection, reference, workspace).model()
+    layer_pages.attach(model.parameters.layers, reference.partition("@")[0], later or connection)
+    return model
 
 
 def load_whole(
-    connection: sa.Connection, reference: str, workspace: Workspace | None = None
-) -> tuple[bytes, bytes, bytes]:
-    """The description, parameters and statistics as JSON, in the current format."""
-    stored = _load(connection, reference, workspace)
-    if stored.format == FORMAT:
-        return stored.description, stored.parameters, stored.statistics
-    model = stored.model()
-    return orjson.dumps(model.description), *model.contents()
+    connection: sa.Connection,
+    reference: str,
+    workspace: Workspace | None = None,
+    sent: set[str] | None = None,
+) -> tuple[bytes, bytes, bytes, bytes]:
+    """The description, parameters, statistics and layers as JSON, in the current format.
+
+    It needs a snapshot. It leaves out the layers in `sent`, and adds the others to those.
+    """
+    stored, sent = _load(connection, reference, workspace), set() if sent is None else sent
+    if stored.format != FORMAT:
+        model = stored.model()
+        return orjson.dumps(model.description), *model.contents(), b""
+    layers = Parameters.model_validate_json(stored.parameters).layers
+    layers = [layer for layer in layers if layer.digest not in sent]
+    sent.update(layer.digest for layer in layers)
+    if workspace is not None:
+        workspace.reserve(_COPIES * sum(layer.size for layer in layers), "This export")
+    layer_pages.attach(layers, reference.partition("@")[0], connection)
+    return stored.description, stored.parameters, stored.statistics, exported(layers)
 
 
 def load_parameters(
     connection: sa.Connection, name: str, version: int, workspace: Workspace
 ) -> tuple[Parameters, int] | None:
-    """With their stored size. None if the version has just been deleted."""
+    """With their stored size; None if just deleted. Their layers read on this connection."""
     query = f"SELECT format, parameters FROM {_VERSION}"
     for stored_format, data in run(connection, query, name=name, version=version):
         if stored_format == FORMAT:
-            return Parameters.model_validate_json(data), len(data)
+            parameters = Parameters.model_validate_json(data)
+            layer_pages.attach(parameters.layers, name, connection)
+            return parameters, len(data)
         with suppress(NotFoundError):
             return load_model(connection, f"{name}@{version}", workspace).parameters, len(data)
     return None
 
 
-def room_for(contents: tuple[bytes, bytes]) -> int:
+def room_for(model: Model, contents: tuple[bytes, bytes]) -> int:
     """What a version takes on disk. Its description is about as long as its parameters."""
     parameters, statistics = contents
-    return 2 * len(parameters) + len(statistics)
+    layers = layer_pages.unstored_bytes(model.parameters.layers)
+    return 2 * len(parameters) + len(statistics) + layers
 
 
 class Store:
@@ -138,9 +162,7 @@ class Store:
         self._pruners.shutdown()
         self.database.close()
 
-    def add(
-        self, name: str, change: Callable[[NameWriter], bytes], contents: tuple[bytes, bytes]
-    ) -> Future[bytes]:
+    def add(self, name: str, change: Callable[[NameWriter], bytes], size: int) -> Future[bytes]:
         """Let `change` add the name's next version. Its result comes once that is on disk."""
         outcome: Future[bytes] = Future()
         written: list[tuple[bytes, int]] = []
@@ -165,7 +187,7 @@ class Store:
             )
             pruning.add_done_callback(lambda _: outcome.set_result(reply))
 
-        self._committer.submit(write, room_for(contents), finish)
+        self._committer.submit(write, size, finish)
         return outcome
 
     @contextmanager
@@ -198,12 +220,12 @@ class Store:
 
     def model(self, reference: str, workspace: Workspace | None = None) -> Model:
         with self.database.reading() as connection:
-            return load_model(connection, reference, workspace)
+            return load_model(connection, reference, workspace, self.database)
 
     def whole(
         self, reference: str, workspace: Workspace | None = None
-    ) -> tuple[bytes, bytes, bytes]:
-        with self.database.reading() as connection:
+    ) -> tuple[bytes, bytes, bytes, bytes]:
+        with self.database.snapshot() as connection:
             return load_whole(connection, reference, workspace)
 
     def list_models(

@@ -1,5 +1,6 @@
 """Changes to one name, inside one transaction."""
 
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -7,10 +8,11 @@ import orjson
 import sqlalchemy as sa
 
 from service.model.brief import brief_of
+from service.model.layers import Layer
 from service.model.stored import FORMAT
 from service.runtime.errors import ConflictError, TooLargeError, listing
 from service.runtime.settings import MIB
-from service.storage import pieces
+from service.storage import layer_pages, pieces
 from service.storage.database import run
 
 # Both databases stop at about 1 GB for a row. Only statistics are cut into pieces.
@@ -62,6 +64,9 @@ class NameWriter:
         first = pieces.add(self.connection, self.name, version, statistics)
         self._run(_ADD_CONTENTS, version=version, parameters=_checked(parameters), statistics=first)
 
+    def add_layers(self, version: int, layers: Sequence[Layer]) -> None:
+        layer_pages.add(self.connection, self.name, version, layers)
+
     def add_description(self, description: dict[str, Any]) -> bytes:
         brief = brief_of(description)
         version, data = description["version"], _checked(orjson.dumps(description))
@@ -98,6 +103,7 @@ class NameWriter:
         for table in ("versions", "contents"):
             self._run(f"DELETE FROM {table} WHERE {_UNHELD}", low=low, high=high)
         pieces.free(self.connection, self.name, low, high)
+        layer_pages.free(self.connection, self.name, low, high)
         return count < len(found)
 
     def set_alias(self, alias: str, version: int) -> None:

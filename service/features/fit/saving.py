@@ -4,6 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -17,8 +18,9 @@ from service.runtime.notices import Notice, notice
 from service.runtime.timing import Stopwatch, timestamp
 from service.runtime.workspace import Workspace
 from service.services import Services
+from service.storage.layer_pages import LayerGoneError
 from service.storage.receipts import Receipt
-from service.storage.store import load_model, resolve
+from service.storage.store import load_model, resolve, room_for
 from service.storage.writer import NameWriter
 from service.tables.payload import Payload
 
@@ -65,7 +67,8 @@ class Write:
                 writer.set_keep_versions(model.options.get("keep_versions"))
             return self._add(writer, model, contents, prune=not imported)
 
-        return self.services.store.add(name or f"model-{secrets.token_hex(6)}", change, contents)
+        name = name or f"model-{secrets.token_hex(6)}"
+        return self.services.store.add(name, change, room_for(model, contents))
 
     def append(
         self,
@@ -80,8 +83,13 @@ class Write:
         """
         store = self.services.store
         reference = name if options.from_version is None else f"{name}@{options.from_version}"
-        parent = store.model(reference, self.workspace)
-        if (model := extend(parent)) is None:
+        while True:
+            parent = store.model(reference, self.workspace)
+            # Another append may prune it before its groups are read.
+            with suppress(LayerGoneError):
+                model = extend(parent)
+                break
+        if model is None:
             return orjson.dumps(parent.description | {"warnings": why_not()})
         built_on, contents = parent.description["version"], model.contents()
 
@@ -96,7 +104,7 @@ class Write:
                 raise ConflictError("model_changed", f"{detail} {why_not()[-1]['message']}")
             return self._add(writer, again, again.contents())
 
-        return store.add(name, change, contents)
+        return store.add(name, change, room_for(model, contents))
 
     def _add(
         self, writer: NameWriter, model: Model, contents: tuple[bytes, bytes], *, prune: bool = True
@@ -105,6 +113,7 @@ class Write:
         self.workspace.check()
         name, version = writer.name, writer.last_version
         writer.add_contents(version, *contents)
+        writer.add_layers(version, model.parameters.layers)
         self.watch.lap("store_ms")
         identity = {"model": f"{name}@{version}", "name": name, "version": version}
         # An import brings its own time and timing, and keeps them.
