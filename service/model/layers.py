@@ -118,5 +118,7 @@ class GroupStatistics(Stored):
     undetermined: NonNegativeInt
     # All the rows as one group's record.
     pooled: Packed
+    # With half_life: how far taking old rows out of these may have magnified their rounding.
+    growth: float = Field(1.0, ge=1)
     # With shrink: the mean line and the variances.
     population: Packed | None = None

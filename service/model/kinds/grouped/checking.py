@@ -1,0 +1,93 @@
+"""The checks that a stranger's groups must pass."""
+
+from itertools import pairwise
+
+import numpy as np
+import orjson
+
+from service.design.rows.keys import MAX_GROUPS, joined_key, key_order, key_parts
+from service.model.bad_export import bad_export, require
+from service.model.kinds.grouped.table import GroupTable, keys_in, line_width, records_in
+from service.model.layers import Layer, NewPages, Part
+from service.model.model import Model
+from solvers.groups import GroupSummaries
+from solvers.linalg.threads import spans
+
+_PAGES_AT_ONCE = 64
+_WRONG_SIZE = "its groups have the wrong size"
+
+
+def check_groups(model: Model) -> None:
+    """A layer that is stored already was checked with the version that brought it."""
+    spec, groups, statistics = model.spec, model.parameters.groups, model.statistics.groups
+    if groups is None or statistics is None or model.statistics.summary is None:
+        raise bad_export("its groups are missing")
+    require(
+        spec.shrink == (statistics.population is not None)
+        and not (spec.shrink and spec.ridge)
+        and (spec.covariance, spec.loss) == ("ordinary", "squared"),
+        "its options do not match its contents",
+    )
+    require(model.description.get("groups") == groups.count <= MAX_GROUPS, _WRONG_SIZE)
+    try:
+        table = GroupTable.of(model)
+        population = table.population
+        require(population is None or len(population.line) == table.design.width + 1, _WRONG_SIZE)
+        require(len(statistics.pooled) == table.record_width(table.design.width), _WRONG_SIZE)
+        _check_summaries(table, pooled := table.pooled(model))
+        require(pooled.rows[0] == model.description["rows"], _WRONG_SIZE)
+        for layer in groups.layers:
+            _check_layer(table, layer)
+    except (ValueError, IndexError):
+        raise bad_export("its groups are damaged") from None
+    if all(isinstance(layer.pages, NewPages) for layer in groups.layers):
+        keys = {key for layer in groups.layers for key in keys_in(layer.whole("keys"))}
+        require(len(keys) == groups.count, _WRONG_SIZE)
+
+
+def _check_layer(table: GroupTable, layer: Layer) -> None:
+    places, terms = layer.places or [], table.terms_in(layer)
+    require(
+        terms and places == sorted(set(places)) and max(places, default=0) < table.design.width,
+        "its groups do not match its terms",
+    )
+    pages = layer.positions("keys")
+    if not isinstance(layer.pages, NewPages):
+        pages = range(1)
+    else:
+        counts = [len(each) for each in layer.pages.parts.values()]
+        require(sorted(counts) == [1, *[len(pages)] * 3], _WRONG_SIZE)
+        _check_keys(table, layer)
+    widths: dict[Part, int] = {"lines": line_width(terms), "summaries": table.record_width(terms)}
+    for span in spans(len(pages), _PAGES_AT_ONCE):
+        some, step = pages[span], layer.page_groups
+        sizes = [min(step, layer.groups - position * step) for position in some]
+        for part, width in widths.items():
+            read = layer.pages.read(part, some)
+            require([*map(len, read)] == [8 * width * size for size in sizes], _WRONG_SIZE)
+            require(np.isfinite(records_in(read, width)).all(), "its groups are not finite")
+        rows = some[0] * step + np.arange(sum(sizes))
+        _check_summaries(table, table.summaries(rows, table.records(layer, rows)))
+
+
+def _check_keys(table: GroupTable, layer: Layer) -> None:
+    columns = len(table.spec.formula.reading.positions("group_by"))
+    pages, step = list(map(orjson.loads, layer.whole("keys"))), layer.page_groups
+    require(all(type(page) is list for page in pages), "its keys are damaged")
+    keys = [key for page in pages for key in page]
+    require(
+        len(keys) == layer.groups
+        and all(len(page) == step for page in pages[:-1])
+        and {str} == set(map(type, keys))
+        and orjson.loads(layer.whole("firsts")[0]) == keys[::step]
+        and all(a < b for a, b in pairwise(map(key_order, keys))),
+        "its keys are damaged",
+    )
+    for key in keys if columns > 1 else ():
+        parts = key_parts(key, columns)
+        require(len(parts) == columns and joined_key(parts) == key, "its keys are damaged")
+
+
+def _check_summaries(table: GroupTable, summaries: GroupSummaries) -> None:
+    require(summaries.is_sound(), "its groups' statistics are damaged")
+    table.solve(summaries)

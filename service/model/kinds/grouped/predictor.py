@@ -1,0 +1,198 @@
+"""Predicting each row by the line of its own group."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, compress, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from service.design.rows.chunks import Chunk
+from service.design.rows.features import clean_values
+from service.design.rows.keys import joined_key, key_parts, keys_of
+from service.design.terms.term import Codes
+from service.model.kinds.grouped.lines import Lines
+from service.model.layers import Layer
+from service.model.predictor import Predictor
+from service.model.stored import Parameters
+from service.runtime.errors import RowError, listing, quote
+from service.tables.table import BATCH_CELLS
+from solvers.linalg.arrays import Floats, Indices, Mask, Matrix, densify
+from solvers.linalg.threads import spans
+
+# The code of a key that training did not see. The groups' codes run through the layers from 1.
+UNSEEN = 0
+
+
+class Loaded(NamedTuple):
+    layer: Layer
+    lines: Lines
+    first_code: int
+    # Its terms among the model's.
+    places: slice | Indices
+
+
+class GroupedPredictor(Predictor):
+    def __init__(self, name: str, version: int, parameters: Parameters) -> None:
+        super().__init__(name, version, parameters)
+        layers, schema = parameters.layers, self.schema
+        self.positions = schema.positions("group_by")
+        self._key_names = [schema.columns[j] for j in self.positions]
+        self.explained = list(dict.fromkeys([*schema.features, *self._key_names]))
+        self._first_codes = list(accumulate((layer.groups for layer in layers[:-1]), initial=1))
+        self.loaded = [
+            Loaded(
+                layer,
+                Lines.of(layer, len(layer.places or parameters.means)),
+                first,
+                slice(None) if layer.places is None else np.array(layer.places),
+            )
+            for layer, first in zip(layers, self._first_codes, strict=True)
+        ]
+        self.held_bytes = sum(each.lines.nbytes for each in self.loaded)
+        self._newest_first = [(each.lines.rows, each.first_code) for each in self.loaded[::-1]]
+        self._has_ties = not parameters.spec.ridge and any(
+            each.lines.relations or each.layer.places for each in self.loaded
+        )
+        del self.fitted  # The overall line's, which would hide the method.
+
+    def groups(self, codes: Codes) -> Indices:
+        return codes[self.positions[0]]
+
+    def codes(self, chunk: Chunk) -> Codes:
+        keys, rows = keys_of(chunk, self.positions)
+        found, left = np.full(len(keys) + 1, UNSEEN), np.arange(len(keys))
+        for each in reversed(self.loaded):
+            if 4 * each.layer.groups < len(keys) and each.lines.rows.keys().isdisjoint(keys):
+                continue
+            at = each.lines.find(keys)
+            found[left] = np.where(at < 0, UNSEEN, at + each.first_code)
+            keys, left = list(compress(keys, (at < 0).tolist())), left[at < 0]
+        return super().codes(chunk) | {self.positions[0]: found.take(rows)}
+
+    def read_clean(
+        self, rows: list[Any], keys: Sequence[Any] | None
+    ) -> tuple[Floats, Codes] | None:
+        assert keys is not None
+        count, groups = self.positions[0], []
+        try:
+            for row in rows:
+                cells = [row[key] for key in keys[count:]]
+                if not {str, int}.issuperset(map(type, cells)):
+                    return None
+                groups.append(self._code_of(joined_key(list(map(str, cells)))))
+        except KeyError:
+            return None
+        if (values := clean_values(rows, keys[:count], self.known, self.style)) is None:
+            return None
+        codes = super().codes(Chunk(values, self.labels)) if self.known else {}
+        codes[count] = np.array(groups)
+        return values, codes
+
+    def _code_of(self, key: str) -> int:
+        for rows, first_code in self._newest_first:
+            if key in rows:
+                return first_code + rows[key]
+        raise KeyError(key)
+
+    def by_layer(self, groups: Indices) -> Iterator[tuple[Loaded, Indices, Indices]]:
+        """Each layer that holds some of the groups, which those are, and their rows in it."""
+        which = np.searchsorted(self._first_codes, groups, side="right") - 1
+        for index, each in enumerate(self.loaded):
+            if len(chosen := np.flatnonzero(which == index)):
+                yield each, chosen, groups[chosen] - each.first_code
+
+    def _layer_of_one(self, groups: Indices) -> tuple[Loaded, int] | None:
+        """A lone row is the commonest request, and Python finds its line sooner than NumPy."""
+        if len(groups) != 1 or (code := groups.item()) == UNSEEN:
+            return None
+        each = self.loaded[bisect_right(self._first_codes, code) - 1]
+        return each, code - each.first_code
+
+    def _theta(self, groups: Indices) -> Floats:
+        theta = np.zeros((len(groups), self.design.width + 1))
+        theta[groups == UNSEEN] = self.parameters.theta
+        for each, chosen, rows in self.by_layer(groups):
+            lines = each.lines.theta.take(rows, axis=0)
+            if isinstance(each.places, slice):
+                theta[chosen] = lines
+            else:
+                theta[chosen[:, None], np.append(0, each.places + 1)] = lines
+        return theta
+
+    def pieces(self, values: Matrix, codes: Codes) -> Iterator[tuple[slice, Floats, Indices]]:
+        """Stretches of the rows, with their terms and their groups."""
+        for span in spans(len(values), max(1, BATCH_CELLS // 4 // self.design.width)):
+            some = {position: each[span] for position, each in codes.items()}
+            yield span, densify(self.design.matrix(values[span], some)), self.groups(some)
+
+    def fitted(self, values: Matrix, codes: Codes) -> Floats:
+        if one := self._layer_of_one(self.groups(codes)):
+            each, row = one
+            line, terms = each.lines.theta[row], densify(self.design.matrix(values, codes))
+            return np.asarray(terms[:, each.places].dot(line[1:]) + line[0])
+        fitted = np.empty(len(values))
+        for span, terms, groups in self.pieces(values, codes):
+            theta = self._theta(groups)
+            fitted[span] = np.einsum("ij,ij->i", terms, theta[:, 1:]) + theta[:, 0]
+        return fitted
+
+    def contributions(self, values: Floats, codes: Codes) -> Floats:
+        """The key columns share how far the group's line lies from the overall one."""
+        design, means = self.design, self.parameters.means
+        theta = self._theta(self.groups(codes))
+        parts = np.zeros((len(values), len(self.explained)))
+        # They are linear in the coefficients, so each term's can be scaled row by row.
+        for column, unit in enumerate(np.eye(design.width + 1)[1:], 1):
+            if theta[:, column].any():
+                shares = design.contributions(values, codes, unit, means)
+                parts[:, : shares.shape[1]] += shares * theta[:, column, None]
+        gap = theta[:, 0] + theta[:, 1:] @ means - self.baseline
+        parts[:, list(map(self.explained.index, self._key_names))] += gap[:, None] / len(
+            self._key_names
+        )
+        return parts
+
+    def inestimable(self, values: Matrix, codes: Codes) -> Mask | None:
+        groups, overall = self.groups(codes), super().inestimable(values, codes)
+        found = np.zeros(len(groups), bool) if overall is None else overall & (groups == UNSEEN)
+        if not self._has_ties:
+            return found if overall is not None and found.any() else None
+        one = self._layer_of_one(groups)
+        if one and not (one[0].lines.tie[one[1]] or one[0].layer.places):
+            return None
+        for span, terms, some in self.pieces(values, codes):
+            for each, chosen, rows in self.by_layer(some):
+                found[span][chosen] = _broken(each, rows, terms[chosen])
+        return found if found.any() else None
+
+    def unseen(self, chunk: Chunk, codes: Codes) -> Iterator[tuple[int, Mask]]:
+        if (rows := self.groups(codes) == UNSEEN).any():
+            yield self.positions[0], rows
+        yield from super().unseen(chunk, codes)
+
+    def unseen_error(self, chunk: Chunk, position: int, rows: Mask) -> RowError:
+        if position != self.positions[0]:
+            return super().unseen_error(chunk, position, rows)
+        index = int(rows.argmax())
+        key = [chunk.levels[j][int(chunk.values[index, j])] for j in self.positions]
+        examples = islice(self.loaded[0].lines.rows, 5)
+        known = [", ".join(key_parts(each, len(key))) for each in examples]
+        return RowError(
+            "unseen_level",
+            index,
+            f"the model has no group {quote(', '.join(key))}. Its first groups are "
+            f"{listing(known)}. Use a key that it has, or unseen_levels=average for the overall "
+            "fit.",
+            ", ".join(self._key_names),
+        )
+
+
+def _broken(loaded: Loaded, rows: Indices, terms: Floats) -> Mask:
+    """Whether each row breaks a pattern of its group's, or has a term that is newer than it."""
+    broken, lines = np.zeros(len(rows), bool), loaded.lines
+    if not isinstance(loaded.places, slice):
+        broken |= np.delete(terms, loaded.places, axis=1).any(axis=1)
+    if lines.relations is not None and len(tied := np.flatnonzero(lines.tie[rows])):
+        broken[tied] |= lines.relations.broken(lines.tie[rows[tied]], terms[tied][:, loaded.places])
+    return broken

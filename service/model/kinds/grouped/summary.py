@@ -1,0 +1,80 @@
+"""The regression table of one group, or of the overall fit with the spread of the groups."""
+
+from typing import Any
+
+import numpy as np
+
+from fitline.options import SummaryOptions
+from fitline.tables import ESTIMATE_COLUMNS, SUMMARY_FIGURES
+from service.design.rows.keys import key_parts
+from service.model.conflicts import conflict
+from service.model.kinds.grouped import views
+from service.model.kinds.grouped.table import GroupTable
+from service.model.kinds.least_squares import KIND as LEAST_SQUARES
+from service.model.model import Model
+from service.model.scoring import defined
+from service.runtime.notices import notice
+from solvers.linalg.arrays import Floats
+
+_NO_TESTS = notice(
+    "shrunk",
+    "With shrink there are no joint tests, and the errors treat the variances as known.",
+)
+
+
+def summarize_grouped(model: Model, options: SummaryOptions) -> dict[str, Any]:
+    table, plain = GroupTable.of(model), options.model_copy(update={"group": None})
+    population, basis = table.population, table.design.basis
+    if population is not None and options.covariance:
+        raise conflict("shrink", "covariance")
+    if options.group:
+        key, own = views.find_group(model, options.group)
+        alone, named = views.group_model(model, options.group), key_parts(key, len(options.group))
+        if population is None:
+            return LEAST_SQUARES.summary(alone, plain) | {"group": named}
+        fits = table.solve(own)
+        figures = {"sigma": fits.sigma[0], "df_residual": fits.df_residual[0]}
+        summary = _shrunk(alone, options.level, fits.estimates[0], fits.std_errors[0], figures)
+        return summary | {"group": named}
+    overall, spread = views.overall_model(model), views.spread(model)
+    if population is None:
+        summary = LEAST_SQUARES.summary(overall, plain)
+    else:
+        figures = {name: getattr(population, name) for name in ("sigma", "df_residual")}
+        if model.spec.half_life is None:
+            figures["log_likelihood"] = population.log_likelihood
+        errors = population.std_errors(basis)
+        summary = _shrunk(overall, options.level, population.estimates(basis), errors, figures)
+        between = np.sqrt(population.covariance(basis).diagonal())[views.term_names(model)[1]]
+        spread = [
+            row | {"true_std": defined(each)} for row, each in zip(spread, between, strict=True)
+        ]
+    return summary | {"groups": model.description["groups"], "spread": spread}
+
+
+def _shrunk(
+    model: Model, level: float, estimates: Floats, errors: Floats, figures: dict[str, Any]
+) -> dict[str, Any]:
+    from scipy import special
+
+    df, (names, shown) = figures["df_residual"], views.term_names(model)
+    with np.errstate(all="ignore"):
+        t = np.where(errors > 0, estimates / errors, np.nan)
+        margin = -special.stdtrit(df, (1 - level) / 2) * errors
+    p_values, no_vif = 2 * special.stdtr(df, -abs(t)), np.full(len(t), np.nan)
+    columns = [estimates, errors, t, p_values, estimates - margin, estimates + margin, no_vif]
+    figures = figures | {"r2": model.description["metrics"]["train"]["r2"]}
+    return {
+        "model": model.description["model"],
+        "rows": model.description["rows"],
+        "level": level,
+        "robust_errors": False,
+        "error_type": "ordinary",
+        "estimates": [
+            {"term": name, **dict(zip(ESTIMATE_COLUMNS, map(defined, row), strict=True))}
+            for name, row in zip(names, np.transpose(columns)[shown], strict=True)
+        ],
+        "feature_tests": [],
+        **{name: defined(figures.get(name)) for name in SUMMARY_FIGURES},
+        "warnings": [_NO_TESTS],
+    }
