@@ -1,0 +1,67 @@
+"""What fitting a loss gives back."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from solvers.inference.sandwich import Scores
+from solvers.linalg.arrays import Floats
+from solvers.linalg.compensated import Pair
+from solvers.losses.line import Line
+from solvers.losses.loss import Loss, weighted
+from solvers.rows.source import Block
+from solvers.summary.summary import Summary
+from solvers.summary.system import System
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A loss and its line. It holds no rows, so it can travel with a task."""
+
+    loss: Loss
+    line: Line
+
+    @np.errstate(all="ignore")
+    def scores(self, sigma: float, block: Block) -> Floats:
+        return weighted(block, self.loss.terms(block.y, self.line.at(block))[1]) / sigma
+
+
+@dataclass(frozen=True)
+class LossFit:
+    fitted: Fitted
+    # Without ridge. The covariance of the estimates is sigma² times its inverse.
+    system: System = field(repr=False)
+    sigma: float
+    steps: int
+    # The intercept of the model with no terms.
+    null_level: float
+
+    @property
+    def working(self) -> Floats:
+        """θ for the terms as supplied, which differ from the caller's only under a power basis."""
+        return self.fitted.line.theta
+
+    @property
+    def theta(self) -> Floats:
+        basis = self.system.basis
+        return (self.working if basis is None else basis.to_caller(Pair.of(self.working))) + 0.0
+
+    @property
+    def parameters(self) -> int:
+        return self.system.rank + self.system.fit_intercept
+
+    @property
+    def scores(self) -> Scores:
+        """For a sandwich covariance around `system`."""
+        return partial(self.fitted.scores, self.sigma)
+
+    @property
+    def summary(self) -> Summary:
+        """The system's, with the line itself as the target, so that the two can be checked."""
+        summary, line = self.system.summary, self.fitted.line
+        factor, mean = summary.factor.copy(), summary.centre.mean
+        factor[:, -1] = factor[:, :-1] @ line.slopes
+        level = line.level + (mean.high[:-1] - line.shift) @ line.slopes
+        mean = Pair(np.append(mean.high[:-1], level), np.append(mean.low[:-1], 0.0))
+        return replace(summary, centre=replace(summary.centre, mean=mean), factor=factor)

@@ -1,0 +1,40 @@
+"""Counts. `eta` is the logarithm of the expected count."""
+
+import numpy as np
+
+from solvers.linalg.arrays import Floats, Mask
+from solvers.losses.loss import Likelihood
+
+
+class Poisson(Likelihood):
+    domain = "zero or more"
+    one_sided = "Every count is zero. Send some rows with a count above zero."
+
+    def terms(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        mean = np.exp(eta)
+        return mean - y * eta, y - mean
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        return np.exp(eta)
+
+    def deviance(self, y: Floats, eta: Floats) -> Floats:
+        # In terms of log(mean / y), so that large counts do not cancel.
+        gap = eta - np.log(y + (y == 0))
+        return np.asarray(2 * np.where(y > 0, y * (np.expm1(gap) - gap), np.exp(eta)))
+
+    def mean(self, eta: Floats) -> Floats:
+        return np.exp(eta)
+
+    def saturated(self, y: Floats) -> Floats:
+        from scipy import special
+
+        return np.asarray(special.xlogy(y, y) - y - special.gammaln(y + 1))
+
+    def link(self, mean: float) -> float:
+        return float(np.log(mean))
+
+    def allows(self, y: Floats) -> Mask:
+        return y >= 0
+
+    def sides(self, y: Floats) -> Floats:
+        return np.where(y > 0, 0.0, -1.0)
