@@ -43,7 +43,7 @@ class LossSolution:
         """Probabilities, robust means, or expected counts for that exposure."""
         X = _checked_arrays(X, np.zeros(np.shape(X)[0]), None)[0]
         eta = self.fitted.line.at(Block(X, np.zeros(X.shape[0])))
-        return self.fitted.loss.mean(eta) * np.asarray(exposure, float)
+        return np.asarray(self.fitted.loss.mean(eta) * np.asarray(exposure, float))
 
 
 def fit_logistic(

@@ -32,7 +32,7 @@ def fit_likelihood(loss: Likelihood, rows: Rows, options: Options) -> LossFit:
     require_room(rows)
     stride, objective = stride_for(rows), Objective(rows, loss, options)
     with blas_threads(1):
-        (weight, events, exposure), pieces = rows.reduce(
+        (events, exposure), pieces = rows.reduce(
             partial(_survey, loss, stride), lambda a, b: (a[0] + b[0], a[1] + b[1])
         )
         level = loss.link(events / exposure)
@@ -49,7 +49,7 @@ def _survey(loss: Likelihood, stride: int, block: Block) -> tuple[Floats, list[B
     if not loss.allows(block.y).all():
         raise InvalidDataError(f"Every target must be {loss.domain}.")
     exposure = block.weight if block.offset is None else total(block, np.exp(block.offset))
-    return np.array([block.weight, total(block, block.y), exposure]), sampled(stride, block)
+    return np.array([total(block, block.y), exposure]), sampled(stride, block)
 
 
 def _minimum(objective: Objective, loss: Likelihood, flat: Line, sample: Sample) -> Minimum:

@@ -19,7 +19,7 @@ class Logistic(Likelihood):
 
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         odds = np.exp(-np.abs(eta))
-        return odds / (1 + odds) ** 2
+        return np.asarray(odds / (1 + odds) ** 2)
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
         return 2 * self.terms(y, eta)[0]

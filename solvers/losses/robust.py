@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from solvers.errors import InvalidDataError, SolverError
-from solvers.linalg.arrays import EPSILON, Floats
+from solvers.linalg.arrays import EPSILON, Floats, dot
 from solvers.linalg.threads import blas_threads
 from solvers.losses.fit import Fitted, LossFit
 from solvers.losses.huber import Huber
@@ -30,7 +30,7 @@ _MANY_ROWS_TOLERANCE, _TOLERANCE, _SAMPLE_TOLERANCE = 1e-9, 1e-11, 1e-2
 _ROUNDING_GAP = 1e-5
 _FEW_ROWS, _REWEIGHTINGS = 1000, 50
 # A scale that is this share of the target's spread is rounding.
-_NO_SCALE = 1e-11
+_NO_SCALE = 1e-10
 
 
 class ZeroScaleError(InvalidDataError):
@@ -122,12 +122,11 @@ def _settle(
 ) -> _Guess:
     """Secant steps on the scale, which bisect once they have tried both sides and overshoot."""
     rows, line, curvature, steps = objective.rows, guess.line, guess.curvature, 0
-    sizes = np.abs(sample.block.y)
-    spread = float(np.median(sizes)) or float(sizes.mean())
-    rounding = EPSILON * (abs(middle) + 100 * spread)
     scale = guess.scale or median_residual(rows, line, sample) / _NORMAL_MEDIAN
     low, high, earlier, accuracy = 0.0, np.inf, None, 1e-3
     for _ in range(MAX_STEPS):
+        spread = _spread(sample.block, line)
+        rounding = EPSILON * (abs(middle) + 100 * spread)
         if not scale > rounding + _NO_SCALE * spread:
             raise ZeroScaleError
         # While the scale is still far off, its line need not be exact.
@@ -154,6 +153,13 @@ def _settle(
         accuracy = max(tolerance, min(accuracy, 1e-3 * min(abs(gap), high - low) / scale))
         earlier, scale = (np.float64(scale), gap), float(proposal)
     raise not_converged(steps)
+
+
+def _spread(block: Block, line: Line) -> float:
+    """The size of the parts that a typical residual is the difference of."""
+    few = block.take(slice(None, None, len(block) // _FEW_ROWS + 1))
+    parts = np.concatenate([dot(abs(X), np.abs(line.slopes)) for _, X in line.pieces(few)])
+    return float(np.median(parts + np.abs(few.y)) or np.abs(block.y).mean())
 
 
 def _sigma(rows: Rows, fitted: Fitted, plain: System) -> float:

@@ -40,11 +40,11 @@ class Ranking:
 
 def _grouped(lines: Floats) -> Floats:
     """In ascending order, with equal log odds joined."""
-    lines = lines.take(lines[0].argsort(), axis=1)
+    lines = np.asarray(lines.take(lines[0].argsort(), axis=1))
     starts = np.flatnonzero(np.append(True, lines[0, 1:] != lines[0, :-1]))
     if len(starts) == lines.shape[1]:
         return lines
-    return np.vstack([lines[0, starts], np.add.reduceat(lines[1:], starts, axis=1)])
+    return np.vstack([lines[:1, starts], np.add.reduceat(lines[1:], starts, axis=1)], dtype=float)
 
 
 @dataclass

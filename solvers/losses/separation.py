@@ -58,7 +58,7 @@ class SeparationCheck:
 
     @cached_property
     def _single_terms(self) -> list[int]:
-        bounds = self.objective.rows.reduce(partial(_bounds, self.loss), np.maximum)
+        bounds = self.objective.rows.reduce(partial(_bounds, self.loss), _greater)
         if not self.plain.fit_intercept:  # Such a line can only turn about zero.
             bounds = np.maximum(bounds, 0.0)
         (rising_high, rising_low), (falling_high, falling_low) = bounds * [[1], [-1]]
@@ -75,9 +75,7 @@ class SeparationCheck:
             return
         self.refuse_single_terms()
         directions = [self._without_noise(step), step, line]
-        wrong, right = self.objective.rows.reduce(
-            partial(_moves, self.loss, directions), np.maximum
-        )
+        wrong, right = self.objective.rows.reduce(partial(_moves, self.loss, directions), _greater)
         for direction, proves in zip(directions, (wrong <= _STILL) & (right > 1e-6), strict=True):
             if proves:
                 sizes = self._sizes(self._without_noise(direction))
@@ -95,6 +93,10 @@ class SeparationCheck:
         return Line(
             line.shift, line.level * (abs(line.level) > least), line.slopes * (sizes > least)
         )
+
+
+def _greater(left: Floats, right: Floats) -> Floats:
+    return np.maximum(left, right)
 
 
 def _bounds(loss: Likelihood, block: Block) -> Floats:
