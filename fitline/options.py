@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictFloat
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictFloat
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 _ALIAS = r"[A-Za-z][A-Za-z0-9._-]{0,127}"
@@ -16,6 +16,10 @@ MAX_ITERATIONS = 10_000_000
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Reference = Annotated[str, Field(pattern=REFERENCE_PATTERN)]
 Version = Annotated[int, Field(ge=1, le=999_999_999)]
+
+
+def _spelled(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else value
 
 
 class Options(BaseModel):
@@ -154,7 +158,7 @@ class FitOptions(DesignOptions):
     """Use Newey-West standard errors, with so many lags."""
     loss: Literal["squared", "huber", "logistic", "poisson"] = "squared"
     """`huber` resists outliers, `logistic` fits a yes/no target, and `poisson` fits counts."""
-    positive: str | None = Field(None, max_length=1000)
+    positive: Annotated[str | None, BeforeValidator(_spelled)] = Field(None, max_length=1000)
     """With `loss=logistic`: the value of the target whose probability is predicted."""
     exposure_column: str | None = None
     """With `loss=poisson`: the column that holds each row's exposure, such as days observed."""

@@ -49,6 +49,17 @@ class FitMetrics(Reply):
     mse: float | None
     rmse: float | None
     r2: float | None
+    """Null with `loss=logistic` or `loss=poisson`."""
+    deviance: float | None = None
+    """With a `loss`: the weighted sum that it minimises."""
+    null_deviance: float | None = None
+    """Of the training rows, under a logistic or Poisson model with no terms."""
+    pseudo_r2: float | None = None
+    """The share of `null_deviance` that the terms explain."""
+    log_loss: float | None = None
+    brier: float | None = None
+    auc: float | None = None
+    """With `loss=logistic`: the chance that a positive row outranks a negative one."""
 
 
 class Metrics(FitMetrics):
@@ -91,6 +102,16 @@ class LassoPath(Reply):
     rmse: list[float | None]
 
 
+class Outlier(Reply):
+    file: str | None = None
+    """With `source`: the file that holds the row."""
+    row: int
+    """Counted from 1, in the table as it was sent."""
+    residual: float
+    weight: float
+    """How much it counted, where an ordinary row counts 1."""
+
+
 class Model(Reply):
     """One version of a fitted model."""
 
@@ -109,6 +130,10 @@ class Model(Reply):
     intercept: float
     coefficients: list[float]
     """One for each term."""
+    scale: str | None = None
+    """With a logistic or Poisson loss, their units: log odds, log count or log rate."""
+    outliers: list[Outlier] | None = None
+    """With `loss=huber`: up to 100 rows that it trusted least, worst first."""
     rows: int
     rows_dropped: int
     groups: int | None = None
@@ -295,6 +320,16 @@ class Summary(Reply):
     aic: float | None = None
     bic: float | None = None
     condition_number: float | None = None
+    loss: str | None = None
+    """Unless it is the squared error. The rest are as in the model."""
+    positive: str | None = None
+    scale: str | None = None
+    deviance: float | None = None
+    null_deviance: float | None = None
+    pseudo_r2: float | None = None
+    dispersion: float | None = None
+    """With `loss=poisson`: how many times as much the counts vary as Poisson counts would."""
+    outliers: list[Outlier] | None = None
     warnings: list[Notice]
 
 

@@ -8,6 +8,7 @@ SUMMARY_FIGURES = (
     *("r2", "adjusted_r2", "f_statistic", "f_p_value", "sigma", "df_residual"),
     *("log_likelihood", "aic", "bic", "condition_number"),
 )
+_LOSS_FIGURES = ("deviance", "null_deviance", "pseudo_r2", "dispersion")
 _TEST_COLUMNS = ("feature", "df", "f_statistic", "p_value")
 _SPREAD_COLUMNS = ("groups", "mean", "std", "min", "p05", "median", "p95", "max")
 _ERROR_WORDS = {"hc3": "HC3", "hc0": "HC0", "cluster": "clustered", "hac": "Newey-West"}
@@ -38,10 +39,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 6)
 
 def scale_of(options: Mapping[str, Any], part: str = "train") -> str:
     """What sets one part's metrics apart from the usual ones, for a model with these options."""
-    notes = []
+    notes, loss = [], options.get("loss")
     if options.get("log_target"):
         notes.append("target's units" if part == "test" else "log units")
-    if part == "train" and options.get("fit_intercept") is False:
+    if (
+        part == "train"
+        and options.get("fit_intercept") is False
+        and loss not in ("logistic", "poisson")
+    ):
         notes.append("uncentred R²")
     return ", ".join(notes)
 
@@ -60,6 +65,11 @@ def summary_text(summary: Mapping[str, Any], options: Mapping[str, Any]) -> str:
     """`options` are the model's."""
     errors = error_words(summary)
     figures = [*["within_r2"] * bool(options.get("absorb")), *SUMMARY_FIGURES]
+    if summary.get("loss"):
+        figures = [key for key in (*_LOSS_FIGURES, *figures) if summary.get(key) is not None]
+    units = summary.get("scale") or ("log units" if options.get("log_target") else "")
+    if summary.get("positive"):
+        units += f" of {summary['positive']}"
     tests = summary.get("feature_tests", [])
     name, spread = summary["model"], summary.get("spread") or []
     if summary.get("group"):
@@ -68,7 +78,7 @@ def summary_text(summary: Mapping[str, Any], options: Mapping[str, Any]) -> str:
         f"{name}: {summary['rows']:,} rows, {errors} standard errors, "
         f"{100 * summary['level']:g}% intervals\n",
         table(
-            [labelled("term", "log units" if options.get("log_target") else ""), *ESTIMATE_COLUMNS],
+            [labelled("term", units), *ESTIMATE_COLUMNS],
             ([row[key] for key in ("term", *ESTIMATE_COLUMNS)] for row in summary["estimates"]),
         ),
         # For a feature of one term, the table above has the same test.

@@ -9,16 +9,23 @@ from solvers.errors import (
     TooMuchWorkError,
 )
 from solvers.in_memory import fit
+from solvers.losses.in_memory import LossSolution, fit_huber, fit_logistic, fit_poisson
+from solvers.losses.separation import SeparationError
 from solvers.solution import Options, Solution
 
 __all__ = [
     "DivergedError",
     "InvalidDataError",
     "InvalidOptionError",
+    "LossSolution",
     "NotConvergedError",
     "Options",
+    "SeparationError",
     "Solution",
     "SolverError",
     "TooMuchWorkError",
     "fit",
+    "fit_huber",
+    "fit_logistic",
+    "fit_poisson",
 ]

@@ -1,5 +1,6 @@
 """One version of a model, whole."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -85,6 +86,10 @@ class Model:
     def _inference(self, robust: Summary | None) -> Inference:
         error, squared = self.statistics.squared_error, self.statistics.squared
         clusters, effects = self.statistics.clusters, self.parameters.effects
+        df: float | None = None if clusters is None else clusters - 1
+        sigma = None
+        if (loss := self.statistics.loss) is not None:
+            sigma, df = math.nan if loss.sigma is None else loss.sigma, df or math.inf
         with blas_threads(factoring_threads(self.system.rank)):
             return Inference(
                 self.system,
@@ -94,7 +99,8 @@ class Model:
                 robust,
                 falls_back=robust is None and self.spec.robust,
                 absorbed=0 if effects is None else effects.count,
-                df=None if clusters is None else clusters - 1,
+                sigma=sigma,
+                df=df,
             )
 
     def wald(self, inference: Inference) -> Wald:

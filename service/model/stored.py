@@ -12,6 +12,7 @@ from service.model.layers import Groups, GroupStatistics, Layer
 from service.model.packed import Packed, pack, unpack
 from service.model.spec import Spec
 from service.model.stored_effects import Effects, LevelMeans
+from service.model.stored_losses import LossParameters, LossStatistics
 from service.model.stored_spread import Spread
 from solvers.linalg.arrays import Floats
 from solvers.linalg.compensated import Pair
@@ -58,6 +59,7 @@ class Parameters(Stored):
     relations: StoredRelations | None = None
     # The powers that are held at zero, since the lower ones span them.
     spanned: list[int] = Field(default_factory=list)
+    loss: LossParameters | None = None
     groups: Groups | None = None
 
     @property
@@ -134,6 +136,7 @@ class Statistics(Stored):
     # With one absorbed column. Under absorb, `summary` is of the rows less their effects.
     level_means: LevelMeans | None = None
     sample: Sample | None = None
+    loss: LossStatistics | None = None
     groups: GroupStatistics | None = None
     # The features themselves, unless `summary` has a column for each.
     spread: Spread | None = None

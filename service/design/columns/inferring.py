@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from fitline.options import DesignOptions
+from fitline.options import DesignOptions, FitOptions
 from service.design.columns.choosing import Choice, choose_columns
 from service.design.columns.extras import Wanted, counting_role, extra_of
+from service.design.columns.outcomes import find_outcomes
 from service.design.columns.problems import Problems, find_problems, too_many_gaps
 from service.design.columns.schema import Schema
 from service.design.rows.profile import Profile
@@ -90,6 +91,13 @@ def infer_schema(
     """
     choice = choose_columns(first, options, has_y="y" in lists)
     style = Style.of(options, first)
+    loss, outcomes = getattr(options, "loss", None), []
+    if isinstance(options, FitOptions) and loss == "logistic":
+        tables = chain([first], others())
+        outcomes = find_outcomes(choice.target, tables, lists.get("y"), style, options.positive)
+        # Its cells need not be numbers.
+        choice.labels.pop(choice.target, None)
+        lists = {name: pieces for name, pieces in lists.items() if name != "y"}
     roles = _columns_to_count(first, choice, options, whole)
     # `y` and `weights`, where they hold more than numbers.
     mixed = {
@@ -124,6 +132,8 @@ def infer_schema(
     if columns or labels or times or not choice.features:
         problems = find_problems(choice, columns | times, numbers, dates, style, options, notices)
     schema = _schema(choice, columns, numbers, style, options)
+    if loss in ("logistic", "poisson"):
+        schema = schema.model_copy(update={"outcomes": outcomes, "counts": loss == "poisson"})
     if extras:
         schema = _with_extras(schema, choice, extras, options)
     return InferredSchema(schema, notices + _conversion_notices(schema, columns), problems, columns)

@@ -55,6 +55,10 @@ def find_problems(
     problems = Problems()
     _check_strays(problems, numbers, alone=len(choice.features) == 1)
     _check_marks(problems, numbers, style)
+    for each in numbers:
+        words = {word.casefold() for word in each.words}
+        if each.name == choice.target and len(words) == 2 and each.counts["word"] == each.present:
+            problems.advise("loss", ["logistic"])
     if style.spreadsheet:  # A format with a null of its own would have used that for a gap.
         _ask_about_na(problems, [each for each in columns.values() if each.has_na_among_codes])
     if not choice.features:

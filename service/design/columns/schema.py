@@ -46,6 +46,10 @@ class Schema(Stored):
     # The currency or percent sign that a number column had, or "duration".
     signs: dict[str, str] = {}
     log_target: bool = False
+    # Of a yes/no target: the values that are read as 0 and as 1.
+    outcomes: list[str] = []
+    # Whether the target is a count, and so cannot be negative.
+    counts: bool = False
     # Those that only training reads come last. A name may be a feature too, or have two uses.
     extras: list[Extra] = []
     # With extras: the order of all these columns in a row that has no names.

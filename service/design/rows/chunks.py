@@ -11,6 +11,9 @@ import numpy as np
 from service.runtime.errors import RowError
 from solvers.linalg.arrays import Floats, Indices, Matrix, is_sparse
 
+# A source's rows are numbered from this times their file's position.
+FILE_ROWS = 1 << 40
+
 
 @dataclass(slots=True)
 class Chunk:
@@ -23,6 +26,8 @@ class Chunk:
     levels: dict[int, list[str]] = field(default_factory=dict)
     target: Floats | None = None
     weights: Floats | None = None
+    # Where the caller would find each row, if the fit will name some.
+    numbers: Indices | None = None
 
     def __len__(self) -> int:
         return int(self.values.shape[0])
@@ -39,7 +44,8 @@ class Chunk:
 
     def take(self, index: Any) -> "Chunk":
         target, weights = (None if a is None else a[index] for a in (self.target, self.weights))
-        return Chunk(self.values[index], self.levels, target, weights)
+        numbers = None if self.numbers is None else self.numbers[index]
+        return Chunk(self.values[index], self.levels, target, weights, numbers)
 
     def first_columns(self, count: int) -> "Chunk":
         if count == self.values.shape[1]:
@@ -80,10 +86,10 @@ def concatenate(chunks: list[Chunk]) -> Chunk:
             start += len(chunk)
         levels[position] = list(union)
     target, weights = _joined([c.target for c in chunks]), _joined([c.weights for c in chunks])
-    return Chunk(values, levels, target, weights)
+    return Chunk(values, levels, target, weights, _joined([c.numbers for c in chunks]))
 
 
-def _joined(parts: list[Any]) -> Floats | None:
+def _joined(parts: list[Any]) -> Any:
     return None if parts[0] is None else np.concatenate(parts)
 
 

@@ -50,6 +50,8 @@ class Dataset(Rows):
     """Creating one reads every row once, for `profile`. The solvers take it once `encoded`."""
 
     design: Design
+    # The names of a source's files.
+    files: Sequence[str] = ()
     _block: Callable[[int, Chunk], Block]
 
     def __init__(

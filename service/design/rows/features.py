@@ -13,6 +13,7 @@ import numpy as np
 
 from fitline.options import ReadOptions
 from service.design.columns.matching import Binding
+from service.design.columns.outcomes import OutcomeReader
 from service.design.columns.schema import Schema
 from service.design.rows.chunks import Chunk
 from service.runtime.errors import UnusableError
@@ -68,6 +69,11 @@ class FeatureReader:
         extras = enumerate(schema.extras, len(schema.features))
         unusual = {j: each.kind for j, each in extras if each.kind != "number"}
         special.update(features[j] for j in unusual)
+        self._outcomes = None
+        if schema.outcomes:
+            self._outcomes = OutcomeReader(schema.target, schema.outcomes, style)
+            if binding.target is not None and self._outcomes.is_text:
+                special.add(binding.target)
         labels = [index for index in (binding.target, binding.weight) if index is not None]
         used = {*features, *labels}
         # A table that parses numbers itself does so by its own decimal mark.
@@ -113,7 +119,9 @@ class FeatureReader:
                 if isinstance(found, tuple):
                     found, chunk.levels[position] = found
                 chunk.values[:, position] = found
-        if binding.target is not None:
+        if binding.target is not None and self._outcomes is not None:
+            chunk.target = self._outcomes.read(batch.column(binding.target))
+        elif binding.target is not None:
             chunk.target = self._labels(readers, batch, binding.target, schema.target)
         if binding.weight is not None:
             name = schema.weight_column or "weights"
@@ -140,12 +148,13 @@ class FeatureReader:
 
     def read_list(self, name: str, pieces: list[Any]) -> Floats:
         """`y` or `weights`, whose pieces are arrays of floats or Arrow columns."""
-        if all(isinstance(piece, np.ndarray) for piece in pieces):
+        outcomes = self._outcomes if name == self.schema.target else None
+        if outcomes is None and all(isinstance(piece, np.ndarray) for piece in pieces):
             values: Floats = self._style.without_missing(np.concatenate([np.empty(0), *pieces]))
             return values
         from service.tables.cells.columns import read_pieces
 
-        return read_pieces(pieces, self._number_reader(name))
+        return read_pieces(pieces, outcomes.read if outcomes else self._number_reader(name))
 
     def _number_reader(self, name: str, *, booleans: bool = True) -> Callable[[Column], Floats]:
         from service.tables.cells.numbers import NumberReader

@@ -8,7 +8,7 @@ from fitline import media
 from fitline.options import FitOptions
 from service.design.columns.inferring import InferredSchema, infer_schema
 from service.design.columns.schema import Schema
-from service.design.rows.chunks import Chunk
+from service.design.rows.chunks import FILE_ROWS, Chunk
 from service.design.rows.dataset import Dataset, Part, Runner
 from service.design.rows.labelled import Dropped, usable_rows
 from service.runtime.budgets import Resources
@@ -55,11 +55,13 @@ class Files:
     def read(self, schema: Schema, *, keep_sample: bool) -> Dataset:
         lender = _Lender(self._workspace)
         parts = [
-            Part(partial(_read, file, groups, schema, self._options, lender))
-            for file in self._files
+            Part(partial(_read, file, index, groups, schema, self._options, lender))
+            for index, file in enumerate(self._files)
             for groups in self._split(file)
         ]
-        return Dataset(parts, schema, self._workspace, keep_sample=keep_sample, runner=self._runner)
+        rows = Dataset(parts, schema, self._workspace, keep_sample=keep_sample, runner=self._runner)
+        rows.files = [file.name for file in self._files]
+        return rows
 
     def _split(self, file: SourceFile) -> Iterator[range | None]:
         """Ranges of row groups small enough to share out among workers. None is the whole file."""
@@ -114,6 +116,7 @@ def _open(
 
 def _read(
     file: SourceFile,
+    index: int,
     groups: range | None,
     schema: Schema,
     options: FitOptions,
@@ -123,4 +126,8 @@ def _read(
     workspace = lender.lend()
     with closing(workspace), _naming(file, groups), file.staying_unchanged():
         table = _open(file, groups, options, [*schema.inputs, schema.target], workspace)
-        yield from usable_rows(table, schema, options, {}, workspace.settings, True, dropped)
+        split = groups and isinstance(table, ParquetTable) and table.group_rows[: groups.start]
+        for chunk in usable_rows(table, schema, options, {}, workspace.settings, True, dropped):
+            if chunk.numbers is not None:
+                chunk.numbers += index * FILE_ROWS + sum(split or ())
+            yield chunk

@@ -11,6 +11,7 @@ from fitline.options import LabelledOptions
 from service.design.columns.matching import Binding, bind
 from service.design.columns.schema import Schema
 from service.design.rows.chunks import Chunk, all_finite, cells_where, infinite, regroup
+from service.design.rows.count_rows import check_counts
 from service.design.rows.features import FeatureReader, style_for
 from service.design.rows.totals import TotalsCheck
 from service.runtime.errors import RowError, UnusableError, listing
@@ -92,10 +93,14 @@ def labelled_rows(
             chunk.target = listed["y"][before:rows]
         if "weights" in listed:
             chunk.weights = listed["weights"][before:rows]
+        if getattr(options, "loss", None) == "huber":
+            chunk.numbers = np.arange(before, rows) + 1
         if table.spreadsheet:
             totals.see(chunk)
         try:
             kept = _usable(chunk, schema, dropped, strict=options.missing == "error")
+            if schema.counts:
+                check_counts(chunk, schema, kept)
         except RowError as error:
             raise error.at(before) from None
         yield before, kept, chunk if kept is None else chunk.take(kept)
