@@ -47,16 +47,12 @@ def sandwich_statistics(
     rows: Rows,
     scores: Scores,
     clusters: Sequence[KeyColumn],
-    **counting: Any,
 ) -> dict[str, Any]:
     """The fields of `Statistics` that the spec's covariance needs, but for HC3."""
     if spec.covariance == "cluster":
-        meat, count = clustered_meat(system, rows, scores, clusters, **counting)
-        return {"robust": StoredSummary.of(meat), "clusters": count}
+        meat = clustered_meat(system, rows, scores, clusters)
+        return {"robust": StoredSummary.of(meat), "clusters": min(each.size for each in clusters)}
     if spec.hac_lags is not None:
-        if spec.hac_lags >= rows.count:
-            detail = f"hac_lags must be below the count of training rows, {rows.count:,}."
-            raise UnusableError("invalid_option", detail)
         return {"robust": StoredSummary.of(newey_west_meat(system, rows, scores, spec.hac_lags))}
     if spec.covariance == "hc0":
         return {"robust": StoredSummary.of(independent_meat(rows, scores))}

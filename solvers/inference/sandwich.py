@@ -8,16 +8,25 @@ products as a `Summary`, which `Inference` puts between two inverses of the syst
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from solvers.errors import InvalidDataError
+from solvers.errors import InvalidDataError, InvalidOptionError
 from solvers.linalg import triangular
-from solvers.linalg.arrays import EPSILON, Floats, Indices, Matrix, add_gram, densify, dot
+from solvers.linalg.arrays import (
+    EPSILON,
+    Floats,
+    Indices,
+    Matrix,
+    add_gram,
+    densify,
+    dot,
+    is_sparse,
+)
 from solvers.linalg.compensated import Pair
 from solvers.linalg.threads import reserve, spans, thread_count
-from solvers.rows.centring import Origin
+from solvers.rows.centring import Origin, shifted_slices
 from solvers.rows.keyed import KeyColumn, KeySums
 from solvers.rows.source import BLOCK_CELLS, SLICE_CELLS, Block, MappedRows, Rows
 from solvers.summary.moments import Centre
@@ -75,11 +84,11 @@ class _Whitener:
         white[:, 1:] = self.inverse.premultiplied(rest[:, self.chosen])
         return white
 
-    def scatter(self, sums: Floats) -> Floats:
+    def scatter(self, sums: Floats, left_over: Floats) -> Floats:
         """Whitened first, since a Gram matrix of ill-conditioned terms loses twice the digits."""
         total = np.zeros((self.inverse.size + 1,) * 2)
         for span in spans(len(sums), max(256, BLOCK_CELLS // sums.shape[1])):
-            add_gram(total, self(sums[span, 0], sums[span, 1:]))
+            add_gram(total, self(sums[span, 0], sums[span, 1:] - sums[span, :1] * left_over))
         return total
 
     def scored(self, scores: Floats, X: Matrix) -> Floats:
@@ -95,12 +104,6 @@ def _reserve(rows: Rows, lines: int, purpose: str) -> None:
     reserve.get()(8 * width * (lines + (thread_count() + 6) * width), purpose)
 
 
-class Clustered(NamedTuple):
-    meat: Summary
-    # The smaller count, if there are two columns. Tests have one degree of freedom fewer.
-    clusters: int
-
-
 def clustered_meat(
     system: System,
     rows: Rows,
@@ -109,30 +112,29 @@ def clustered_meat(
     parameters: int | None = None,
     *,
     reports_intercept: bool = True,
-) -> Clustered:
+) -> Summary:
     """For one or two columns, with the factor G/(G - 1) x (n - 1)/(n - `parameters`).
 
     Two give the sum of their covariances less that of their cells (Cameron, Gelbach and Miller,
-    2011). `parameters` defaults to the system's own count, and must be below n.
+    2011). `parameters` defaults to the system's own count, and must be below n. G is the smaller
+    count of clusters, and tests have G - 1 degrees of freedom.
     """
     white, sizes = _Whitener.of(system), [column.size for column in columns]
+    if (count := min(sizes)) < 2:
+        raise InvalidDataError("Clustered errors need at least two clusters in each column.")
     cells = _shared_cells(rows, *columns) if len(columns) == 2 else None
     _reserve(rows, 2 * (sum(sizes) + (0 if cells is None else len(cells))), "clusters")
-    task = partial(_ClusterSums.of, white, scores, columns, cells)
+    shift = system.origin.sparse_shift if rows.sparse else system.origin.point.high
+    task = partial(_ClusterSums.of, white, shift, scores, columns, cells)
     found = rows.reduce(task, _ClusterSums.merge)
-    count = min(int(np.count_nonzero(each.table()[:, 0])) for each in found.members)
-    if count < 2:
-        raise InvalidDataError(
-            "A column in cluster has a single value. Clustered errors need at least two clusters, "
-            "and are reliable from about 30."
-        )
-    scatters = [white.scatter(each.table()) for each in found.sums]
+    left_over = system.origin.point.minus(Pair.of(shift))
+    scatters = [white.scatter(each.table(), left_over) for each in found.sums]
     scatter = sum(scatters[: len(columns)]) - sum(scatters[len(columns) :]) - found.alone
     parameters = system.rank + system.fit_intercept if parameters is None else parameters
     scatter *= count / (count - 1) * (rows.count - 1) / (rows.count - parameters)
     if cells is not None:
         scatter = _repaired(system, scatter, reports_intercept)
-    return Clustered(_as_summary(system, scatter), count)
+    return _as_summary(system, scatter)
 
 
 def _cell_codes(first: KeyColumn, second: KeyColumn, block: Block) -> Indices:
@@ -151,13 +153,13 @@ def _shared_cells(rows: Rows, first: KeyColumn, second: KeyColumn) -> Indices:
 class _ClusterSums:
     # Of each column's clusters, and then of any shared cells.
     sums: list[KeySums]
-    members: list[KeySums]
     # The whitened scatter of the rows that have a cell to themselves.
     alone: Floats
 
     @staticmethod
     def of(
         white: _Whitener,
+        shift: Floats,
         scores: Scores,
         columns: Sequence[KeyColumn],
         cells: Indices | None,
@@ -165,8 +167,6 @@ class _ClusterSums:
     ) -> "_ClusterSums":
         scored, count = scores(block), len(block)
         keys = [(block.keys[position], size, scored) for position, size in columns]
-        ones, nothing = np.ones(count), np.empty((count, 0))
-        members = [KeySums.of(codes, size, ones, nothing) for codes, size, _ in keys]
         alone = np.zeros((1, 1) if cells is None else (white.inverse.size + 1,) * 2)
         if cells is not None:
             codes = _cell_codes(columns[0], columns[1], block)
@@ -177,16 +177,24 @@ class _ClusterSums:
             single = np.flatnonzero(~shared)
             for span in spans(len(single), max(256, BLOCK_CELLS // block.X.shape[1])):
                 add_gram(alone, white.scored(scored[single[span]], block.X[single[span]]))
-        [(_, shifted)] = white.origin.slices(block.X, count)
-        sums = [KeySums.of(*key, shifted) for key in keys]
-        for each in sums:
-            each.sums[:, 1:] -= each.sums[:, :1] * white.origin.left_over(block.X)
-        return _ClusterSums(sums, members, alone)
+        [(_, shifted)] = shifted_slices(block.X, shift, count)
+        led = _with_ones(shifted)
+        sums = [KeySums.of(*key, led) for key in keys]
+        return _ClusterSums(sums, alone)
 
     def merge(self, other: "_ClusterSums") -> "_ClusterSums":
         sums = list(map(KeySums.merge, self.sums, other.sums))
-        members = list(map(KeySums.merge, self.members, other.members))
-        return _ClusterSums(sums, members, self.alone + other.alone)
+        return _ClusterSums(sums, self.alone + other.alone)
+
+
+def _with_ones(X: Matrix) -> Matrix:
+    from scipy import sparse
+
+    if is_sparse(X):
+        return sparse.hstack([np.ones((X.shape[0], 1)), X], format="csr")
+    led = np.ones((len(X), X.shape[1] + 1))
+    led[:, 1:] = X
+    return led
 
 
 def _repaired(system: System, scatter: Floats, with_intercept: bool) -> Floats:
@@ -196,13 +204,15 @@ def _repaired(system: System, scatter: Floats, with_intercept: bool) -> Floats:
     """
     scatter = np.triu(scatter) + np.triu(scatter, 1).T
     part = slice(0 if with_intercept and system.fit_intercept else 1, None)
-    values = np.linalg.eigvalsh(scatter[part, part])
-    if system.dependence is not None or values[0] >= -1e-12 * abs(values[-1]):
+    scatter[: part.start] = scatter[:, : part.start] = 0.0
+    values, found = np.linalg.eigvalsh(scatter), system.dependence
+    if (found and system.basis) or values[0] >= -1e-12 * abs(values[-1]):
         return scatter
     to_theta = np.zeros_like(scatter)
     to_theta[0, 0] = system.summary.centre.weight**-0.5
     to_theta[1:, 1:] = system.inverse.times(np.eye(system.rank))
-    to_theta[0, 1:] = -system.origin.point.high @ to_theta[1:, 1:]
+    origin = system.origin.point.high
+    to_theta[0, 1:] = -(origin if found is None else origin[found.independent]) @ to_theta[1:, 1:]
     if system.basis is not None:
         to_theta = system.basis.matrix(system.rank) @ to_theta
     to_theta = to_theta[part, part]
@@ -220,6 +230,8 @@ def newey_west_meat(system: System, rows: Rows, scores: Scores, lags: int) -> Su
 
     That equals the scatter of the sums of every lags + 1 consecutive rows, over lags + 1.
     """
+    if not 0 <= lags < rows.count:
+        raise InvalidOptionError(f"hac_lags must be from 0 to {rows.count - 1:,}, below the rows.")
     _reserve(rows, 8 * (thread_count() + 2) * lags, "hac_lags")
     found = rows.reduce(partial(_windows, _Whitener.of(system), scores, lags), _Windows.merge)
     margin = _Windows.of(np.zeros((lags, system.rank + 1)), lags)

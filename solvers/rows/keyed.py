@@ -9,7 +9,7 @@ from solvers.linalg.arrays import Floats, Indices, Matrix, densify, sparse_view
 
 
 class KeyColumn(NamedTuple):
-    """Its place in `Block.keys`, and a bound above its codes. Not every code need have rows."""
+    """Its place in `Block.keys`, and its count of codes, each of which some row has."""
 
     position: int
     size: int
@@ -17,7 +17,7 @@ class KeyColumn(NamedTuple):
 
 @dataclass(slots=True)
 class KeySums:
-    """A line of sums for each of `keys`, out of `size`. A block's is no longer than the block."""
+    """A line of sums for each of `keys`, out of `size`. A block's is about as long as the block."""
 
     size: int
     keys: Indices | slice
@@ -25,21 +25,19 @@ class KeySums:
 
     @staticmethod
     def of(codes: Indices, size: int, weights: Floats, X: Matrix) -> "KeySums":
-        """Of the weights, and then of the weighted columns of X."""
+        """Of the weighted rows of X, which is quickest in C order."""
         from scipy.sparse import csc_array
 
         keys: Indices | slice
         low, high = int(codes.min()), int(codes.max()) + 1
         if high - low <= 2 * len(codes):
-            keys, codes, count = slice(low, high), codes - low, high - low
+            keys, codes, count = slice(low, high), codes - low if low else codes, high - low
         else:
             keys, codes = np.unique(codes, return_inverse=True)
             count = len(keys)
         starts = np.arange(len(codes) + 1, dtype=codes.dtype)
         members = sparse_view(csc_array, (count, len(codes)), weights, codes, starts)
-        sums = np.empty((count, X.shape[1] + 1))
-        sums[:, 0], sums[:, 1:] = np.bincount(codes, weights, count), densify(members @ X)
-        return KeySums(size, keys, sums)
+        return KeySums(size, keys, densify(members @ X))
 
     def merge(self, other: "KeySums") -> "KeySums":
         """Add `other`, reusing the memory of `self`."""

@@ -1,0 +1,119 @@
+"""Fitting a model with absorbed effects, or appending to one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from service.design.matrix import Design
+from service.design.rows.dataset import Dataset
+from service.design.rows.keys import KeyIndex
+from service.model.conflicts import conflict
+from service.model.model import Model
+from service.model.sandwiches import cluster_keys
+from service.model.spec import Spec
+from service.model.stored import Statistics, StoredSummary
+from service.model.stored_effects import AbsorbedColumn, Effects, LevelMeans
+from service.model.training import Trained, guarded, parameters_of, sample_of
+from service.runtime.errors import listing
+from service.runtime.notices import Notice, notice
+from solvers.absorbing.fitting import checks_of, level_effects, solve_within, within_meat
+from solvers.absorbing.within import Within
+from solvers.inference.intervals import Inference
+from solvers.linalg.threads import blas_threads
+from solvers.rows.keyed import KeyColumn
+from solvers.solution import Options, Solution
+from solvers.summary.summarize import check_summary_range
+
+
+def train_absorbed(spec: Spec, dataset: Dataset, parent: Model | None) -> Trained:
+    if not spec.formula.intercept:
+        raise conflict("absorb", "a formula with no intercept", "the effects are intercepts")
+    keys, factors, clusters = _keys(dataset, parent)
+    rows = dataset.encoded(Design(spec.formula.with_levels(dataset.profile)), keys)
+    solving = Options(solver="closed_form", ridge=spec.ridge)
+    with guarded(rows, spec, solving, None, parent), blas_threads(1):
+        within = Within.of(rows, factors)
+        if parent is not None:
+            within = _inherited(parent, rows.design).merge(within)
+            check_summary_range(rows, within.summary)
+        solution = solve_within(within, spec.ridge, rows.design.basis)
+        effects = _effects(within, solution, keys[: len(factors)])
+        spec = spec.model_copy(update={"formula": rows.design.formula})
+        sandwich: dict[str, Any] = {}
+        if spec.covariance != "ordinary" and not spec.ridge:
+            assert solution.system is not None
+            sigma = Inference(solution.system, solution.squared_error, absorbed=effects.count).sigma
+            if sigma > 0:
+                meat = within_meat(within, solution, sigma, rows, factors, clusters, spec.hac_lags)
+                count = min((each.size for each in clusters), default=None)
+                sandwich = {"robust": StoredSummary.of(meat), "clusters": count}
+    means = LevelMeans(weights=within.weights[0], offsets=within.effects[0].ravel())
+    statistics = Statistics(
+        squared_error=solution.squared_error,
+        summary=StoredSummary.of(solution.summary),
+        level_means=means if len(factors) == 1 else None,
+        sample=sample_of(rows, parent),
+        **sandwich,
+    )
+    parameters = parameters_of(spec, solution, rows, parent).model_copy(update={"effects": effects})
+    names = [rows.schema.columns[key.position] for key in keys[: len(factors)]]
+    counts = {name: factor.size for name, factor in zip(names, factors, strict=True)}
+    return Trained(
+        rows.design,
+        solution,
+        parameters,
+        statistics,
+        reply={"absorbed": counts},
+        notices=_notices(within, names),
+    )
+
+
+def _keys(
+    dataset: Dataset, parent: Model | None
+) -> tuple[list[KeyIndex], list[KeyColumn], list[KeyColumn]]:
+    """What codes the rows, and where the absorbed columns and the clusters are among that."""
+    schema, stored = dataset.schema, parent and parent.parameters.effects
+    keys = [
+        dataset.key_index(position, stored.columns[index].labels if stored else None)
+        for index, position in enumerate(schema.positions("absorb"))
+    ]
+    factors = [KeyColumn(index, len(key.labels)) for index, key in enumerate(keys)]
+    by_name = {schema.columns[key.position]: each for key, each in zip(keys, factors, strict=True)}
+    clusters = []
+    for key in cluster_keys(dataset):
+        if (column := by_name.get(schema.columns[key.position])) is None:
+            column = KeyColumn(len(keys), len(key.labels))
+            keys.append(key)
+        clusters.append(column)
+    return keys, factors, clusters
+
+
+def _inherited(parent: Model, design: Design) -> Within:
+    """With room for new category values."""
+    summary, means = parent.statistics.summary, parent.statistics.level_means
+    assert summary is not None
+    assert means is not None
+    offsets = means.offsets.reshape(len(means.weights), -1)
+    place = {key: index for index, key in enumerate(design.keys())}
+    places = np.array([place[key] for key in Design(parent.spec.formula).keys()])  # noqa: SIM118
+    return Within.of_means(summary.summary(), means.weights, offsets).widened(places, design.width)
+
+
+def _effects(within: Within, solution: Solution, keys: Sequence[KeyIndex]) -> Effects:
+    checks, values = checks_of(within, solution), level_effects(within, solution)
+    columns = [
+        AbsorbedColumn(labels=key.labels, effects=values[j], checks=checks and checks.levels[j])
+        for j, key in enumerate(keys)
+    ]
+    if checks is None:
+        return Effects(columns=columns)
+    return Effects(columns=columns, null=checks.null, slack=checks.slack)
+
+
+def _notices(within: Within, names: list[str]) -> list[Notice]:
+    message = (
+        f"The rows do not link all the values of {listing(names)} to each other. The coefficients "
+        "are not affected, but a row that joins unlinked values cannot be predicted."
+    )
+    return [] if within.null_effects is None else [notice("disconnected_effects", message)]

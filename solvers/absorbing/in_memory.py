@@ -1,0 +1,122 @@
+"""`fit_panel` for arrays in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from solvers.absorbing.fitting import level_effects, solve_within, within_meat, within_r2
+from solvers.absorbing.within import Within
+from solvers.errors import InvalidDataError, InvalidOptionError, OutOfRangeError
+from solvers.fitting import fit_rows
+from solvers.in_memory import _checked_arrays
+from solvers.inference.estimates import identifiable
+from solvers.inference.intervals import Inference
+from solvers.inference.sandwich import clustered_meat, newey_west_meat, residual_scores
+from solvers.inference.wald import Wald
+from solvers.linalg.arrays import Floats, Indices, Matrix
+from solvers.linalg.threads import blas_threads, ordered_map
+from solvers.rows.keyed import KeyColumn
+from solvers.rows.source import ArrayRows
+from solvers.solution import Options
+
+_EXACT = Options(solver="closed_form")
+
+
+@dataclass(frozen=True)
+class PanelFit:
+    """A coefficient that the rows do not determine is NaN, as are its errors."""
+
+    # With effects, that of the average level.
+    intercept: float
+    coefficients: Floats
+    std_errors: Floats
+    p_values: Floats
+    covariance: Floats = field(repr=False)
+    r2: float | None
+    within_r2: float | None
+    # For each absorbed column: its values in ascending order, and their effects.
+    levels: list[Matrix] = field(repr=False)
+    effects: list[Floats] = field(repr=False)
+
+
+def fit_panel(
+    X: Matrix,
+    y: ArrayLike,
+    *,
+    absorb: Sequence[ArrayLike] = (),
+    cluster: Sequence[ArrayLike] = (),
+    hac_lags: int | None = None,
+    weights: ArrayLike | None = None,
+) -> PanelFit:
+    """Least squares with fixed effects, and ordinary, clustered or Newey-West errors.
+
+    `absorb` and `cluster` are lists of columns, each with a number or a text for every row.
+    """
+    if len(cluster) > 2 or (len(cluster) and hac_lags is not None):
+        raise InvalidOptionError("Give one or two columns in cluster, or hac_lags, but not both.")
+    X, target, by = _checked_arrays(X, y, weights)
+    listed = [*absorb, *cluster]
+    distinct = {id(column): column for column in listed}
+    coded = list(ordered_map(lambda column: _coded(column, len(target), by), distinct.values()))
+    places = [list(distinct).index(id(column)) for column in listed]
+    keys = [KeyColumn(place, len(coded[place][0])) for place in places]
+    factors, clusters = keys[: len(absorb)], keys[len(absorb) :]
+    rows = ArrayRows(X, target, by, keys=tuple(codes for _, codes in coded))
+    with blas_threads(1), np.errstate(all="ignore"):
+        try:
+            within = Within.of(rows, factors) if factors else None
+            solution = solve_within(within) if within else fit_rows(rows, _EXACT)
+        except OutOfRangeError as error:
+            name = "y" if error.column == X.shape[1] else f"Column {error.column} of X"
+            raise InvalidDataError(
+                f"{name} holds NaN, infinity, or values too {error.size} to square in float64."
+            ) from None
+        system, error_sum, meat = solution.system, solution.squared_error, None
+        assert system is not None
+        absorbed = sum(factor.size - 1 for factor in factors)
+        sigma = Inference(system, error_sum, absorbed=absorbed).sigma
+        if sigma > 0 and (clusters or hac_lags is not None):
+            scores = residual_scores(system, solution.working, sigma)
+            if within:
+                meat = within_meat(within, solution, sigma, rows, factors, clusters, hac_lags)
+            elif hac_lags is None:
+                meat = clustered_meat(system, rows, scores, clusters)
+            else:
+                meat = newey_west_meat(system, rows, scores, hac_lags)
+        df = min(each.size for each in clusters) - 1 if clusters else None
+        inference = Inference(system, error_sum, robust=meat, absorbed=absorbed, df=df)
+        wald = Wald(system, inference, meat, solution.working)
+        known = np.where(identifiable(system)[1:], 1.0, np.nan)
+        errors = wald.std_errors()[1:] * known
+        return PanelFit(
+            intercept=solution.intercept,
+            coefficients=solution.coefficients * known,
+            std_errors=errors,
+            p_values=inference.p_values(solution.coefficients / errors),
+            covariance=wald.covariance()[1:, 1:] * np.outer(known, known),
+            r2=solution.r2,
+            within_r2=within_r2(system, error_sum) if within else None,
+            levels=[coded[factor.position][0] for factor in factors],
+            effects=level_effects(within, solution) if within else [],
+        )
+
+
+def _coded(column: ArrayLike, rows: int, weights: Floats | None) -> tuple[Matrix, Indices]:
+    """The values that rows of some weight have, and each row's place among them."""
+    values = np.asarray(column)
+    if values.shape != (rows,) or (values.dtype.kind not in "iuUS" and (values != values).any()):
+        raise InvalidDataError(
+            f"absorb and cluster take a list of columns, each with {rows:,} values and no NaN."
+        )
+    if values.dtype.kind == "i" and (high := int(values.max())) - (low := int(values.min())) < rows:
+        codes = values.astype(np.intp, copy=False)
+        levels, codes = np.arange(low, high + 1), codes - low if low else codes
+    else:
+        try:
+            levels, codes = np.unique(values, return_inverse=True)
+        except TypeError:
+            raise InvalidDataError("Keys must be all numbers or all strings.") from None
+    used = np.bincount(codes, weights, len(levels)) > 0
+    return (levels, codes) if used.all() else (levels[used], (np.cumsum(used) - 1)[codes])

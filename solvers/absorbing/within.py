@@ -1,0 +1,143 @@
+"""The rows less their effects: what the terms' coefficients and errors are worked out from.
+
+By Frisch, Waugh and Lovell, least squares on those gives the coefficients of the whole model.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from solvers.absorbing.levels import Levels
+from solvers.absorbing.totals import DenseRows, Totals
+from solvers.linalg import triangular
+from solvers.linalg.arrays import EPSILON, Floats, Indices, Matrix, column_norms
+from solvers.linalg.compensated import Pair
+from solvers.rows.keyed import KeyColumn
+from solvers.rows.source import SLICE_CELLS, Block, MappedRows, Rows
+from solvers.summary.rank import full_rank_factor
+from solvers.summary.summarize import summarize
+from solvers.summary.summary import Summary
+
+# The share of a column's spread that may be left when the effects explain all of it.
+_ONE_FACTOR_NOISE, _SOLVED_NOISE = 1e-11, 1e-9
+# Below this, random effects that cancel in every training row cancel in another too.
+DISCONNECTED = 1e-6
+
+
+@dataclass
+class Within:
+    # About the mean of the rows as they came.
+    summary: Summary
+    # For each factor: its levels' weights, and their effects on [X y], which average zero.
+    weights: list[Floats]
+    effects: list[Floats]
+    # Each column's squared distance from its mean, with the effects still in it.
+    squares: Floats
+    # If not every combination of levels is estimable: effects whose sum is zero for those that are.
+    null_effects: list[Floats] | None = None
+
+    @staticmethod
+    def of(rows: Rows, factors: Sequence[KeyColumn]) -> "Within":
+        """Two passes over the rows, or more if the terms are ill-conditioned."""
+        totals = Totals.of(DenseRows(rows), factors)
+        weights, centre, null = totals.weights, totals.moments.centre, None
+        squares = np.maximum(totals.moments.squares, 0.0)
+        if len(factors) == 1:
+            # In an append, some levels have no rows.
+            effects = [totals.sums[0] / np.where(weights[0] > 0, weights[0], 1.0)[:, None]]
+        else:
+            levels = Levels(totals)
+            effects = _centred(levels.solve(totals.sums, np.sqrt(squares)), weights)
+            null = _centred(levels.null_effects(), weights)
+            null = null if max(abs(each).max() for each in null) > DISCONNECTED else None
+            del levels
+        del totals
+        summary = summarize(_less_effects(rows, factors, centre.mean, effects))[0]
+        return Within(replace(summary, centre=centre), weights, effects, squares, null)
+
+    @staticmethod
+    def of_means(summary: Summary, weights: Floats, offsets: Floats) -> "Within":
+        """For one factor, whose effects are how far its levels' means are from the mean."""
+        squares = column_norms(summary.factor) ** 2 + weights @ offsets**2
+        return Within(summary, [weights], [offsets], squares)
+
+    def rows(self, rows: Rows, factors: Sequence[KeyColumn]) -> Rows:
+        """Less their effects and their mean."""
+        return _less_effects(rows, factors, self.summary.centre.mean, self.effects)
+
+    @property
+    def noise(self) -> Floats:
+        """How much of each column's length could be rounding."""
+        centre = self.summary.centre
+        share = _ONE_FACTOR_NOISE if len(self.effects) == 1 else _SOLVED_NOISE
+        stored = 4 * EPSILON * centre.weight**0.5 * abs(centre.mean.high)
+        return np.asarray(share * np.sqrt(self.squares) + stored)
+
+    def without_noise(self) -> Summary:
+        """What the effects leave of a collinear term looks like any other column. Make it exact."""
+        summary, noise = self.summary, self.noise
+        norms = column_norms(summary.factor)
+        factor = summary.factor * (norms > noise)
+        varying, rows = np.flatnonzero(norms[:-1] > noise[:-1]), summary.centre.rows
+        reduced, found, _ = full_rank_factor(factor, norms[:-1], noise[:-1], varying, rows - 1)
+        if found is None:
+            return replace(summary, factor=factor)
+        rank, factor = len(found.independent), np.zeros((len(reduced), len(norms)))
+        factor[:, np.append(found.independent, -1)] = reduced
+        factor[:, found.dependent] = reduced[:, :rank] @ found.mixture
+        return replace(summary, factor=triangular.pivoted_triangle_of(factor))
+
+    def merge(self, other: "Within") -> "Within":
+        """For one factor. `other` has the same codes, and perhaps more. It may lack some rows."""
+        centre, _ = self.summary.centre.merge(other.summary.centre)
+        extra = len(other.weights[0]) - len(self.weights[0])
+        mine, theirs = np.pad(self.weights[0], (0, extra)), other.weights[0]
+        offsets = np.pad(self.effects[0], ((0, extra), (0, 0)))
+        offsets += self.summary.centre.mean.minus(centre.mean)
+        gaps = other.effects[0] + other.summary.centre.mean.minus(centre.mean) - offsets
+        shares, both = theirs / (mine + theirs), (mine > 0) & (theirs > 0)
+        # As in `Centre.merge`, for each level.
+        moves = gaps[both] * np.sqrt(mine * shares)[both, None]
+        factor = triangular.stack(self.summary.factor, np.vstack([other.summary.factor, moves]))
+        offsets += gaps * shares[:, None]
+        return Within.of_means(Summary(centre, factor), mine + theirs, offsets)
+
+    def widened(self, positions: Indices, terms: int) -> "Within":
+        """As `Summary.widened`, for one factor."""
+        offsets = np.zeros((len(self.weights[0]), terms + 1))
+        offsets[:, np.append(positions, terms)] = self.effects[0]
+        return Within.of_means(self.summary.widened(positions, terms), self.weights[0], offsets)
+
+    def transformed(self, matrix: Matrix) -> "Within":
+        """As `Summary.transformed`, for one factor."""
+        offsets = self.effects[0].copy()
+        offsets[:, :-1] = offsets[:, :-1] @ matrix[1:, 1:]
+        return Within.of_means(self.summary.transformed(matrix), self.weights[0], offsets)
+
+
+def _centred(effects: list[Floats], weights: list[Floats]) -> list[Floats]:
+    """The factors' averages add up to zero, so moving each to zero changes no fitted value."""
+    return [each - by @ each / by.sum() for each, by in zip(effects, weights, strict=True)]
+
+
+def _less_effects(
+    rows: Rows, factors: Sequence[KeyColumn], mean: Pair, effects: list[Floats]
+) -> Rows:
+    tables = [(factor.position, table) for factor, table in zip(factors, effects, strict=True)]
+    return MappedRows(DenseRows(rows), partial(_block_less_effects, mean, tables))
+
+
+def _block_less_effects(mean: Pair, tables: list[tuple[int, Floats]], block: Block) -> Block:
+    result = np.empty((len(block), len(mean.high)))
+    step = max(1, SLICE_CELLS // result.shape[1])
+    high = np.tile(mean.high, (min(step, len(block)), 1))
+    for first in range(0, len(block), step):
+        span = slice(first, first + step)
+        piece = result[span]
+        piece[:, :-1], piece[:, -1] = block.X[span], block.y[span]
+        piece -= high[: len(piece)]
+        for position, table in tables:
+            piece -= table.take(block.keys[position][span], axis=0)
+    return replace(block, X=result[:, :-1], y=result[:, -1])
