@@ -149,6 +149,12 @@ class Lasso:
             "The optimum within these bounds on a category was not found. Use standardize=false."
         )
 
+    def path(self, lassos: Floats) -> Floats:
+        """A line of those for each value. They must descend."""
+        if len(self._tied):
+            return np.array([self.solve(each) for each in lassos])
+        return self._solver.path(self._target, self._terms.scales, lassos)
+
     def for_caller(self, found: Floats) -> Floats:
         """The caller's coefficients for the last answer, exactly on any bound that holds them."""
         coefficients: Floats = self._terms.to_caller @ found

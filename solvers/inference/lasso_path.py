@@ -12,6 +12,8 @@ from solvers.summary.summary import Summary
 
 # As scikit-learn's LassoCV.
 _POINTS, _LEAST_SHARE = 100, 1e-3
+# With fewer, threads would only wait for the GIL.
+_THREADED_TERMS = 200
 
 
 def lasso_path(
@@ -31,15 +33,15 @@ def lasso_path(
         share = training.centre.weight / whole.centre.weight
         return _errors(training, held, lassos * share, options), held.centre.weight
 
-    errors, weights = zip(*ordered_map(scored, folds), strict=True)
+    each = ordered_map(scored, folds) if whole.terms >= _THREADED_TERMS else map(scored, folds)
+    errors, weights = zip(*each, strict=True)
     return LassoPath(lassos, np.sum(errors, axis=0) / sum(weights))
 
 
 def _errors(training: Summary, held: Summary, lassos: Floats, options: Options) -> Floats:
     system = options.system(training)
     terms = penalized_terms(system, options)
-    lasso = Lasso(system, terms, options)
-    slopes = terms.to_working @ np.column_stack([lasso.solve(each) for each in lassos])
+    slopes = terms.to_working @ Lasso(system, terms, options).path(lassos).T
     lines = np.vstack([-slopes, np.ones(len(lassos))])
     mean = held.centre.mean
     biases = (mean.minus(training.centre.mean) if options.fit_intercept else mean.high) @ lines

@@ -116,7 +116,7 @@ class ActiveSet:
             check()
             if self._descend():
                 stuck[:] = False
-            up, down = self._gains()
+            up, down = self._gains(self._gradient)
             excess = np.maximum(up, down) - self._rounding()
             excess[stuck] = 0.0
             unsettled, excess[free.members] = excess[free.members], 0.0
@@ -141,6 +141,33 @@ class ActiveSet:
             "The terms are too nearly collinear to find the optimum. Drop some, or add ridge."
         )
 
+    def path(self, target: Floats, lassos: Floats, multiples: Floats) -> Floats:
+        """A line for each multiple of `lassos`. They must descend."""
+        answers = np.empty((len(multiples), len(lassos)))
+        done = 0
+        while done < len(multiples):
+            steps = self.steps
+            answers[done] = self.solve(target, multiples[done] * lassos)
+            falls = 1 - multiples[done + 1 :] / multiples[done]
+            done += 1
+            if self.steps <= steps + 1:  # It met no kink, so the next may be some way off.
+                step, reach = self._drift()
+                falls = falls[falls < reach]
+                answers[done : done + len(falls)] = answers[done - 1] + falls[:, None] * step
+                done += len(falls)
+        return answers
+
+    @np.errstate(all="ignore")
+    def _drift(self) -> tuple[Floats, float]:
+        """The answer moves in a line as the lassos fall to zero. Gives it, and how far it holds."""
+        members, step = self._free.members, np.zeros(len(self._b))
+        step[members] = -self._free.newton_step((self._signs * self._pulls)[members])
+        turn = self._A.dot(step).dot(self._A) + self._ridges**2 * step
+        gains, losses = np.array(self._gains(self._gradient)), np.array(self._gains(-turn))
+        reach = np.where(losses < 0, gains / losses, np.inf)
+        reach[:, members] = self._room(members, step[members])[0]
+        return step / self._units, float(reach.min())
+
     def _measure(self) -> None:
         residuals = self._A.dot(self._b) - self._target
         self._gradient = residuals.dot(self._A) + self._ridges**2 * self._b
@@ -152,11 +179,11 @@ class ActiveSet:
         rounding: Floats = _ROUNDING * (self._norms * reach + self._ridges**2 * sizes)
         return rounding
 
-    def _gains(self) -> tuple[Floats, Floats]:
+    def _gains(self, gradient: Floats) -> tuple[Floats, Floats]:
         """How fast half the objective falls as each variable rises, and as it sinks."""
         b, pulls = self._b, self._pulls
-        up = np.where(b < 0, pulls, -pulls) - self._gradient
-        down = np.where(b > 0, pulls, -pulls) + self._gradient
+        up = np.where(b < 0, pulls, -pulls) - gradient
+        down = np.where(b > 0, pulls, -pulls) + gradient
         up[b >= self._high], down[b <= self._low] = 0.0, 0.0
         return up, down
 
@@ -187,15 +214,20 @@ class ActiveSet:
             self._free.remove(stopped)
         return moved
 
+    def _room(self, variables: Indices, step: Floats) -> tuple[Floats, Floats]:
+        """How many steps each is from its next kink, and where that is."""
+        ends = np.where(step > 0, self._ceilings[variables], self._floors[variables])
+        return np.where(step, (ends - self._b[variables]) / step, np.inf), ends
+
     def _advance(self, variables: Indices, step: Floats, most: float) -> tuple[float, Mask]:
         """Go `most` steps, or to the first kink. Gives how far it went, and who met the kink."""
-        b, floors, ceilings = self._b[variables], self._floors[variables], self._ceilings[variables]
-        ends = np.where(step > 0, ceilings, floors)
-        room = np.where(step, (ends - b) / step, np.inf)
+        room, ends = self._room(variables, step)
         length = min(float(room.min()), most)
         stopped = room <= length
         if length < np.inf:
-            self._b[variables] = np.where(stopped, ends, (b + length * step).clip(floors, ceilings))
+            moved = np.maximum(self._b[variables] + length * step, self._floors[variables])
+            moved = np.minimum(moved, self._ceilings[variables])
+            self._b[variables] = np.where(stopped, ends, moved)
         return length, stopped
 
     def _exchange(self, variable: int, direction: float, mixture: Floats) -> bool:
