@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
+from itertools import pairwise
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -58,6 +59,10 @@ class Block:
 
     def split(self, keys: Indices) -> Iterator[tuple[int, "Block"]]:
         """Each key with its rows, which keep their order but not their `start`."""
+        if (keys[1:] >= keys[:-1]).all():  # Runs need no copy.
+            ends = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1), len(keys)]
+            yield from ((int(keys[a]), self.take(slice(a, b))) for a, b in pairwise(ends))
+            return
         offsets = keys - keys.min()
         # NumPy sorts integers of up to 16 bits in linear time.
         offsets = offsets.astype(np.min_scalar_type(offsets.max()))
