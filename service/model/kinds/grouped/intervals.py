@@ -14,6 +14,8 @@ from solvers.linalg.threads import blas_threads, spans
 
 
 class GroupIntervals(Intervals):
+    by_group = True
+
     def __init__(self, table: GroupTable, pooled: GroupSummaries) -> None:
         self._table, self._overall = table, table.solve(pooled)
         self.nbytes = 64 * (table.design.width + 2) ** 2
