@@ -10,7 +10,7 @@ from solvers.absorbing.fitting import level_effects, solve_within, within_meat, 
 from solvers.absorbing.within import Within
 from solvers.errors import InvalidDataError, InvalidOptionError, OutOfRangeError
 from solvers.fitting import fit_rows
-from solvers.in_memory import _checked_arrays
+from solvers.in_memory import checked_arrays
 from solvers.inference.estimates import identifiable
 from solvers.inference.intervals import Inference
 from solvers.inference.sandwich import clustered_meat, newey_west_meat, residual_scores
@@ -56,7 +56,7 @@ def fit_panel(
     """
     if len(cluster) > 2 or (len(cluster) and hac_lags is not None):
         raise InvalidOptionError("Give one or two columns in cluster, or hac_lags, but not both.")
-    X, target, by = _checked_arrays(X, y, weights)
+    X, target, by = checked_arrays(X, y, weights)
     listed = [*absorb, *cluster]
     distinct = {id(column): column for column in listed}
     coded = list(ordered_map(lambda column: _coded(column, len(target), by), distinct.values()))
