@@ -11,6 +11,7 @@ from service.model.kinds.grouped.table import GroupTable, keys_in, line_width, r
 from service.model.layers import Layer, NewPages, Part
 from service.model.model import Model
 from solvers.groups import GroupSummaries
+from solvers.linalg.arrays import Floats
 from solvers.linalg.threads import spans
 
 _PAGES_AT_ONCE = 64
@@ -35,6 +36,7 @@ def check_groups(model: Model) -> None:
         require(population is None or len(population.line) == table.design.width + 1, _WRONG_SIZE)
         require(len(statistics.pooled) == table.record_width(table.design.width), _WRONG_SIZE)
         _check_summaries(table, pooled := table.pooled(model))
+        table.solve(pooled)
         require(pooled.rows[0] == model.description["rows"], _WRONG_SIZE)
         for layer in groups.layers:
             _check_layer(table, layer)
@@ -48,7 +50,11 @@ def check_groups(model: Model) -> None:
 def _check_layer(table: GroupTable, layer: Layer) -> None:
     places, terms = layer.places or [], table.terms_in(layer)
     require(
-        terms and places == sorted(set(places)) and max(places, default=0) < table.design.width,
+        terms
+        and layer.page_groups < 1 << 20
+        and layer.groups <= MAX_GROUPS
+        and places == sorted(set(places))
+        and max(places, default=0) < table.design.width,
         "its groups do not match its terms",
     )
     pages = layer.positions("keys")
@@ -67,7 +73,10 @@ def _check_layer(table: GroupTable, layer: Layer) -> None:
             require([*map(len, read)] == [8 * width * size for size in sizes], _WRONG_SIZE)
             require(np.isfinite(records_in(read, width)).all(), "its groups are not finite")
         rows = some[0] * step + np.arange(sum(sizes))
-        _check_summaries(table, table.summaries(rows, table.records(layer, rows)))
+        summaries = table.summaries(rows, table.records(layer, rows))
+        _check_summaries(table, summaries)
+        theta = records_in(layer.pages.read("lines", some), line_width(terms))[:, : terms + 1]
+        _check_lines(table, summaries, theta, layer.places)
 
 
 def _check_keys(table: GroupTable, layer: Layer) -> None:
@@ -90,4 +99,19 @@ def _check_keys(table: GroupTable, layer: Layer) -> None:
 
 def _check_summaries(table: GroupTable, summaries: GroupSummaries) -> None:
     require(summaries.is_sound(), "its groups' statistics are damaged")
-    table.solve(summaries)
+
+
+def _check_lines(
+    table: GroupTable, summaries: GroupSummaries, theta: Floats, places: list[int] | None
+) -> None:
+    """They must give the groups' rows the fitted values that solving them gives."""
+    solved = table.solve(summaries).theta
+    gaps = solved.copy()
+    gaps[:, slice(None) if places is None else [0, *np.add(places, 1)]] -= theta
+    factor, means = summaries.factor, summaries.mean.high * np.sqrt(summaries.weight)[:, None]
+    ones = np.sqrt(summaries.weight)
+    moved = np.abs(np.matvec(factor[:, :, :-1], gaps[:, 1:])).sum(axis=1)
+    moved += np.abs(ones * gaps[:, 0] + np.vecdot(means[:, :-1], gaps[:, 1:]))
+    norms = np.column_stack([ones, np.abs(factor).sum(axis=1) + np.abs(means)])
+    sizes = np.vecdot(norms[:, :-1], np.abs(solved)) + norms[:, -1]
+    require((moved <= 1e-6 * sizes).all(), "its groups' coefficients are not those of their rows")
