@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from solvers.algorithms.penalized import Lasso, penalized_terms
+from solvers.algorithms.penalized import penalized_terms
 from solvers.linalg.arrays import Floats, column_norms
 from solvers.linalg.threads import ordered_map
 from solvers.solution import LassoPath, Options
+from solvers.summary.lasso import Lasso
 from solvers.summary.summary import Summary
 
 # As scikit-learn's LassoCV.
@@ -23,10 +24,8 @@ def lasso_path(
     options: Options,
 ) -> LassoPath:
     """`split` gives a fold's training rows and its own. Folds keep lasso / weight the same."""
-    system = options.system(whole)
-    largest = Lasso(system, penalized_terms(system, options), options).largest() or 1.0
+    largest = _lasso(whole, options).largest() or 1.0
     lassos = np.geomspace(largest, _LEAST_SHARE * largest, _POINTS)
-    del system
 
     def scored(fold: int) -> tuple[Floats, float]:
         training, held = split(fold)
@@ -38,10 +37,14 @@ def lasso_path(
     return LassoPath(lassos, np.sum(errors, axis=0) / sum(weights))
 
 
+def _lasso(summary: Summary, options: Options) -> Lasso:
+    system, limits = options.system(summary), options.limits(summary.terms)
+    return Lasso(system, penalized_terms(system, options), options.ridge, limits)
+
+
 def _errors(training: Summary, held: Summary, lassos: Floats, options: Options) -> Floats:
-    system = options.system(training)
-    terms = penalized_terms(system, options)
-    slopes = terms.to_working @ Lasso(system, terms, options).path(lassos).T
+    lasso = _lasso(training, options)
+    slopes = lasso.terms.to_working @ lasso.path(lassos).T
     lines = np.vstack([-slopes, np.ones(len(lassos))])
     mean = held.centre.mean
     biases = (mean.minus(training.centre.mean) if options.fit_intercept else mean.high) @ lines
