@@ -11,7 +11,7 @@ import numpy as np
 from service.design.matrix import Design
 from service.design.rows.chunks import Chunk
 from service.design.rows.dataset import Dataset
-from service.model.scoring import defined, fit_metrics
+from service.model.scoring import defined, fit_metrics, row_weights
 from solvers.inference.cross_validation import FoldSummaries
 from solvers.linalg.arrays import Floats, Mask
 from solvers.rows.fading import Fading
@@ -59,9 +59,7 @@ def out_of_fold(
 ) -> Iterator[tuple[int, Floats, Floats]]:
     """Each of those folds, with the residuals and weights of its rows in this chunk."""
     labels = folds.labels(start, start + len(chunk))
-    weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
-    if fading is not None:
-        weights = weights * fading.weights(folds.count, start, start + len(chunk))
+    weights = row_weights(chunk, fading, folds.count, start)
     for fold, fit in fits.items():
         if (members := (labels == fold) & among).any():
             yield fold, fit.residuals(chunk.take(members)), weights[members]

@@ -12,6 +12,7 @@ from service.runtime.notices import Notice, notice
 from service.runtime.workspace import Workspace
 from solvers.inference.scores import Scores
 from solvers.linalg.arrays import Floats, Mask
+from solvers.rows.fading import Fading
 
 
 def defined(value: float | None) -> float | None:
@@ -20,6 +21,12 @@ def defined(value: float | None) -> float | None:
 
 def fit_metrics(mse: float, r2: float | None) -> dict[str, float | None]:
     return {"mse": defined(mse), "rmse": defined(math.sqrt(mse)), "r2": defined(r2)}
+
+
+def row_weights(chunk: Chunk, fading: Fading | None, rows: int, start: int) -> Floats:
+    """For a chunk that lies at `start` among so many `rows`."""
+    weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
+    return weights if fading is None else weights * fading.weights(rows, start, start + len(chunk))
 
 
 def claim_errors(workspace: Workspace, rows: int, *, weighted: bool) -> None:

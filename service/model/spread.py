@@ -9,6 +9,7 @@ from service.design.rows.chunks import Chunk
 from service.design.rows.dataset import Dataset
 from service.design.terms import Numbers
 from service.model.model import Model
+from service.model.scoring import row_weights
 from service.model.stored_spread import Spread
 from service.model.training import Trained
 from solvers.rows.fading import Fading
@@ -49,10 +50,7 @@ def spread_to_store(trained: Trained, rows: Dataset, parent: Model | None) -> Sp
 def _chunk_spread(
     features: int, fading: Fading | None, rows: int, start: int, chunk: Chunk
 ) -> Spread:
-    weights = chunk.weights
-    if fading is not None:
-        faded = fading.weights(rows, start, start + len(chunk))
-        weights = faded if weights is None else weights * faded
+    weights = row_weights(chunk, fading, rows, start) if fading else chunk.weights
     return Spread.of(chunk.first_columns(features).values, weights)
 
 
