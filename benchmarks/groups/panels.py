@@ -19,11 +19,11 @@ from benchmarks.harness.workers import save_inputs, time_call
 TITLE = "Panels"
 METHOD = """
 Five features, two absorbed factors, and errors clustered by the first, which has 100,000 levels.
-Coefficients must be right to 1e-8 and errors to 1e-6. R's fixest runs in process on every core, with
-integer keys, `lean=TRUE`, and the loosest tolerance that gives those digits, starting from its
-default. In the weakly connected panel 1,000 firms form a chain, and one row in twenty is at the next
-firm along. Over HTTP, Fitline's time includes the upload as Parquet, storing the model and reading
-its summary. Predictions are loaded as in the serving group, with named records.
+Coefficients must be right to 1e-8 and errors to 1e-6. R's fixest runs in process on every core,
+with integer keys, `lean=TRUE`, and the loosest tolerance that gives those digits, starting from its
+default. In the weakly connected panel 1,000 firms form a chain, and one row in twenty is at the
+next firm along. Over HTTP, Fitline's time includes the upload as Parquet, storing the model and
+reading its summary. Predictions are loaded as in the serving group, with named records.
 """
 
 _PEER, _LINEAR = "fixest", "a linear model"
