@@ -60,8 +60,8 @@ class Server(Process):
             raise RefusedError(f"refused with {response.status}", reply[:500])
         return reply
 
-    def get(self, path):
-        return self._call("GET", path, None, {})
+    def get(self, path, headers=None):
+        return self._call("GET", path, None, headers or {})
 
     def post(self, path, body, headers=JSON, **query):
         return self._call("POST", f"{path}?{urlencode(query)}" if query else path, body, headers)

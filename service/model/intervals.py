@@ -15,6 +15,8 @@ class Intervals(ABC):
     nbytes: int
     # They go out with every reply that has these intervals.
     notices: Sequence[Notice] = ()
+    # Whether a half width is NaN, too, where a row's group has no rows to spare.
+    by_group = False
 
     def check(self, options: PredictOptions) -> None:  # noqa: B027
         """Refuse a kind of interval, or a level, that it cannot give."""

@@ -29,6 +29,10 @@ _NO_INTERVAL = (
     "them follow (see the model's rank_deficient warning). Use invalid_rows=return_null, or fit "
     "without the constant or collinear terms."
 )
+_SMALL_GROUP = (
+    "its group has too few training rows for an interval. Use invalid_rows=return_null, or fit "
+    "with shrink."
+)
 
 
 class Prediction:
@@ -54,7 +58,7 @@ class Prediction:
         self._as_given = predictor.design.plain and not (options.interval or options.explain)
         self._reader = predictor.reader(table, options)
         self.kept: dict[str, int] = {}
-        self._averaged = self._inestimable = self._nulls = self._blank = 0
+        self._averaged = self._inestimable = self._nulls = self._too_few = self._blank = 0
         if options.keep:
             names = Names(table.names or predictor.schema.inputs)
             indices = [names.require(name, "in keep") for name in options.keep]
@@ -130,6 +134,8 @@ class Prediction:
                 if options.invalid_rows == "error":
                     _refuse(unsure, None, "not_estimable", _NO_INTERVAL)
                 invalid = unsure if invalid is None else invalid | unsure
+        if self._intervals is not None and self._intervals.by_group:
+            invalid = self._with_small_groups(np.isnan(widths) & np.isfinite(fitted), invalid)
         if options.explain:
             parts = predictor.contributions(densify(chunk.values), codes)
             parts = predictor.in_target_shares(parts, fitted).T.copy()
@@ -144,6 +150,12 @@ class Prediction:
         if options.check_range:
             output["", "extrapolated"] = self._extrapolated(chunk, unseen, unsure)
         return output
+
+    def _with_small_groups(self, lacking: Mask, invalid: Mask | None) -> Mask:
+        if self._options.invalid_rows == "error":
+            _refuse(lacking, invalid, "no_degrees_of_freedom", _SMALL_GROUP)
+        self._too_few += int((lacking if invalid is None else lacking & ~invalid).sum())
+        return lacking if invalid is None else lacking | invalid
 
     def _blank_out_gaps(self, chunk: Chunk) -> Mask:
         """Find the rows with a gap, and give those cells a harmless value."""
@@ -193,6 +205,12 @@ class Prediction:
         if self._nulls:
             message = f"{counted(self._nulls, 'row')} had a gap or an unseen level, and got null."
             notices.append(notice("invalid_rows", message))
+        if self._too_few:
+            rows = counted(self._too_few, "row")
+            message = (
+                f"{rows} had a group with too few training rows for an interval, and got null."
+            )
+            notices.append(notice("no_degrees_of_freedom", message))
         if self._blank:
             message = f"Skipped {counted(self._blank, 'row')} with nothing but separators."
             notices.append(notice("blank_rows", message))

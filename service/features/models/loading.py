@@ -15,7 +15,9 @@ _COPIES = 8
 def load_for_inference(call: Call, reference: str, purpose: str) -> Model:
     model = call.services.store.model(reference, call.workspace)
     terms = len(model.description["terms"])
-    call.workspace.reserve(model.inference_bytes + _TERM_BYTES * terms, purpose)
+    # The spread of the groups takes each one's estimates, and a few copies of one term's.
+    spread = 8 * (terms + 4) * model.description.get("groups", 0)
+    call.workspace.reserve(model.inference_bytes + _TERM_BYTES * terms + spread, purpose)
     return model
 
 
