@@ -138,6 +138,8 @@ class Model(Reply):
     rows_dropped: int
     groups: int | None = None
     """With `group_by`: their count. `intercept` and `coefficients` are then the overall fit."""
+    absorbed: dict[str, int] | None = None
+    """With `absorb`: how many values each of its columns has."""
     effective_rows: float | None = None
     """With `half_life`: the number of equal rows that the faded ones are worth."""
     rank: int | None

@@ -1,5 +1,6 @@
 """Least squares on arrays: no HTTP, files or database."""
 
+from solvers.absorbing.in_memory import PanelFit, fit_panel
 from solvers.errors import (
     DivergedError,
     InvalidDataError,
@@ -20,6 +21,7 @@ __all__ = [
     "LossSolution",
     "NotConvergedError",
     "Options",
+    "PanelFit",
     "SeparationError",
     "Solution",
     "SolverError",
@@ -27,5 +29,6 @@ __all__ = [
     "fit",
     "fit_huber",
     "fit_logistic",
+    "fit_panel",
     "fit_poisson",
 ]
