@@ -1,57 +1,120 @@
 """A model's terms, and how the options and the rows settle them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from itertools import groupby
-from typing import Self
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 
 from fitline.options import DesignOptions
 from service.design.columns.categories import check_look_alikes
 from service.design.columns.matching import Names
-from service.design.columns.schema import Schema, Stored
+from service.design.columns.schema import MISSING_LEVEL, Schema, Stored
+from service.design.imputing import gap_marks, with_gap_terms
 from service.design.rows.profile import Profile
 from service.design.terms import AnyTerm, Category, Numbers, Powers, Product
-from service.runtime.errors import UnusableError, quote
+from service.runtime.errors import UnusableError, listing, quote, suggestion
 from service.tables.cells.level_names import LevelIndex
 from service.tables.cells.style import NUMBER_GAPS, TEXT_GAPS
+from service.tables.names import clean_name
 
 
 class Formula(Stored):
     reading: Schema
-    # Each category's levels. The baseline comes first.
+    # Each category's levels, and each derived category's by its position. The baseline is first.
     levels: dict[str, list[str]] = Field(default_factory=dict)
+    derived_levels: dict[int, list[str]] = Field(default_factory=dict)
+    # For the schema's `only_multiplied`: the weight of each level's rows.
+    level_weights: dict[int, dict[str, NonNegativeFloat]] = Field(default_factory=dict)
     terms: list[AnyTerm]
     intercept: bool
+    # The positions of the numbers and dates whose gaps were filled in training.
+    gappy: list[int] = Field(default_factory=list)
+
+    @property
+    def labels(self) -> dict[int, list[str]]:
+        """Every category's levels, by its position."""
+        names = enumerate(self.reading.features if self.levels else ())
+        return {
+            j: self.levels[name] for j, name in names if name in self.levels
+        } | self.derived_levels
 
     def with_levels(self, profile: Profile) -> Self:
-        """Add the profile's levels. A baseline, once chosen, stays."""
-        if not profile.levels:
+        """Add the profile's levels, and terms for its gaps. A baseline, once chosen, stays."""
+        if not (profile.levels or self.reading.imputes):
             return self
-        schema, levels, not_missing = self.reading, {}, dict(self.reading.not_missing)
+        schema, not_missing = self.reading, dict(self.reading.not_missing)
+        levels, derived_levels = {}, {}
         for position, seen in profile.levels.items():
+            if position >= len(schema.features):
+                old = self.derived_levels.get(position, [])
+                derived_levels[position] = _ordered(old, seen.difference(old), coded=True)
+                continue
             name = schema.features[position]
             old, coded = self.levels.get(name, []), schema.kind(name) == "code"
-            new = LevelIndex(old, coded=coded).added(seen, keep_zeros=name not in schema.declared)
-            levels[name] = old[:1] + sorted([*new, *old[1:]], key=_numeric_order if coded else str)
+            gaps = seen & {MISSING_LEVEL}
+            new = LevelIndex(old, coded=coded).added(
+                seen - gaps, keep_zeros=name not in schema.declared
+            )
+            levels[name] = _ordered(old, new | gaps.difference(old), coded=coded)
             if name not in schema.declared:
                 check_look_alikes(name, old, new)
             if words := new.intersection(NUMBER_GAPS if coded else TEXT_GAPS):
                 not_missing[name] = sorted({*not_missing.get(name, ()), *words})
         reading = schema.model_copy(update={"not_missing": not_missing})
-        return self.model_copy(update={"levels": levels, "reading": reading})
+        changes: dict[str, Any] = {"levels": levels, "derived_levels": derived_levels}
+        if (gappy := sorted({*self.gappy, *profile.gappy})) != self.gappy:
+            terms = with_gap_terms(self.terms, gap_marks(schema, gappy))
+            changes |= {"gappy": gappy, "terms": terms}
+        formula = self.model_copy(update=changes | {"reading": reading})
+        return formula._with_level_weights(profile) if schema.only_multiplied else formula
+
+    def _with_level_weights(self, profile: Profile) -> Self:
+        labels, weights = self.labels, {}
+        for position in self.reading.only_multiplied:
+            totals = dict.fromkeys(labels[position], 0.0) | self.level_weights.get(position, {})
+            seen = sorted(profile.levels[position])
+            for label, code in zip(seen, self._index(position).codes(seen), strict=True):
+                totals[labels[position][code]] += profile.level_weights[position, label]
+            weights[position] = totals
+        return self.model_copy(update={"level_weights": weights})
+
+    def _index(self, position: int) -> LevelIndex:
+        coded = position in self.derived_levels or self.reading.kind_at(position) == "code"
+        return LevelIndex(self.labels[position], coded=coded)
+
+    def with_baselines(self, wanted: Mapping[int, str], profile: Profile) -> Self:
+        """By position. Each must be among the profile's levels."""
+        if not wanted:
+            return self
+        formula = self.with_levels(profile)
+        for position, level in wanted.items():
+            name, labels = self.reading.name_at(position), formula.labels[position]
+            [code] = formula._index(position).codes([clean_name(level)])
+            if code == len(labels):
+                raise UnusableError(
+                    "unseen_level",
+                    f"The baseline {quote(level)} is no training value of {quote(name)}."
+                    f"{suggestion(level, labels)} They are {listing(labels, 10)}.",
+                )
+            labels.insert(0, labels.pop(code))
+        return formula.model_copy(update={"level_weights": {}})  # Training will weigh these rows.
 
     def with_centres(self, centres: Mapping[int, float]) -> Self:
-        """New centres for the powers, by feature position."""
+        """New centres for the powers that are in no product, by position."""
         terms = [
-            term.model_copy(update={"centres": [centres[j] for j in term.features]})
-            if isinstance(term, Powers)
-            else term
+            term.about([centres[j] for j in term.features]) if isinstance(term, Powers) else term
             for term in self.terms
         ]
         return self.model_copy(update={"terms": terms})
+
+
+def _ordered(old: list[str], new: Collection[str], *, coded: bool) -> list[str]:
+    """Gaps come last, so that they are never the baseline by chance."""
+    labels = sorted([*new, *old[1:]], key=_numeric_order if coded else str)
+    return old[:1] + sorted(labels, key=MISSING_LEVEL.__eq__)
 
 
 def formula_for(
@@ -60,10 +123,9 @@ def formula_for(
     """The terms that `degree`, `interactions` and `fit_intercept` stand for, without levels yet."""
     centres = [0.0] * len(schema.features)
     if options.degree > 1 and not raw_powers:
-        spreads = zip(
-            profile.sums.tolist(), profile.low.tolist(), profile.high.tolist(), strict=True
-        )
-        centres = [_centre(total / profile.rows, high - low) for total, low, high in spreads]
+        means = profile.sums / (profile.rows - profile.gaps)
+        spreads = zip(means.tolist(), profile.low.tolist(), profile.high.tolist(), strict=True)
+        centres = [centre_near(mean, high - low) for mean, low, high in spreads]
     pairs = [_pair(text, schema) for text in options.interactions or ()]
     pairs = list({frozenset(pair): pair for pair in pairs}.values())
     constant = options.fit_intercept or any(map(schema.is_categorical, schema.kinds))
@@ -107,7 +169,7 @@ def make_terms(
     return terms
 
 
-def _centre(mean: float, spread: float) -> float:
+def centre_near(mean: float, spread: float) -> float:
     """Near the mean, with few bits, so that subtracting it is usually exact."""
     if not (math.isfinite(mean) and math.isfinite(spread)):
         return 0.0

@@ -6,16 +6,30 @@ from itertools import chain
 
 import numpy as np
 
+from service.design.columns.arithmetic import gaps_in, with_derived
+from service.design.columns.derived_levels import DerivedLevels
+from service.design.columns.schema import MISSING_LEVEL
 from service.design.formula import Formula
 from service.design.rows.chunks import Chunk
-from service.design.terms import AnyTerm, Category, Numbers, Powers
+from service.design.terms import (
+    AnyTerm,
+    Category,
+    Fourier,
+    Gap,
+    Numbers,
+    Powers,
+    Product,
+    factors_of,
+)
 from service.design.terms.category import DENSE_LEVELS
 from service.design.terms.term import Codes, Effect, Key, Levels
 from service.runtime.errors import TooLargeError, UnusableError
 from service.runtime.settings import Settings
 from service.tables.cells.level_names import LevelIndex
-from solvers.linalg.arrays import Floats, Matrix, densify, dot, is_sparse
+from solvers.linalg.arrays import Floats, Mask, Matrix, densify, dot, is_sparse
 from solvers.summary.basis import PowerBasis
+
+_MAX_TABLES = 1 << 24
 
 
 class Design:
@@ -23,10 +37,10 @@ class Design:
 
     def __init__(self, formula: Formula, means: Floats | None = None) -> None:
         self.formula, self.schema = formula, formula.reading
-        names = enumerate(self.schema.features if formula.levels else ())
-        self.levels = Levels(
-            {j: formula.levels[name] for j, name in names if name in formula.levels}
-        )
+        self.levels = Levels(formula.labels)
+        derived = self._derived = self.schema.derived_by_position
+        self.derived_categories = {j: each for j, each in derived.items() if each.part}
+        self._computes = len(derived) > len(self.derived_categories)
         # Each term, with the columns that it fills.
         self.spans: list[tuple[AnyTerm, slice]] = []
         self.width = self.entries = 0
@@ -34,7 +48,10 @@ class Design:
             start, self.width = self.width, self.width + term.width(self.levels)
             self.spans.append((term, slice(start, self.width)))
             self.entries += term.entries(self.levels)
-        self._only_numbers = len(formula.terms) == 1 and isinstance(formula.terms[0], Numbers)
+        every = [range(len(self.schema.features))]
+        self._only_numbers = not self.schema.imputes and every == [
+            isinstance(term, Numbers) and term.features for term in formula.terms
+        ]
         # Whether the matrix is a chunk's values themselves.
         self.plain = self._only_numbers and not self.schema.extras
         self.sparse = self.width > max(DENSE_LEVELS // 2, 16 * self.entries)
@@ -49,6 +66,11 @@ class Design:
                 f"{settings.max_terms:,}. Use fewer levels, powers or interactions, or raise "
                 "FITLINE_MAX_TERMS.",
             )
+        if sum(term.table_size(self.levels) for term in self.formula.terms) > _MAX_TABLES:
+            raise TooLargeError(
+                "too_many_terms",
+                "The products of categories have too many combinations of values. Multiply fewer.",
+            )
         if not self.width:
             raise UnusableError(
                 "no_features",
@@ -61,16 +83,48 @@ class Design:
 
     @cached_property
     def names(self) -> list[str]:
-        features = self.schema.features
         if self.plain:
-            return features
-        return [":".join(features[j] + suffix for j, suffix in key) for key in self.keys()]
+            return self.schema.features
+        variables = self.variables
+        return [":".join(variables[j] + suffix for j, suffix in key) for key in self.keys()]
+
+    @cached_property
+    def variables(self) -> list[str]:
+        """The name at each position: a chunk's columns, and then the derived ones."""
+        return [*self.schema.columns, *(each.name for each in self.schema.derived)]
+
+    def sources(self, position: int) -> list[int]:
+        """The features that the column at this position is made from."""
+        return self._derived[position].sources if position in self._derived else [position]
+
+    @cached_property
+    def columns_by_feature(self) -> list[list[int]]:
+        columns: list[list[int]] = [[] for _ in self.schema.features]
+        for column, key in enumerate(self.keys()):
+            for feature in {each for position, _ in key for each in self.sources(position)}:
+                columns[feature].append(column)
+        return columns
+
+    @cached_property
+    def unbounded(self) -> list[int]:
+        """The features whose range means nothing, since they enter only as levels or cycles."""
+        factors = (factor for term in self.formula.terms for factor in factors_of(term))
+        measured = {
+            source
+            for factor in factors
+            if not isinstance(factor, Category | Fourier | Gap)
+            for position in factor.features
+            for source in self.sources(position)
+        }
+        return [j for j in range(len(self.schema.features)) if j not in measured]
 
     def level_shares(self, means: Floats) -> dict[int, Floats]:
         """Each category's mix of levels, in rows whose columns have these means."""
-        return {
-            t.feature: t.shares(means[span]) for t, span in self.spans if isinstance(t, Category)
-        }
+        shares = {t.feature: t.shares(means[at]) for t, at in self.spans if isinstance(t, Category)}
+        for position, by_label in self.formula.level_weights.items():
+            weights = np.array([by_label[label] for label in self.levels.labels[position]])
+            shares[position] = weights / weights.sum()
+        return shares
 
     @cached_property
     def powers(self) -> dict[int, tuple[int, float]]:
@@ -84,26 +138,82 @@ class Design:
 
     @cached_property
     def basis(self) -> PowerBasis | None:
-        term = next((term for term in self.formula.terms if isinstance(term, Powers)), None)
-        if term is None:
+        own = [term for term in self.formula.terms if isinstance(term, Powers)]
+        products = tuple(
+            (tuple(columns), centre)
+            for term, span in self.spans
+            if isinstance(term, Product)
+            for columns, centre in term.centred_powers(self.levels, span)
+        )
+        if not (own or products):
             return None
         # The parameters whose columns add up to 1 in every row: the intercept, or a category's.
-        constant = range(not term.through_origin)
-        for each, span in () if term.through_origin or self.formula.intercept else self.spans:
+        constant = range(any(not term.through_origin for term in own))
+        for each, span in self.spans if constant and not self.formula.intercept else ():
             if isinstance(each, Category) and each.complete:
                 constant = range(span.start + 1, span.stop + 1)
-        return PowerBasis(tuple(self.powers.values()), term.degree, constant)
+        degrees = tuple(term.degree for term in own for _ in term.features)
+        degree = degrees[0] if len(set(degrees)) == 1 else degrees
+        return PowerBasis(tuple(self.powers.values()), degree, constant, products)
 
     @cached_property
     def known(self) -> dict[int, LevelIndex]:
         return {
             j: LevelIndex(labels, coded=self.schema.kind(self.schema.features[j]) == "code")
             for j, labels in self.levels.labels.items()
+            if j not in self._derived
         }
 
+    @cached_property
+    def _derived_levels(self) -> dict[int, DerivedLevels]:
+        categories, labels = self.derived_categories.items(), self.levels.labels
+        return {j: DerivedLevels(each, self.schema, labels[j]) for j, each in categories}
+
     def codes(self, chunk: Chunk) -> Codes:
-        """For a chunk without gaps."""
-        return codes_among(self.known, chunk)
+        """For a chunk without gaps in its categories."""
+        return codes_among(self.known, chunk) | self.derived_codes(chunk.values)
+
+    def derived_codes(self, values: Matrix) -> Codes:
+        return {j: each.codes(densify(values)) for j, each in self._derived_levels.items()}
+
+    def gaps_at(self, position: int, chunk: Chunk) -> Mask:
+        """The rows whose category at this position is a gap, if the model imputes."""
+        if position in self._derived:
+            return gaps_in(self._derived[position], densify(chunk.values))
+        named = [
+            code for code, label in enumerate(chunk.levels[position]) if label == MISSING_LEVEL
+        ]
+        return np.isin(chunk.values[:, position], named)
+
+    def unforeseen_gaps(self, chunk: Chunk) -> int:
+        """How many rows are filled in a feature that had no gap in training."""
+        if not self.schema.imputes:
+            return 0
+        gaps = np.isnan(densify(chunk.values)[:, : len(self.schema.features)])
+        gaps[:, self.formula.gappy] = False
+        for position, index in self.known.items():
+            if chunk.levels[position] is not index.labels and MISSING_LEVEL not in index.labels:
+                gaps[:, position] = self.gaps_at(position, chunk)
+        return int(gaps.any(axis=1).sum())
+
+    def label_at(self, position: int, chunk: Chunk, row: int) -> str:
+        """One row's value of a category, as the row has it."""
+        if position in self._derived:
+            return min(self._derived_levels[position].present(densify(chunk.values[[row]])))
+        return chunk.levels[position][int(chunk.values[row, position])]
+
+    def sweep(self, typical: Floats, position: int, at: Floats) -> tuple[Floats, Codes]:
+        """Rows that differ at one position, and else are `typical`, with categories averaged."""
+        values = np.tile(typical, (len(at), 1))
+        codes = {j: np.full(len(at), len(labels)) for j, labels in self.levels.labels.items()}
+        if position in codes:
+            return values, codes | {position: at.astype(np.intp)}
+        values[:, position] = at
+        moved = self.derived_codes(values).items()
+        return values, codes | {j: new for j, new in moved if position in self.sources(j)}
+
+    def _widened(self, values: Matrix) -> Floats:
+        return with_derived(self.schema, values) if self._computes else densify(values)
 
     def target(self, chunk: Chunk) -> Floats:
         return np.log(chunk.y) if self.schema.log_target else chunk.y
@@ -114,6 +224,7 @@ class Design:
             return values
         if self._only_numbers:
             return values[:, : self.width]
+        values = self._widened(values)
         with np.errstate(all="ignore"):
             blocks = [term.columns(self.levels, values, codes) for term in self.formula.terms]
         if self.sparse:
@@ -134,17 +245,22 @@ class Design:
 
     def times(self, theta: Floats) -> Effect:
         """The fitted values for an intercept and coefficients, with no matrix built."""
-        intercept, slopes, effects = float(theta[0]), np.zeros(len(self.schema.features)), []
+        features, computes, imputes = len(self.schema.features), self._computes, self.schema.imputes
+        width = len(self.variables) if computes else features
+        intercept, slopes, effects = float(theta[0]), np.zeros(width), []
         for term, span in self.spans:
-            if isinstance(term, Numbers):  # All in one product, which copies nothing.
+            if isinstance(term, Numbers) and not imputes:  # In one product, which copies nothing.
                 slopes[term.first : term.features.stop] = theta[1:][span]
             else:
                 effects.append(term.effect(self.levels, theta[1:][span]))
-
-        extras = bool(self.schema.extras)
+        extras, schema = bool(self.schema.extras), self.schema
 
         def fitted(values: Matrix, codes: Codes) -> Floats:
-            result = dot(values[:, : len(slopes)] if extras else values, slopes)
+            values = with_derived(schema, values) if computes else values
+            if imputes:
+                result = np.zeros(values.shape[0])
+            else:
+                result = dot(values[:, :width] if extras else values, slopes)
             for effect in effects:
                 result += effect(densify(values), codes)
             result += intercept
@@ -156,11 +272,13 @@ class Design:
         """How far each feature moves each row's fitted value from the average row's."""
         if self.plain:
             return (values - means) * theta[1:]
-        result = np.zeros((len(values), len(self.schema.features)))
+        result, values = np.zeros((len(values), len(self.variables))), self._widened(values)
         for term, span in self.spans:
             shares = term.contributions(self.levels, values, codes, theta[1:][span], means[span])
             result[:, term.features] += shares
-        return result
+        for position, derived in self._derived.items():
+            result[:, derived.sources] += result[:, [position]] / len(derived.sources)
+        return result[:, : len(self.schema.features)]
 
 
 def codes_among(known: Mapping[int, LevelIndex], chunk: Chunk) -> Codes:

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from service.design.columns.arithmetic import Operation, run
+from service.design.columns.schema import Derived, Schema
 from service.model.predictor import Predictor
-from service.runtime.errors import UnusableError
+from service.runtime.errors import UnusableError, quote
 
 # Old enough for any maintained runtime.
 _IR_VERSION, _OPSET, _ML_OPSET = 8, 17, 3
@@ -67,6 +69,9 @@ def to_onnx(predictor: Predictor) -> bytes:
         inputs = [helper.make_tensor_value_info("X", double, ["rows", len(features)])]
         if not design.plain:
             graph.features = [graph("Gather", "X", j, axis=1) for j in range(len(features))]
+    if not design.plain:
+        graph.features += [""] * len(design.schema.extras)
+        graph.features += [_derived(graph, each, design.schema) for each in design.schema.derived]
     parts = [graph("MatMul", "X", theta[1:])] if design.plain else []
     for term, span in () if design.plain else design.spans:
         parts += term.onnx(design.levels, graph, theta[1:][span])
@@ -84,6 +89,27 @@ def to_onnx(predictor: Predictor) -> bytes:
         producer_name="fitline",
     )
     return bytes(model.SerializeToString())
+
+
+def _derived(graph: _Graph, derived: Derived, schema: Schema) -> str:
+    if derived.part:
+        raise UnusableError(
+            "no_onnx", f"ONNX cannot express the term {quote(derived.name)}. Export it as JSON."
+        )
+
+    def node(operation: Operation, *inputs: Any) -> str:
+        if operation.onnx == "Log1p":
+            return graph("Log", graph("Add", *inputs, 1.0))
+        if operation.onnx == "Max":  # A runtime's Max may drop a NaN.
+            return graph("Add", graph("Max", *inputs), graph("Mul", inputs[0], 0.0))
+        return graph(operation.onnx, *inputs)
+
+    result: str = run(derived, graph.feature, node)
+    if schema.imputes:  # As in `with_derived`, only a gap may be NaN.
+        result = graph("Where", graph("IsNaN", result), np.inf, result)
+        for source in derived.sources:
+            result = graph("Where", graph("IsNaN", graph.feature(source)), np.nan, result)
+    return result
 
 
 def _codes(graph: _Graph, name: str, labels: list[str]) -> str:

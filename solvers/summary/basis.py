@@ -24,25 +24,38 @@ class PowerBasis:
     The k-th term is (x - centre)^k, and `constant` lists the parameters that together supply its
     constant part: the intercept, 0, or the indicators of all a category's levels. If there are
     none it is x (x - centre)^(k-1), which keeps the curve through the origin.
+
+    `products` are (terms, centre) for powers that multiply something else. Those always have the
+    second form, since what they multiply may not be a term.
     """
 
     groups: tuple[tuple[int, float], ...]
-    degree: int
+    # One for all the groups, or one for each.
+    degree: int | tuple[int, ...]
     constant: range
+    products: tuple[tuple[tuple[int, ...], float], ...] = ()
+
+    @property
+    def runs(self) -> list[range]:
+        """Each group's terms."""
+        degrees = np.broadcast_to(self.degree, len(self.groups)).tolist()
+        return [range(j, j + k) for (j, _), k in zip(self.groups, degrees, strict=True)]
 
     @property
     def inverse(self) -> "PowerBasis":
-        return replace(self, groups=tuple((first, -centre) for first, centre in self.groups))
+        groups = tuple((first, -centre) for first, centre in self.groups)
+        return replace(self, groups=groups, products=tuple((j, -c) for j, c in self.products))
 
     def _entries(self) -> Iterator[tuple[int, int, Fraction]]:
         """(caller's parameter, working parameter, factor) off the diagonal; 0 is the intercept."""
-        lead = 0 if self.constant else 1
-        for first, centre in self.groups:
-            for k in range(1, self.degree + 1 if centre else 0):
+        runs = zip(self.runs, self.groups, strict=True)
+        own = [(run, centre, 0 if self.constant else 1) for run, (_, centre) in runs]
+        for terms, centre, lead in (*own, *((*each, 1) for each in self.products)):
+            for k in range(1, len(terms) + 1 if centre else 0):
                 for power in range(lead, k):
                     factor = comb(k - lead, power - lead) * Fraction(-centre) ** (k - power)
-                    for row in [first + power] if power else self.constant:
-                        yield row, first + k, factor
+                    for row in [terms[power - 1] + 1] if power else self.constant:
+                        yield row, terms[k - 1] + 1, factor
 
     def matrix(self, terms: int) -> Matrix:
         """The sparse M such that the caller's θ is M @ (the working θ)."""

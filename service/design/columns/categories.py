@@ -1,9 +1,9 @@
 """Refusing columns that cannot be categories, or whose levels look like mistakes."""
 
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from service.design.columns.schema import Schema
+from service.design.columns.schema import MISSING_LEVEL, Schema
 from service.design.rows.keys import check_group_count
 from service.design.rows.profile import Profile
 from service.runtime.errors import TooLargeError, UnusableError, listing, quote, setting
@@ -17,15 +17,15 @@ def is_free_text(different: int, rows: int) -> bool:
     return rows >= 20 and different > MOSTLY_DIFFERENT * rows
 
 
-def confirm_categories(
-    schema: Schema, profile: Profile, guessed: Collection[str], chosen: bool
-) -> None:
+def confirm_categories(schema: Schema, profile: Profile, guessed: Mapping[str, bool]) -> None:
     """Columns are judged on their first rows. Refuse if all the rows tell another story."""
     for position, labels in profile.levels.items():
-        name = schema.features[position]
-        if name not in guessed or schema.kind(name) == "code":
+        name = schema.name_at(position)
+        if position >= len(schema.features) or name not in guessed or schema.kind(name) == "code":
             continue
-        words = [label for label in labels if not NUMBER.fullmatch(label)]
+        words = [
+            label for label in labels if not NUMBER.fullmatch(label) and label != MISSING_LEVEL
+        ]
         if 2 * len(words) < len(labels):
             fault = (
                 f"but also {listing(sorted(words), 5)}. Add those to missing_values"
@@ -36,7 +36,7 @@ def confirm_categories(
                 "not_a_number",
                 f"Column {quote(name)} holds numbers, {fault}, or list the column in categorical.",
             )
-        if not chosen and is_free_text(len(labels), profile.rows):
+        if not guessed[name] and is_free_text(len(labels), profile.rows):
             raise UnusableError(
                 "free_text",
                 f"Nearly all the values of {quote(name)} differ, so it is hardly a category. "
@@ -69,6 +69,6 @@ def check_levels(schema: Schema, profile: Profile, settings: Settings) -> None:
         if len(labels) > settings.max_levels:
             raise TooLargeError(
                 "too_many_levels",
-                f"Column {quote(schema.features[position])} has over {settings.max_levels:,} "
+                f"Column {quote(schema.name_at(position))} has over {settings.max_levels:,} "
                 "levels. Exclude it, or raise FITLINE_MAX_LEVELS.",
             )

@@ -1,12 +1,14 @@
 """Which columns a new fit uses, as far as the options and the columns' names say."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
 from fitline.options import DesignOptions
 from service.design.columns.extras import Wanted, find_extras
 from service.design.columns.matching import Names
+from service.design.language.binding import formula_columns
+from service.design.language.parsing import parse
 from service.runtime.errors import UnusableError, listing, quote
 from service.tables.table import Table
 
@@ -26,10 +28,13 @@ class Choice:
     # The names that the default features leave out, by reason.
     left_out: dict[str, list[str]]
     extras: list[Wanted]
+    # The features that an option or a formula names, and those of them that are no default ones.
+    named: set[str] = field(default_factory=set)
+    outside_dot: set[str] = field(default_factory=set)
 
 
 def choose_columns(table: Table, options: DesignOptions, *, has_y: bool) -> Choice:
-    target = _name_columns(table, options, has_y)
+    had_names, target = table.names is not None, _name_columns(table, options, has_y)
     names = Names(table.names or ())
     labels: dict[str, int] = {}
     if not has_y:
@@ -54,7 +59,7 @@ def choose_columns(table: Table, options: DesignOptions, *, has_y: bool) -> Choi
     extras = find_extras(names, options, target)
     taken = {*labels, *excluded, *(each.name for each in extras)}
     left_out: dict[str, list[str]] = {}
-    for index, name in enumerate(names.names if options.features is None else ()):
+    for index, name in enumerate(names.names if takes_defaults(options) else ()):
         if name in taken:
             continue
         if _UNNAMED.fullmatch(name):
@@ -65,7 +70,36 @@ def choose_columns(table: Table, options: DesignOptions, *, has_y: bool) -> Choi
             features[name] = names.require(name, "a feature")
     for name in excluded:
         features.pop(name, None)
-    return Choice(target, weight, features, labels, categorical, numeric, left_out, extras)
+    choice = Choice(target, weight, features, labels, categorical, numeric, left_out, extras)
+    if options.formula is not None:
+        _choose_by_formula(choice, options.formula, names, excluded, had_names)
+    elif options.features is not None:
+        choice.named = set(features)
+    return choice
+
+
+def takes_defaults(options: DesignOptions) -> bool:
+    return options.features is None if options.formula is None else parse(options.formula).has_dot
+
+
+def _choose_by_formula(
+    choice: Choice, formula: str, names: Names, excluded: Collection[str], had_names: bool
+) -> None:
+    parsed, defaults = parse(formula), choice.features
+    used, choice.named, coded = formula_columns(parsed, names, list(defaults))
+    for name in sorted(choice.named & {*choice.labels, *excluded}):
+        role = "in exclude" if name in excluded else "the target or the weights"
+        raise _conflict(f"{quote(name)} is {role}, so it cannot be among the formula's terms too.")
+    places = _find(names, used, "in the formula")
+    if parsed.has_dot or not had_names:  # Rows without names will come in that order again.
+        places = dict(sorted(places.items(), key=lambda item: item[1]))
+    choice.features = places
+    choice.outside_dot = choice.named - defaults.keys() if parsed.has_dot else set()
+    choice.categorical |= {name: places[name] for name in coded - choice.numeric.keys()}
+    for reason, listed in list(choice.left_out.items()):
+        if not (rest := [name for name in listed if name not in choice.named]):
+            del choice.left_out[reason]
+        listed[:] = rest
 
 
 def _name_columns(table: Table, options: DesignOptions, has_y: bool) -> str:

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from fitline.options import DesignOptions, FitOptions
-from service.design.columns.choosing import Choice, choose_columns
+from service.design.columns.choosing import Choice, choose_columns, takes_defaults
 from service.design.columns.extras import Wanted, counting_role, extra_of
 from service.design.columns.outcomes import find_outcomes
 from service.design.columns.problems import Problems, find_problems, too_many_gaps
 from service.design.columns.schema import Schema
+from service.design.language.binding import BoundFormula
+from service.design.language.parsing import parse
 from service.design.rows.profile import Profile
 from service.runtime.errors import UnusableError, listing
 from service.runtime.notices import Notice, notice
@@ -50,13 +52,15 @@ class InferredSchema:
     columns: Counted
 
     @property
-    def guessed(self) -> list[str]:
-        """The columns whose kind rests on their first rows alone."""
-        return [name for name, each in self.columns.items() if each.role in ("default", "chosen")]
+    def guessed(self) -> dict[str, bool]:
+        """The columns whose kind rests on their first rows alone, and whether each was named."""
+        roles = {name: each.role for name, each in self.columns.items()}
+        return {n: role == "chosen" for n, role in roles.items() if role in ("default", "chosen")}
 
     def doubts(self, profile: Profile) -> list[str]:
         """The columns that prove empty, or may yet hold a leading zero or NA among codes."""
-        gaps, rows = profile.dropped.by_column, profile.rows + profile.dropped.rows
+        dropped = profile.dropped
+        gaps, rows = dropped.by_column + dropped.filled, profile.rows + dropped.rows
         if not (self.columns or gaps):
             return []
         doubtful = []
@@ -120,7 +124,7 @@ def infer_schema(
     labels += [each for each in counted if each.role == "label" or each.kind == "number"]
     times = {each.name: each for each in counted if each.kind == "date"}
     dates = {name: each for name, each in columns.items() if each.kind == "date"} | times
-    if options.features is None:
+    if takes_defaults(options):
         _leave_out_unfit(choice, columns, options)
     notices = [
         notice("columns_left_out", f"Left out {listing(names)}, because {_LEFT_OUT[reason]}.")
@@ -136,6 +140,13 @@ def infer_schema(
         schema = schema.model_copy(update={"outcomes": outcomes, "counts": loss == "poisson"})
     if extras:
         schema = _with_extras(schema, choice, extras, options)
+    if options.formula is not None and not problems.causes:
+        bound = BoundFormula(parse(options.formula), schema)
+        changes = {"derived": bound.derived, "only_multiplied": bound.only_multiplied}
+        schema = schema.model_copy(update=changes)
+    if options.timezone != "UTC" and not (problems.causes or schema.has_dates or times):
+        detail = "timezone is for dates, and no feature holds any. Leave it out."
+        raise UnusableError("conflicting_option", detail)
     return InferredSchema(schema, notices + _conversion_notices(schema, columns), problems, columns)
 
 
@@ -155,8 +166,8 @@ def _columns_to_count(
         for name, index in sorted(choice.labels.items())
         if not (table.numeric or index in plain)
     }
-    usual: Role = "default" if options.features is None else "chosen"
     for name, index in choice.features.items():
+        usual: Role = "chosen" if name in choice.named else "default"
         if name in choice.categorical:
             roles[name] = "categorical"
         elif index in table.category_columns:
@@ -205,10 +216,13 @@ def _with_extras(
 def _leave_out_unfit(choice: Choice, columns: Counted, options: DesignOptions) -> None:
     """Take ids, dates, free text and empty columns out of the default features."""
     for name, column in list(columns.items()):
-        is_id = column.role == "default" and _ID.search(name) and not column.numbers.has_fractions
+        guessed = column.role in ("default", "chosen")
+        is_id = guessed and _ID.search(name) and not column.numbers.has_fractions
         is_id = is_id and not any(name in pair for pair in options.interactions or ())
         reason = "id" if is_id and column.kind in ("number", "code") else column.kind
-        if reason in _LEFT_OUT:
+        if reason in _LEFT_OUT and name in choice.named:
+            choice.outside_dot.add(name)
+        elif reason in _LEFT_OUT:
             choice.left_out.setdefault(reason, []).append(name)
             del choice.features[name], columns[name]
 
@@ -269,6 +283,9 @@ def _schema(
         thousands=style.thousands,
         signs={each.name: next(iter(signs)) for each in numbers if (signs := each.numbers.signs)},
         log_target=options.log_target,
+        timezone=options.timezone,
+        outside_dot=sorted(choice.outside_dot),
+        imputes=options.missing == "impute",
     )
 
 

@@ -61,11 +61,13 @@ def find_problems(
             problems.advise("loss", ["logistic"])
     if style.spreadsheet:  # A format with a null of its own would have used that for a gap.
         _ask_about_na(problems, [each for each in columns.values() if each.has_na_among_codes])
-    if not choice.features:
+    if not choice.features and options.formula and not (left_out or dates):
+        problems.add("no_features", "The formula has no terms. Name some columns after the ~.")
+    elif not choice.features:
         reasons = "".join(f" {each['message']}" for each in left_out)
         problems.add("no_features", f"There is no column to predict from, or no row.{reasons}")
         spare = [*dates, *choice.left_out.get("index", ()), *choice.left_out.get("id", ())][:1]
-        problems.advise("features", spare)
+        problems.advise("features", [] if options.formula else spare)
         columns = {name: dates[name] for name in spare if name in dates}
     for name, each in dates.items():
         if name in columns and each.formats.ambiguous:

@@ -1,9 +1,9 @@
 """What a model remembers about its columns."""
 
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 # A `code` is a category written as numbers.
 Kind = Literal["number", "boolean", "date", "category", "code"]
@@ -11,6 +11,10 @@ Kind = Literal["number", "boolean", "date", "category", "code"]
 Use = Literal["group_by", "absorb", "exposure_column", "cluster", "time_column"]
 KEY_USES: tuple[Use, ...] = ("group_by", "absorb", "cluster")
 _TRAINING_USES = ("cluster", "time_column")
+CalendarPart = Literal["hour", "weekday", "month", "hour_of_week"]
+CALENDAR_PARTS: tuple[str, ...] = get_args(CalendarPart)
+# What a gap in a category becomes, under missing=impute.
+MISSING_LEVEL = "(missing)"
 
 
 class Stored(BaseModel):
@@ -23,6 +27,20 @@ class Extra(Stored):
     use: Use
     name: str
     kind: Kind
+
+
+class Derived(Stored):
+    """A column that a formula computes from the features. Its position follows a chunk's."""
+
+    name: str
+    # Arithmetic in postfix order: constants, operations, and features by position, such as "$0".
+    steps: list[float | str] = Field(min_length=1)
+    # This makes it a category: of that part of a date, or of a number's values.
+    part: CalendarPart | Literal["value"] | None = None
+
+    @property
+    def sources(self) -> list[int]:
+        return sorted({int(s[1:]) for s in self.steps if isinstance(s, str) and s[0] == "$"})
 
 
 class Schema(Stored):
@@ -54,6 +72,15 @@ class Schema(Stored):
     extras: list[Extra] = []
     # With extras: the order of all these columns in a row that has no names.
     order: list[str] = []
+    # The zone of calendar terms, and of any time that names no zone.
+    timezone: str = "UTC"
+    derived: list[Derived] = []
+    # Features that a formula names, but that its dot does not mean: dates, ids and the like.
+    outside_dot: list[str] = []
+    # Categories that are only in products, by position. No column's mean gives their mix of levels.
+    only_multiplied: list[int] = []
+    # Whether a gap in a feature is filled.
+    imputes: bool = False
 
     @property
     def columns(self) -> list[str]:
@@ -69,9 +96,19 @@ class Schema(Stored):
     def has_dates(self) -> bool:
         return "date" in self.kinds.values()
 
+    @property
+    def derived_by_position(self) -> dict[int, Derived]:
+        return dict(enumerate(self.derived, len(self.features) + len(self.extras)))
+
     def positions(self, *uses: Use) -> list[int]:
         """Of the extras that have these uses, among a chunk's columns."""
         return [j for j, each in enumerate(self.extras, len(self.features)) if each.use in uses]
+
+    def name_at(self, position: int) -> str:
+        if position < len(self.features):
+            return self.features[position]
+        others: list[Extra | Derived] = [*self.extras, *self.derived]
+        return others[position - len(self.features)].name
 
     def kind_at(self, position: int) -> Kind:
         extra = position - len(self.features)

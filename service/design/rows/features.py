@@ -20,12 +20,14 @@ from service.runtime.errors import UnusableError
 from service.tables.cells.level_names import LevelIndex
 from service.tables.cells.spelling import PERCENT
 from service.tables.cells.style import Style
+from service.tables.cells.zones import zone_named
 from service.tables.table import Batch, Column, Table, as_floats
 from solvers.linalg.arrays import Floats, Matrix, densify, is_sparse
 
 _NUMBER_TYPES, _PLAIN_TYPES = {int, float}, {int, float, bool}
 # A model's levels, by feature position.
 Known: TypeAlias = Mapping[int, LevelIndex]
+DateReaders: TypeAlias = Mapping[int, Callable[[str], float | None]]
 # One request's readers, by position or by a label's name. They remember earlier batches.
 _Readers: TypeAlias = dict[int | tuple[int, str], Any]
 
@@ -171,7 +173,9 @@ class FeatureReader:
             from service.tables.cells.dates import to_days
 
             form = style.date_format or schema.date_formats.get(name)
-            return partial(to_days, name=name, style=style, form=form)
+            return partial(
+                to_days, name=name, style=style, form=form, zone=zone_named(schema.timezone)
+            )
         if kind in ("category", "code") and extra >= 0:
             from service.tables.cells.keys import KeyReader
 
@@ -184,8 +188,23 @@ class FeatureReader:
         return self._number_reader(name, booleans=kind == "boolean" or not style.training)
 
 
+def date_readers(schema: Schema) -> DateReaders:
+    """For `clean_values`, by position. Each gives None, or a TypeError, for what it cannot read."""
+    if not schema.has_dates:
+        return {}
+    from service.tables.cells.dates import parse_date
+
+    zone, forms = zone_named(schema.timezone), schema.date_formats
+    dates = ((j, name) for j, name in enumerate(schema.features) if schema.kind(name) == "date")
+    return {j: partial(parse_date, form=forms.get(name), zone=zone) for j, name in dates}
+
+
 def clean_values(
-    cells: Sequence[Any], keys: Sequence[Any] | None, known: Known, style: Style
+    cells: Sequence[Any],
+    keys: Sequence[Any] | None,
+    known: Known,
+    style: Style,
+    dates: DateReaders | None = None,
 ) -> Floats | None:
     """Rows of numbers and known levels need no parsing, and Arrow's overhead would dwarf one.
 
@@ -193,7 +212,7 @@ def clean_values(
     """
     try:
         rows = cells
-        if keys is not None or known:
+        if keys is not None or known or dates:
             rows = [list(row if keys is None else map(row.__getitem__, keys)) for row in cells]
         for position, index in known.items():
             codes = index.by_value
@@ -201,6 +220,9 @@ def clean_values(
                 if type(row[position]) is bool:  # As a key, True is 1.
                     return None
                 row[position] = codes[row[position]]
+        for position, read in dates.items() if dates else ():
+            for row in rows:
+                row[position] = None if style.missing else read(row[position])
     except (KeyError, TypeError):
         return None
     # A new fit takes true and false only in a column of them.

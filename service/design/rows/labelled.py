@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from fitline.options import LabelledOptions
+from service.design.columns.arithmetic import outside_domains
 from service.design.columns.matching import Binding, bind
 from service.design.columns.schema import Schema
 from service.design.rows.chunks import Chunk, all_finite, cells_where, infinite, regroup
 from service.design.rows.count_rows import check_counts
 from service.design.rows.features import FeatureReader, style_for
+from service.design.rows.gaps import name_gaps
 from service.design.rows.totals import TotalsCheck
 from service.runtime.errors import RowError, UnusableError, listing
 from service.runtime.notices import Notice, counted, notice
@@ -30,11 +32,14 @@ class Dropped:
     by_column: Counter[str] = field(default_factory=Counter)
     # Those of the rows that lack a target or a weight.
     unlabelled: int = 0
+    # The gaps that cost no row, since they are to be filled.
+    filled: Counter[str] = field(default_factory=Counter)
 
     def add(self, other: "Dropped") -> None:
         self.rows += other.rows
         self.unlabelled += other.unlabelled
         self.by_column += other.by_column
+        self.filled += other.filled
 
     def describe(self) -> str:
         columns = listing([name for name, _ in self.by_column.most_common()], 10)
@@ -78,6 +83,10 @@ def labelled_rows(
     these rows.
     """
     binding = _bind_labels(table, schema, options, lists)
+    if options.missing == "impute" and (table.sparse or not schema.imputes):
+        cause = "cannot be used with X_sparse" if table.sparse else "needs a model fitted with it"
+        raise UnusableError("conflicting_option", f"missing=impute {cause}. Leave it out.")
+    missing = options.missing or ("impute" if schema.imputes and not table.sparse else "drop")
     reader = FeatureReader(
         schema, table, binding, style_for(schema, options, table, training=training)
     )
@@ -98,7 +107,8 @@ def labelled_rows(
         if table.spreadsheet:
             totals.see(chunk)
         try:
-            kept = _usable(chunk, schema, dropped, strict=options.missing == "error")
+            kept = _usable(chunk, schema, dropped, missing)
+            outside_domains(schema, chunk.values, kept, remedy="Correct it, or remove the row.")
             if schema.counts:
                 check_counts(chunk, schema, kept)
         except RowError as error:
@@ -132,7 +142,7 @@ def _bind_labels(
     return replace(binding, weight=table.trailing_weights)
 
 
-def _usable(chunk: Chunk, schema: Schema, dropped: Dropped, *, strict: bool) -> Mask | None:
+def _usable(chunk: Chunk, schema: Schema, dropped: Dropped, missing: str) -> Mask | None:
     """None if every row is."""
     target, weights = chunk.y, chunk.weights
     fine = all_finite(chunk.values) and all_finite(target)
@@ -151,19 +161,29 @@ def _usable(chunk: Chunk, schema: Schema, dropped: Dropped, *, strict: bool) -> 
         if len(rows):
             raise infinite(int(rows[0]), names[columns[0]])
         rows, columns = _counting(counts, *cells_where(np.isnan, values))
-        if len(rows) and strict:
+        if values is chunk.values and missing == "impute":
+            filled = columns < len(schema.features)
+            _count(dropped.filled, names, columns[filled])
+            rows, columns = rows[~filled], columns[~filled]
+        if len(rows) and missing == "error":
             detail = "the value is missing. Fill it in, or use missing=drop."
             raise RowError("missing_value", int(rows[0]), detail, names[columns[0]])
         gaps[rows] = True
-        for column, count in zip(*np.unique(columns, return_counts=True), strict=True):
-            dropped.by_column[names[column]] += int(count)
+        _count(dropped.by_column, names, columns)
     dropped.rows += int(gaps.sum())
     dropped.unlabelled += int((gaps & (np.isnan(target) | (weights != weights))).sum())
+    if missing == "impute":
+        name_gaps(chunk, schema)
     kept: Mask = counts & ~gaps
     if schema.log_target and (bad := kept & (target <= 0)).any():
         detail = "log_target needs a target above zero. Remove the row, or drop the option."
         raise RowError("not_positive", int(bad.argmax()), detail, schema.target)
     return kept
+
+
+def _count(counts: Counter[str], names: list[str], columns: Indices) -> None:
+    for column, count in zip(*np.unique(columns, return_counts=True), strict=True):
+        counts[names[column]] += int(count)
 
 
 def _counting(counts: Mask, rows: Indices, columns: Indices) -> tuple[Indices, Indices]:

@@ -1,10 +1,13 @@
 """What one pass learns about the rows before any term can be built."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
+from service.design.columns.derived_levels import DerivedLevels
+from service.design.columns.schema import Schema
 from service.design.rows.chunks import Chunk
 from service.design.rows.keys import SeenKeys
 from service.design.rows.labelled import Dropped
@@ -28,21 +31,33 @@ def _by_column(operation: Any, values: Matrix) -> Floats:
 
 @dataclass
 class Profile:
+    """A gap that is to be filled is counted, and has no part in the ranges or the sums."""
+
     sample_rows: int
+    schema: Schema | None = None
     rows: int = 0
     low: Any = np.inf
     high: Any = -np.inf
     sums: Any = 0.0
+    gaps: Any = 0
+    # By position, derived categories included.
     levels: dict[int, set[str]] = field(default_factory=dict)
+    # For the schema's `only_multiplied`, by position and level.
+    level_weights: Counter[tuple[int, str]] = field(default_factory=Counter)
     # It starts with an entry for the position of each key column.
     keys: dict[int, SeenKeys] = field(default_factory=dict)
     sample: Chunk | None = None
     dropped: Dropped = field(default_factory=Dropped)
 
     def see(self, chunk: Chunk) -> None:
-        values = chunk.values
+        values, schema, sample = chunk.values, self.schema, chunk
         if is_sparse(values):
             low, high = (densify(edge(axis=0)).ravel() for edge in (values.min, values.max))
+        elif schema and schema.imputes and (gaps := np.isnan(values)).any():
+            low = np.fmin.reduce(values, initial=np.inf)
+            high = np.fmax.reduce(values, initial=-np.inf)
+            self.gaps, values = self.gaps + gaps.sum(axis=0), np.where(gaps, 0.0, values)
+            sample = chunk.take(~gaps.any(axis=1)) if self.sample_rows else chunk
         else:
             low, high = _by_column(np.minimum, values), _by_column(np.maximum, values)
         with np.errstate(all="ignore"):
@@ -51,10 +66,37 @@ class Profile:
             seen.see(chunk, position)
         categories = (j for j in chunk.levels if j not in self.keys)
         levels = {j: set(chunk.present_levels(j).values()) for j in categories}
-        self._include(len(chunk), low, high, sums, levels, chunk)
+        if schema and (schema.derived or schema.only_multiplied):
+            levels |= self._see_formula(schema, chunk)
+        self._include(len(chunk), low, high, sums, levels, sample)
+
+    def _see_formula(self, schema: Schema, chunk: Chunk) -> dict[int, set[str]]:
+        """Weigh the levels that need it, and return those of the derived categories."""
+        derived = {j: each for j, each in schema.derived_by_position.items() if each.part}
+        values = densify(chunk.values)
+        levels = {j: DerivedLevels(each, schema, []).present(values) for j, each in derived.items()}
+        for j in schema.only_multiplied:
+            if j in derived:
+                labels = list(levels[j])
+                codes = DerivedLevels(derived[j], schema, labels).codes(values)
+            else:
+                labels, codes = chunk.levels[j], values[:, j].astype(np.intp)
+            for label, weight in zip(
+                labels, np.bincount(codes, chunk.weights).tolist(), strict=False
+            ):
+                self.level_weights[j, label] += weight
+        return levels
+
+    @property
+    def gappy(self) -> list[int]:
+        """The positions of the columns that have gaps."""
+        positions: list[int] = np.flatnonzero(self.gaps).tolist()
+        return positions
 
     def add(self, other: "Profile") -> Self:
         self.dropped.add(other.dropped)
+        self.gaps = self.gaps + other.gaps
+        self.level_weights += other.level_weights
         for position, seen in self.keys.items():
             seen.add(other.keys[position])
         if other.rows:
@@ -70,7 +112,7 @@ class Profile:
         levels: dict[int, set[str]],
         sample: Chunk | None,
     ) -> None:
-        if self.sample_rows and sample is not None:
+        if self.sample_rows and sample:
             mine = self.sample or sample.take(slice(0))
             self.sample = merge_samples([(mine, self.rows), (sample, rows)], self.sample_rows)
         if self.rows:

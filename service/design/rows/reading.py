@@ -8,6 +8,7 @@ from fitline.options import DesignOptions, FitOptions
 from service.design.columns.categories import confirm_categories
 from service.design.columns.extras import named_extras
 from service.design.columns.inferring import InferredSchema
+from service.design.language.parsing import parse
 from service.design.rows.dataset import Dataset
 from service.design.rows.upload import Upload
 from service.runtime.errors import UnusableError
@@ -26,6 +27,7 @@ def training_rows(request: RowRequest[Any], workspace: Workspace) -> Iterator[Da
     """They can be read again until the block ends."""
     options, settings = request.options, workspace.settings
     listed = [options.target, options.weight_column, *(options.features or ())]
+    listed += parse(options.formula).columns if options.formula else []
     expected = [name for name in listed if name] + [name for _, name in named_extras(options)]
     if not isinstance(options, FitOptions) or options.source is None:
         yield _read(Upload(request, expected, workspace), options)
@@ -61,8 +63,7 @@ def _infer_and_read(
             raise found.problems.refusal()
         keep_sample = isinstance(options, FitOptions) and options.keep_sample
         dataset = rows.read(found.schema, keep_sample=keep_sample)
-        chosen = options.features is not None
-        confirm_categories(found.schema, dataset.profile, found.guessed, chosen)
+        confirm_categories(found.schema, dataset.profile, found.guessed)
         return dataset
 
     quick = rows.infer(())

@@ -27,6 +27,10 @@ class Indicators(Term):
     def entries(self, levels: Levels) -> int:
         return 1
 
+    def table_size(self, levels: Levels) -> int:
+        lines = math.prod(2 * len(levels.labels[each.feature]) for each in self.categories)
+        return lines * self.entries(levels)
+
     def _table(self, levels: Levels) -> Matrix:
         """The columns' values, in a line for each combination, unseen levels included."""
         key = tuple((each.feature, each.complete) for each in self.categories)
@@ -45,7 +49,7 @@ class Indicators(Term):
     def effect(self, levels: Levels, coefficients: Floats) -> Effect:
         effects: Floats = self._table(levels) @ coefficients
         lines = partial(_lines, self._shape(levels))
-        return lambda values, codes: effects.take(lines(codes))
+        return lambda values, codes: effects.take(lines(codes), axis=0)
 
     def contributions(
         self, levels: Levels, values: Floats, codes: Codes, coefficients: Floats, means: Floats

@@ -3,32 +3,29 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import PositiveInt
 
-from service.design.terms.term import Codes, Graph, Key, Levels, Term
-from solvers.linalg.arrays import Floats, Matrix
+from service.design.terms.numeric import Numeric
+from service.design.terms.term import Graph
+from solvers.linalg.arrays import Matrix
 
 
-class Numbers(Term):
+class Numbers(Numeric):
     """A run of adjacent features is one term, since there may be 100,000."""
 
     kind: Literal["numbers"] = "numbers"
-    first: NonNegativeInt
     count: PositiveInt = 1
 
     @property
     def features(self) -> range:
         return range(self.first, self.first + self.count)
 
-    def width(self, levels: Levels) -> int:
-        return self.count
+    @property
+    def suffixes(self) -> list[str]:
+        return [""]
 
-    def keys(self, levels: Levels) -> Iterator[Key]:
-        return (((position, ""),) for position in self.features)
+    def transform(self, raw: Matrix) -> Matrix:
+        return raw
 
-    def columns(self, levels: Levels, values: Matrix, codes: Codes) -> Matrix:
-        return values[:, self.first : self.first + self.count]
-
-    def onnx(self, levels: Levels, graph: Graph, coefficients: Floats) -> list[str]:
-        pairs = zip(self.features, coefficients, strict=True)
-        return [graph("Mul", graph.feature(position), slope) for position, slope in pairs]
+    def nodes(self, graph: Graph, position: int) -> Iterator[str]:
+        yield graph.feature(position)

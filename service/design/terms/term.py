@@ -65,6 +65,10 @@ class Term(Stored, ABC):
         """How many of its columns can be other than zero in one row."""
         return self.width(levels)
 
+    def table_size(self, levels: Levels) -> int:
+        """A bound on the entries of the table that it looks levels up in."""
+        return 0
+
     def effect(self, levels: Levels, coefficients: Floats) -> Effect:
         return lambda values, codes: dot(self.columns(levels, values, codes), coefficients)
 

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from functools import partial
 
 import numpy as np
@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from service.runtime.errors import RowError, quote, setting
 from service.tables.cells.columns import by_distinct, by_type, is_text
-from service.tables.cells.numbers import SECONDS_A_DAY, NumberReader, days_of, without_gaps
+from service.tables.cells.numbers import NumberReader, days_of, without_gaps
 from service.tables.cells.style import Style
+from service.tables.cells.zones import days_at, from_local
 from service.tables.table import Column
 from solvers.linalg.arrays import Floats
 
@@ -42,23 +43,22 @@ _SHAPES |= dict.fromkeys(["%B", "%p"], "[A-Za-z]+")
 _SAME_MOMENT_DAYS = 1e-9
 # Larger numbers are epoch seconds or the like.
 _FARTHEST_DAY = 200_000
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def is_date(column: Column) -> bool:
     return bool(pa.types.is_timestamp(column.type) or pa.types.is_date(column.type))
 
 
-def parse_date(text: str, form: str | None) -> float | None:
-    """By `form`, or as ISO 8601, which is always understood. Without a zone it is UTC."""
+def parse_date(text: str, form: str | None, zone: tzinfo = UTC) -> float | None:
+    """By `form`, or as ISO 8601, which is always understood. `zone` is for text that has none."""
     try:
-        moment = datetime.strptime(text, form or "")
+        moment = datetime.strptime(text, form) if form else datetime.fromisoformat(text)
     except (ValueError, re.error):
         try:
             moment = datetime.fromisoformat(text)
         except ValueError:
             return None
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH).total_seconds() / SECONDS_A_DAY
+    return days_at(moment, zone)
 
 
 class DateFormats:
@@ -90,20 +90,24 @@ class DateFormats:
             self.candidates = readable or self.candidates
 
 
-def to_days(column: Column, name: str, style: Style, form: str | None) -> Floats:
+def to_days(
+    column: Column, name: str, style: Style, form: str | None, zone: tzinfo = UTC
+) -> Floats:
     """NaN marks a gap. Numbers are taken to be days already, unless `form` is all digits."""
-    days = by_type(column, partial(_days_of_one_type, name, style, form))
+    days = by_type(column, partial(_days_of_one_type, name, style, form, zone))
     for text in style.missing:
-        if (gap := parse_date(text, form)) is not None:
+        if (gap := parse_date(text, form, zone)) is not None:
             days = np.where(np.abs(days - gap) < _SAME_MOMENT_DAYS, np.nan, days)
     return days
 
 
-def _days_of_one_type(name: str, style: Style, form: str | None, column: Column) -> Floats:
+def _days_of_one_type(
+    name: str, style: Style, form: str | None, zone: tzinfo, column: Column
+) -> Floats:
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("ms"), safe=False)
     if is_date(column):
-        return days_of(column)
+        return days_of(column) if column.type.tz else from_local(days_of(column), zone)
     if not is_text(column):
         numbers = NumberReader(name, style, booleans=False).read(column)
         if form is None or not form.replace("%", "").isalpha():
@@ -113,8 +117,10 @@ def _days_of_one_type(name: str, style: Style, form: str | None, column: Column)
     if form is None:
         # Arrow reads plain ISO dates far faster, but its strptime lets 31 February through.
         with suppress(pa.ArrowInvalid):
-            return days_of(pc.cast(text, pa.timestamp("us")))
-    return by_distinct(text, partial(_parse_all, name, form))
+            return from_local(days_of(pc.cast(text, pa.timestamp("us"))), zone)
+        with suppress(pa.ArrowInvalid):
+            return days_of(pc.cast(text, pa.timestamp("us", "UTC")))
+    return by_distinct(text, partial(_parse_all, name, form, zone))
 
 
 def _counted_days(days: Floats, name: str, style: Style) -> Floats:
@@ -135,12 +141,12 @@ def _remedy(text: str) -> str:
     return f"Correct it or, if it marks a gap, give {setting('missing_values', text)}."
 
 
-def _parse_all(name: str, form: str | None, texts: Column) -> Floats:
+def _parse_all(name: str, form: str | None, zone: tzinfo, texts: Column) -> Floats:
     days, doubtful = np.full(len(texts), np.nan), texts.is_valid()
     if form in FORMATS and "%d" in form and "%f" not in form:
         # Arrow is twenty times as fast, but turns 31 February into 3 March and takes any digits.
         moments = pc.strptime(texts, form, "s", error_is_null=True)
-        days = np.array(days_of(moments))
+        days = np.array(from_local(days_of(moments), zone))
         day, month = (part(moments).to_numpy(False) for part in (pc.day, pc.month))
         shape = re.sub(
             "%.", lambda field: _SHAPES.get(field[0], r"\d\d?"), form.replace(".", "[.]")
@@ -150,7 +156,7 @@ def _parse_all(name: str, form: str | None, texts: Column) -> Floats:
         doubtful = pc.and_(doubtful, pa.array(~sound))
     indices = pc.indices_nonzero(doubtful)
     for index, text in zip(indices.to_pylist(), texts.take(indices).to_pylist(), strict=True):
-        if (day := parse_date(text, form)) is None:
+        if (day := parse_date(text, form, zone)) is None:
             raise RowError(
                 "not_a_date",
                 index,

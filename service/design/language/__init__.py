@@ -1,0 +1,1 @@
+"""The formula language: from its text to the options and the terms that it stands for."""

@@ -1,0 +1,95 @@
+"""A natural cubic spline: cubic between its knots, and straight beyond the outer ones."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from service.design.terms.numeric import Numeric
+from service.design.terms.term import Graph, Levels
+from solvers.linalg.arrays import Floats, Matrix
+from solvers.linalg.threads import spans
+from solvers.rows.source import SLICE_CELLS
+
+MAX_DF = 100
+_TIED = 1e-13
+
+
+class Spline(Numeric):
+    """Its columns are those of R's `ns`, which are all zero at the first knot."""
+
+    kind: Literal["spline"] = "spline"
+    knots: list[float] = Field(min_length=2, max_length=MAX_DF + 1)
+
+    @property
+    def suffixes(self) -> list[str]:
+        return [f"[{k}]" for k in range(1, len(self.knots))]
+
+    def suits(self, levels: Levels) -> bool:
+        return super().suits(levels) and distinct_knots(np.array(self.knots)) == self.knots
+
+    def transform(self, raw: Matrix) -> Matrix:
+        starts, lengths, low, high, rises = _pieces(tuple(self.knots))
+        result = np.empty((len(rises), len(raw)))
+        for span in spans(len(raw), max(256, SLICE_CELLS // len(starts))):
+            along = np.minimum(np.maximum((raw[span, 0] - starts) / lengths, low), high)
+            squares = along[1:-1] * along[1:-1]
+            result[:, span] = rises @ np.concatenate([along, squares, squares * along[1:-1]])
+        return result.T
+
+    def nodes(self, graph: Graph, position: int) -> Iterator[str]:
+        starts, lengths, low, high, rises = _pieces(tuple(self.knots))
+        along = graph("Div", graph("Sub", graph.feature(position), starts), lengths)
+        along = graph("Min", graph("Max", along, low), high)
+        inner = graph("Gather", along, np.arange(1, len(starts) - 1), axis=0)
+        squares = graph("Mul", inner, inner)
+        powers = graph("Concat", along, squares, graph("Mul", squares, inner), axis=0)
+        # A runtime's Min and Max may drop a NaN.
+        spread = graph("Mul", graph.feature(position), 0.0)
+        return (graph("Add", graph("MatMul", rise, powers), spread) for rise in rises)
+
+
+@np.errstate(all="ignore")
+def distinct_knots(knots: Floats) -> list[float]:
+    """Without those that only rounding tells from the one before."""
+    least = _TIED * np.maximum(np.abs(knots[1:]), np.abs(knots[1:] - knots[0]))
+    apart = np.diff(knots) > np.maximum(least, 1e-50 * np.ptp(knots))
+    kept: list[float] = knots[np.append(True, apart)].tolist()
+    return kept
+
+
+class _Pieces(NamedTuple):
+    """The line before the first knot, each cubic, and the line after the last, down a column."""
+
+    starts: Floats
+    lengths: Floats
+    low: Floats
+    high: Floats
+    # What each column gains for each power of the share of each piece that x has covered.
+    rises: Floats
+
+
+@lru_cache(maxsize=256)
+@np.errstate(all="ignore")
+def _pieces(knots: tuple[float, ...]) -> _Pieces:
+    """Adding up the pieces' rises needs no search, and cancels less than truncated powers do."""
+    from scipy.interpolate import BSpline
+
+    lengths, count = np.diff(knots), len(knots) - 1
+    at = (np.array(knots) - knots[0]) / (knots[-1] - knots[0])
+    padded, shares = np.pad(at, 3, mode="edge"), np.diff(at)[:, None]
+    # All the B-splines but the first, mixed so that they do not bend at either end.
+    kept = np.eye(count + 3)[:, 1:]
+    bends = BSpline(padded, kept, 3)(at[[0, -1]], nu=2)
+    basis = BSpline(padded, kept @ np.linalg.qr(bends.T, mode="complete")[0][:, 2:], 3)
+    first, second, third = (basis(at[:-1], nu=k) * shares**k / math.factorial(k) for k in (1, 2, 3))
+    return _Pieces(
+        starts=np.array([knots[0], *knots])[:, None],
+        lengths=np.array([lengths[0], *lengths, lengths[-1]])[:, None],
+        low=np.array([-np.inf, *[0.0] * (count + 1)])[:, None],
+        high=np.array([0.0, *[1.0] * count, np.inf])[:, None],
+        rises=np.vstack([first[0], first, basis(1.0, nu=1) * shares[-1], second, third]).T.copy(),
+    )
