@@ -75,6 +75,8 @@ def _wanted(options: Options, terms: int) -> Mask:
 
 def _ridge(A: Floats, target: Floats, ridge: float) -> Floats:
     """As Aᵀ(A Aᵀ + ridge)⁻¹ target, since A has independent rows, and perhaps far more columns."""
+    if not len(A):
+        return np.zeros(A.shape[1])
     factor = triangular.stack(triangular.triangle_of(A.T), ridge**0.5 * np.eye(len(A)))
     dual = triangular.solve_normal(factor, target)
     found: Floats = dual @ A

@@ -141,6 +141,7 @@ class ActiveSet:
             "The terms are too nearly collinear to find the optimum. Drop some, or add ridge."
         )
 
+    @np.errstate(all="ignore")
     def path(self, target: Floats, lassos: Floats, multiples: Floats) -> Floats:
         """A line for each multiple of `lassos`. They must descend."""
         answers = np.empty((len(multiples), len(lassos)))
@@ -157,7 +158,6 @@ class ActiveSet:
                 done += len(falls)
         return answers
 
-    @np.errstate(all="ignore")
     def _drift(self) -> tuple[Floats, float]:
         """The answer moves in a line as the lassos fall to zero. Gives it, and how far it holds."""
         members, step = self._free.members, np.zeros(len(self._b))

@@ -23,7 +23,7 @@ class Lasso:
     def __init__(self, system: System, terms: PenalizedTerms, ridge: float, limits: Floats) -> None:
         self.terms, self._target = terms, system.target
         self._limits = limits
-        self._spread = (system.null_error / system.summary.centre.weight) ** 0.5
+        self._spread = (system.null_error / (system.summary.centre.weight or 1.0)) ** 0.5
         count, width = terms.to_caller.shape
         sums = np.diff(terms.to_caller.indptr) > 1
         self._tied = np.flatnonzero(sums & np.isfinite(self._limits).any(axis=0))

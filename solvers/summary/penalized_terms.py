@@ -101,7 +101,7 @@ def _scales(summary: Summary, mixes: Matrix, coding: Coding | None) -> Floats:
     factor, means = summary.factor[:, :-1], summary.centre.mean.high[:-1]
     norms, root = column_norms(factor), summary.centre.weight**0.5
     noise = noise_levels(norms, np.hypot(norms, root * means))
-    deviations = column_norms(_mixed(factor, mixes, noise)) / root
+    deviations = column_norms(_mixed(factor, mixes, noise)) / (root or 1.0)
     deviations = np.where(deviations > 0, deviations, np.abs(means @ mixes))
     return np.where((deviations > 0) & (coding is None or coding.scaled), deviations, 1.0)
 

@@ -282,6 +282,27 @@ def test_an_export_imports_whole_unless_it_was_changed(server, name):
 
 
 @pytest.mark.parametrize(
+    "options",
+    [
+        {"X": [[1]], "y": [2], "ridge": 1, "standardize": True},
+        {"X": [[1], [2], [3]], "y": [2, 2, 2], "tune_ridge": True, "standardize": True},
+        {"X": [[1], [2], [3]], "y": [2, 2, 2], "tune_lasso": True, "cv": 3},
+        {
+            **{"X": [[x] for x in range(60)], "y": [2] * 60},
+            **{"tune_lasso": True, "half_life": 0.01, "split": "last"},
+        },
+    ],
+)
+def test_with_nothing_to_learn_the_model_is_the_mean(server, name, options):
+    model = server.fit(**options)
+
+    export = server.http.get(f"/models/{model['model']}/export").text
+
+    assert theta_of(model).tolist() == [2, 0]
+    expect(server.send("/import", export, "application/json", name=name), 201)
+
+
+@pytest.mark.parametrize(
     ("options", "mentions"),
     [
         ({"lasso": 1, "tune_lasso": True}, ["lasso and tune_lasso"]),

@@ -79,7 +79,7 @@ class Penalized(Kind):
             raise bad_export("its bounds do not match its terms") from None
         found = np.array(model.description["coefficients"])
         require(bool(((low <= found) & (found <= high)).all()), "it does not keep to its bounds")
-        require(spec.has_statistics and spec.biased, "its options do not match its contents")
+        require(spec.has_statistics, "its options do not match its contents")
         require(path is None or len({*map(len, path.values())}) == 1, "its path is cut")
 
 
