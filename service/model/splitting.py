@@ -1,6 +1,7 @@
 """Choosing the held-out rows and the folds that a fit's options ask for."""
 
 import math
+from contextlib import closing
 from functools import partial
 from typing import TypeVar
 
@@ -76,13 +77,15 @@ def _keeping_units(split: Split, dataset: Dataset, options: FitOptions, asked_by
     """Rows of one cluster, or with one time, tell too much of each other to be parted."""
     if not _unit_options(options):
         return split
-    dataset.workspace.reserve_at_least(_UNIT_BYTES_PER_ROW * dataset.count, "Splitting the rows")
     clusters = dataset.schema.positions("cluster")[:1]
-    keys = [dataset.gathered(dataset.key_index(position)) for position in clusters]
-    if options.time_column:
-        keys.append(np.unique(times_of(dataset), return_inverse=True)[1])
+    dataset.workspace.reserve(dataset.count, "Splitting the rows")
     try:
-        return split.keeping(Units(keys))
+        with closing(dataset.workspace.apart()) as scratch:
+            scratch.reserve(_UNIT_BYTES_PER_ROW * dataset.count, "Splitting the rows")
+            keys = [dataset.gathered(dataset.key_index(position)) for position in clusters]
+            if options.time_column:
+                keys.append(np.unique(times_of(dataset), return_inverse=True)[1])
+            return split.keeping(Units(keys))
     except TooFewUnitsError:
         remedies = ["Use fewer folds"] * isinstance(split, Folds)
         remedies += ["use split=random"] * bool(clusters and options.split != "random")

@@ -150,6 +150,9 @@ def test_models_that_cannot_be_ranked_are_refused_by_name(server):
     refusal(rank(table, price, other), 422, "not_comparable", price, other, "'price'", "'w'")
     refusal(rank(table, price, "absent"), 404, "model_not_found", "absent")
     refusal(rank(table.assign(town="Wick"), price), 422, "no_rows", price, "200 rows")
+    swapped = fit(server, table, features=["b", "a", "town"])
+    unnamed = {"models": [price, swapped], "X": [[1, 2, "Ayr"]], "y": [3]}
+    refusal(server.http.post("/evaluate/models", json=unnamed), 422, "not_comparable", "'b'")
     lacking = table.drop(columns="b")
     refusal(rank(lacking, other, price, target="price"), 422, "unknown_column", price, "'b'")
 

@@ -147,3 +147,9 @@ def test_appends_fade_in_time_order_and_may_not_go_back(server, name):
 def test_splits_that_cannot_be_made_are_refused(server, options, words):
     table = drifting(10).assign(shop=list("ab" * 5))
     refusal(send(server, table, **options), 422, None, *words)
+
+
+def test_sparse_rows_take_no_time_column(server):
+    rows = {"shape": [3, 2], "indptr": [0, 1, 2, 3], "indices": [0, 1, 1], "data": [1, 2, 3]}
+    body = {"X_sparse": rows, "y": [1, 2, 4], "time_column": "x0", "half_life": 2}
+    refusal(server.http.post("/fit", json=body), 422, None, "X_sparse", "time_column")

@@ -2,38 +2,52 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 
 from service.design.rows.chunks import Chunk, concatenate, regroup
 from service.design.rows.dataset import Dataset, Part
 from service.design.rows.kept import KeptChunks
+from service.runtime.errors import UnusableError
 from service.runtime.workspace import Workspace
-from solvers.linalg.arrays import Floats, Indices
+from solvers.linalg.arrays import Floats, Indices, is_sparse
 from solvers.linalg.threads import spans
 
-# So many cells are sorted at once, in about four copies.
-_RUN_CELLS = 1 << 22
+# So many cells are sorted at once, in about four copies, which take up to an eighth of the budget.
+_RUN_CELLS, _BUDGET_PER_CELL = 1 << 22, 256
 _CHUNK_CELLS = 1 << 19
-# The times, twice while they are joined; their order; and each row's run.
-_BYTES_PER_ROW = 32
+# The times, their order, room to sort them, and each row's run.
+_BYTES_PER_ROW = 24
+_SORTING = "Sorting by time_column"
 
 
 def times_of(dataset: Dataset) -> Floats:
+    """Claim their memory first."""
     (position,) = dataset.schema.positions("time_column")
-    dataset.workspace.reserve_at_least(_BYTES_PER_ROW * dataset.count, "time_column")
-    return dataset.gathered(lambda chunk: chunk.values[:, position].copy())
+    return dataset.gathered(partial(_column, position))
+
+
+def _column(position: int, chunk: Chunk) -> Floats:
+    if is_sparse(chunk.values):
+        detail = "X_sparse and time_column cannot be used together. Send the rows in time order."
+        raise UnusableError("conflicting_option", detail)
+    return np.array(chunk.values[:, position])
 
 
 def in_time_order(dataset: Dataset) -> Dataset:
     """Oldest first. Rows with the same time keep their order."""
-    positions = dataset.schema.positions("time_column")
-    if not positions or ((times := times_of(dataset))[1:] >= times[:-1]).all():
+    if not (positions := dataset.schema.positions("time_column")):
         return dataset
-    width = len(dataset.schema.columns) + 2
-    run_rows, ordered = max(1, _RUN_CELLS // width), KeptChunks(dataset.workspace)
     with closing(dataset.workspace.apart()) as scratch:
-        scratch.reserve(32 * width * min(run_rows, len(times)), "Sorting by time_column")
+        scratch.reserve(_BYTES_PER_ROW * dataset.count, _SORTING)
+        times = times_of(dataset)
+        if (times[1:] >= times[:-1]).all():
+            return dataset
+        width, ordered = len(dataset.schema.columns) + 2, KeptChunks(dataset.workspace)
+        run_cells = min(_RUN_CELLS, scratch.settings.memory_budget // _BUDGET_PER_CELL)
+        run_rows = max(2, run_cells // width)
+        scratch.reserve(32 * width * min(run_rows, len(times)), _SORTING)
         for run in _runs(dataset.chunks(), times, run_rows, scratch):
             order = run.values[:, positions[0]].argsort(kind="stable")
             for span in spans(len(run), max(1, _CHUNK_CELLS // width)):
@@ -48,10 +62,12 @@ def _runs(
     if len(times) <= run_rows:
         yield concatenate(list(chunks))
         return
-    run_of = np.empty(len(times), np.intp)
-    run_of[times.argsort(kind="stable")] = np.arange(len(times)) // run_rows
+    run_of, order = np.empty(len(times), np.int32), times.argsort(kind="stable")
+    places: list[list[int]] = []
+    for span in spans(len(times), run_rows):
+        run_of[order[span]] = len(places)
+        places.append([])
     pieces, start = KeptChunks(workspace), 0
-    places: list[list[int]] = [[] for _ in spans(len(times), run_rows)]
     for chunk in regroup(chunks, run_rows // 2, run_rows):
         runs, start = run_of[start : start + len(chunk)], start + len(chunk)
         order = runs.argsort(kind="stable")

@@ -14,6 +14,8 @@ from service.tables.text import BOM
 # Room for the summary of the widest model, which is larger than other JSON bodies may be.
 MAX_IMPORT_BYTES = 1024 * MIB
 _PLAIN = {"features", "coefficients", "intercept"}
+# Of an export, and of a fit reply, which is told that it is no export.
+_OURS = {"format", "model"}
 
 
 def import_model(payload: Payload, write: Write) -> Saved:
@@ -25,7 +27,7 @@ def import_model(payload: Payload, write: Write) -> Saved:
     # A real export is large only by its base64 text. Many small values take far more memory.
     write.workspace.reserve(120 * data.count(b",") + 200 * data.count(b"["), "This import")
     document, settings = json_scan.loads(data.removeprefix(BOM)), write.workspace.settings
-    if isinstance(document, dict) and "format" not in document and _PLAIN & document.keys():
+    if isinstance(document, dict) and _PLAIN & document.keys() and not _OURS & document.keys():
         plain = read_options(PlainModel, document)
         return write.save(options.name or plain.name, plain_model(plain, settings), imported=True)
     model = read_export(document, settings)

@@ -61,6 +61,8 @@ def rank_models(payload: Payload, services: Services, workspace: Workspace) -> d
     common = {"target": target, "weight_column": weight_column}
     schemas = [scoring_schema(each).model_copy(update=common) for each in predictors]
     table = request.table([*schemas[0].inputs, target])
+    if table.names is None:
+        _check_positions(predictors)
     distinct = [schema for index, schema in enumerate(schemas) if schemas.index(schema) == index]
     if len(distinct) > 1:
         table = _parsed_once(table, predictors, options, [target, weight_column], workspace)
@@ -140,6 +142,17 @@ def _common_weights(
         f"weight them, give weight_column, such as {quote(min(filter(None, columns)))}."
     )
     return None, [notice("different_weights", message)]
+
+
+def _check_positions(predictors: list[Predictor]) -> None:
+    """In rows without names, a column cannot be in two places."""
+    places: dict[str, tuple[int, Predictor]] = {}
+    for each in predictors:
+        for place, name in enumerate(each.schema.inputs):
+            first_place, first = places.setdefault(name, (place, each))
+            if first_place != place:
+                why = f"they take {quote(name)} in different places. Name the rows' columns."
+                raise _not_comparable(first, each, why)
 
 
 def _parsed_once(
