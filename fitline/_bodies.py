@@ -17,6 +17,7 @@ from fitline import media
 from fitline.cells import column_of
 from fitline.errors import InvalidRequestError
 from fitline.npy import npy_header
+from fitline.options import FitOptions, HypothesisOptions, PredictOptions
 
 _PIECE_BYTES = 1 << 20
 # Up to this many cells, JSON is no slower than a binary format.
@@ -123,13 +124,15 @@ def _json_rows(rows: dict[str, Any], options: dict[str, Any]) -> Body:
 
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: _option(value) for key, value in options.items() if value is not None}
+    return {key: _option(key, value) for key, value in options.items() if value is not None}
 
 
-def _option(value: Any) -> Any:
-    """A list for any collection, such as `frame.columns`."""
-    many = isinstance(value, Iterable) and not isinstance(value, str)
-    return list(value) if many else value
+def _option(name: str, value: Any) -> Any:
+    """A list for any collection, such as `frame.columns`, and for one value of a list option."""
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return list(value)
+    kinds = (FitOptions, PredictOptions, HypothesisOptions)
+    return [value] if any(name in kind.list_options() for kind in kinds) else value
 
 
 def _cells(array: Any) -> Any:

@@ -16,7 +16,7 @@ from fitline._estimators import plain_import
 from fitline._exchange import Operation, Progress, Request
 from fitline.errors import ConflictError, FitlineError, InvalidRequestError, from_problem
 from fitline.progress import job_bar
-from fitline.results import Prediction
+from fitline.results import Models, Prediction
 
 _PAGE = 1000
 _FIRST_POLL, _LONGEST_POLL = 0.05, 1.0
@@ -98,6 +98,21 @@ def evaluate(
         "evaluate", data, y, weights, progress, {**options, "model": _reference(model)}
     )
     return replies.Evaluation.model_validate_json(response.content)
+
+
+def evaluate_models(
+    models: Iterable[Reference],
+    data: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    progress: Progress | None = None,
+    **options: Unpack[keywords.EvaluateModelsKeywords],
+) -> Operation[replies.Ranking]:
+    """Score several models on the same labelled rows, and rank them."""
+    chosen = {**options, "models": [_reference(model) for model in models]}
+    response = yield _labelled("evaluate/models", data, y, weights, progress, chosen)
+    return replies.Ranking.model_validate_json(response.content)
 
 
 def compare(
@@ -188,8 +203,8 @@ def report(reference: Reference) -> Operation[str]:
     return str((yield Request("GET", _path("models", _reference(reference), "report"))).text)
 
 
-def _all_pages(path: str, key: str, query: dict[str, Any]) -> Operation[dict[str, Any]]:
-    entries, cursor = [], None
+def _all_pages(path: str, key: str, query: dict[str, Any], cursor: str | None = None) -> Operation[dict[str, Any]]:
+    entries = []
     while True:
         response = yield Request("GET", path, query=query | {"limit": _PAGE, "cursor": cursor})
         page: dict[str, Any] = orjson.loads(response.content)
@@ -198,11 +213,45 @@ def _all_pages(path: str, key: str, query: dict[str, Any]) -> Operation[dict[str
             return page | {key: entries}
 
 
-def models(prefix: str | None = None) -> Operation[list[replies.ModelBrief]]:
+def coefficients(
+    reference: Reference, *, group: keywords.Values | None = None
+) -> Operation[replies.Coefficients]:
+    """Every term's estimate and error. With `group_by`, those of each group or of `group`."""
+    path = _path("models", _reference(reference), "coefficients")
+    query = plain_options({"group": group})
+    # Later pages name the version, so that an append meanwhile cannot mix two.
+    first = orjson.loads((yield Request("GET", path, query=query | {"limit": _PAGE})).content)
+    if first["next"] is None:
+        return replies.Coefficients(**first)
+    path = _path("models", first["model"], "coefficients")
+    rest = yield from _all_pages(path, "rows", query, first["next"])
+    return replies.Coefficients(**rest | {"rows": first["rows"] + rest["rows"]})
+
+
+def coefficients_as(
+    media_type: str, reference: Reference, *, group: keywords.Values | None = None
+) -> Operation[bytes]:
+    """The same table as the bytes of a CSV, Parquet or Arrow file, which is quicker if long."""
+    path = _path("models", _reference(reference), "coefficients")
+    query = plain_options({"group": group})
+    return bytes((yield Request("GET", path, None, query, {"Accept": media_type})).content)
+
+
+def test(
+    reference: Reference,
+    hypotheses: str | Iterable[str],
+    **options: Unpack[keywords.HypothesisKeywords],
+) -> Operation[replies.HypothesisTest]:
+    """Test claims about the coefficients, such as `a - b = 0`, one by one and together."""
+    body = json_body(plain_options({**options, "hypotheses": hypotheses}))
+    response = yield Request("POST", _path("models", _reference(reference), "test"), body)
+    return replies.HypothesisTest.model_validate_json(response.content)
+
+
+def models(prefix: str | None = None) -> Operation[Models]:
     """The newest version of every name."""
-    return replies.ModelList(
-        **(yield from _all_pages("models", "models", {"prefix": prefix}))
-    ).models
+    pages = yield from _all_pages("models", "models", {"prefix": prefix})
+    return Models(replies.ModelList(**pages).models)
 
 
 def versions(name: Reference) -> Operation[replies.VersionList]:

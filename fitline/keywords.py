@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, TypeAlias, TypedDict
 
-Values: TypeAlias = Iterable[str | float]
+Values: TypeAlias = Iterable[str | float] | str | float
 
 
 class FitKeywords(TypedDict, total=False):

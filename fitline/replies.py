@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from fitline.tables import Viewable
+
 
 class Reply(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
@@ -112,7 +114,7 @@ class Outlier(Reply):
     """How much it counted, where an ordinary row counts 1."""
 
 
-class Model(Reply):
+class Model(Viewable, Reply):
     """One version of a fitted model."""
 
     model: str
@@ -180,7 +182,7 @@ class ModelList(Reply):
     """The `cursor` of the next page."""
 
 
-class VersionList(Reply):
+class VersionList(Viewable, Reply):
     versions: list[ModelBrief]
     aliases: dict[str, int]
     next: str | None
@@ -213,7 +215,7 @@ class BatchPredictions(Reply):
     results: list[Predictions | Failure]
 
 
-class Evaluation(Reply):
+class Evaluation(Viewable, Reply):
     model: str
     rows: int
     rows_dropped: int
@@ -234,7 +236,7 @@ class RankedModel(Reply):
     warnings: list[Notice]
 
 
-class Ranking(Reply):
+class Ranking(Viewable, Reply):
     ranked_by: Literal["rmse", "deviance"]
     rows: int
     """Those that every model can predict. All the metrics are of these."""
@@ -244,7 +246,7 @@ class Ranking(Reply):
     timing: Timing
 
 
-class Coefficients(Reply):
+class Coefficients(Viewable, Reply):
     model: str
     rows: list[dict[str, Any]]
     """`term`, `estimate` and `std_error`; with `group_by`, the key columns, `rows` and `r2` too."""
@@ -292,7 +294,7 @@ class Spread(Reply):
     """With `shrink`: the estimated standard deviation of the groups' true coefficients."""
 
 
-class Summary(Reply):
+class Summary(Viewable, Reply):
     model: str
     group: list[str] | None = None
     """The key, if this is one group's."""
@@ -301,6 +303,10 @@ class Summary(Reply):
     """With `group_by`, unless this is one group's."""
     rows: int
     level: float
+    fit_intercept: bool = True
+    """Without an intercept, `r2` is uncentred."""
+    log_target: bool = False
+    """If so, everything here is of the target's logarithm."""
     robust_errors: bool
     error_type: str = "ordinary"
     """The kind of standard errors: ordinary, hc3, hc0, cluster or hac."""
@@ -346,7 +352,7 @@ class HypothesisEstimate(Reply):
     upper: float | None
 
 
-class HypothesisTest(Reply):
+class HypothesisTest(Viewable, Reply):
     model: str
     level: float
     error_type: str
@@ -378,7 +384,7 @@ class SkippedSolver(Reply):
     reason: str
 
 
-class Comparison(Reply):
+class Comparison(Viewable, Reply):
     terms: list[str]
     rows: int
     results: list[SolverResult]

@@ -1,4 +1,4 @@
-"""Predictions as NumPy arrays."""
+"""What the client returns in place of a plain reply."""
 
 import io
 from dataclasses import dataclass, field
@@ -10,13 +10,18 @@ import orjson
 from numpy.typing import NDArray
 
 from fitline import media
-from fitline.replies import Notice, Timing
+from fitline.replies import ModelBrief, Notice, Timing
+from fitline.tables import Viewable
 
 Floats = NDArray[np.float64]
 
 
-@dataclass(frozen=True)
-class Prediction:
+class Models(Viewable, list[ModelBrief]):
+    """A list that shows as a table."""
+
+
+@dataclass(frozen=True, repr=False)
+class Prediction(Viewable):
     """NaN stands for null. `numpy.asarray(prediction)` gives the predictions."""
 
     model: str

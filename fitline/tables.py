@@ -1,22 +1,22 @@
-"""Replies as plain-text tables."""
+"""Figures and tables for people to read: as text, as HTML or as a frame."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from html import escape
+from typing import Any, NamedTuple
 
 ESTIMATE_COLUMNS = ("estimate", "std_error", "t", "p_value", "lower", "upper", "vif")
 SUMMARY_FIGURES = (
     *("r2", "adjusted_r2", "f_statistic", "f_p_value", "sigma", "df_residual"),
     *("log_likelihood", "aic", "bic", "condition_number"),
 )
-_LOSS_FIGURES = ("deviance", "null_deviance", "pseudo_r2", "dispersion")
-_TEST_COLUMNS = ("feature", "df", "f_statistic", "p_value")
-_SPREAD_COLUMNS = ("groups", "mean", "std", "min", "p05", "median", "p95", "max")
 _ERROR_WORDS = {"hc3": "HC3", "hc0": "HC0", "cluster": "clustered", "hac": "Newey-West"}
+# In a console or a notebook. `to_frame` and the command line give every row.
+_SHOWN_ROWS = 60
 
 
 def figure(value: Any, digits: int = 6) -> str:
     """A number for reading, or text with nothing in it that a terminal would act on."""
-    if value is None:
+    if value is None or value != value:
         return "-"
     if isinstance(value, bool):
         return "yes" if value else "no"
@@ -27,26 +27,12 @@ def figure(value: Any, digits: int = 6) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 6) -> str:
-    """The first column is aligned left and the rest right."""
-    cells = [[figure(value, digits) for value in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = (
-        [first.ljust(widths[0]), *map(str.rjust, others, widths[1:])] for first, *others in cells
-    )
-    return "".join("  ".join(line).rstrip() + "\n" for line in lines)
-
-
 def scale_of(options: Mapping[str, Any], part: str = "train") -> str:
     """What sets one part's metrics apart from the usual ones, for a model with these options."""
-    notes, loss = [], options.get("loss")
+    notes, has_r2 = [], options.get("loss") not in ("logistic", "poisson")
     if options.get("log_target"):
         notes.append("target's units" if part == "test" else "log units")
-    if (
-        part == "train"
-        and options.get("fit_intercept") is False
-        and loss not in ("logistic", "poisson")
-    ):
+    if part == "train" and options.get("fit_intercept") is False and has_r2:
         notes.append("uncentred R²")
     return ", ".join(notes)
 
@@ -57,44 +43,92 @@ def labelled(text: str, label: str) -> str:
 
 def error_words(summary: Mapping[str, Any]) -> str:
     """The kind of standard errors."""
-    kind = summary.get("error_type", "hc3" if summary["robust_errors"] else "ordinary")
-    return _ERROR_WORDS.get(kind, str(kind))
+    return _ERROR_WORDS.get(summary["error_type"], str(summary["error_type"]))
 
 
-def summary_text(summary: Mapping[str, Any], options: Mapping[str, Any]) -> str:
-    """`options` are the model's."""
-    errors = error_words(summary)
-    figures = [*["within_r2"] * bool(options.get("absorb")), *SUMMARY_FIGURES]
-    if summary.get("loss"):
-        figures = [key for key in (*_LOSS_FIGURES, *figures) if summary.get(key) is not None]
-    units = summary.get("scale") or ("log units" if options.get("log_target") else "")
-    if summary.get("positive"):
-        units += f" of {summary['positive']}"
-    tests = summary.get("feature_tests", [])
-    name, spread = summary["model"], summary.get("spread") or []
-    if summary.get("group"):
-        name += f", group {figure(', '.join(summary['group']))}"
-    parts = [
-        f"{name}: {summary['rows']:,} rows, {errors} standard errors, "
-        f"{100 * summary['level']:g}% intervals\n",
-        table(
-            [labelled("term", units), *ESTIMATE_COLUMNS],
-            ([row[key] for key in ("term", *ESTIMATE_COLUMNS)] for row in summary["estimates"]),
-        ),
-        # For a feature of one term, the table above has the same test.
-        *[table(_TEST_COLUMNS, ([row[key] for key in _TEST_COLUMNS] for row in tests))]
-        * any(row["df"] > 1 for row in tests),
-        table(
-            [labelled("statistic", scale_of(options)), "value"],
-            ((key, summary[key]) for key in figures),
-        ),
-        *[
-            table(
-                ["over the groups", *_SPREAD_COLUMNS],
-                ([row[key] for key in ("term", *_SPREAD_COLUMNS)] for row in spread),
-            )
-        ]
-        * bool(spread),
-        *(f"warning: {figure(each['message'])}\n" for each in summary["warnings"]),
-    ]
-    return "\n".join(parts)
+class Table(NamedTuple):
+    """Each column is a name with a list or an array. `note` is shown beside the first name."""
+
+    columns: Sequence[tuple[str, Any]]
+    note: str = ""
+    digits: int = 6
+
+    @staticmethod
+    def of(names: Sequence[str], rows: Iterable[Sequence[Any]], note: str = "") -> "Table":
+        columns = [*zip(*rows, strict=True)] or [()] * len(names)
+        return Table(list(zip(names, columns, strict=True)), note)
+
+    def cells(self, limit: int | None) -> list[list[str]]:
+        """The names, and then the rows."""
+        columns = []
+        for name, values in self.columns:
+            shown = values[:limit].tolist() if hasattr(values, "tolist") else values[:limit]
+            columns.append([figure(name), *(figure(value, self.digits) for value in shown)])
+        columns[0][0] = labelled(columns[0][0], self.note)
+        rows = list(map(list, zip(*columns, strict=True)))
+        if hidden := len(self.columns[0][1]) + 1 - len(rows):
+            rows.append([f"... {hidden:,} more", *[""] * (len(columns) - 1)])
+        return rows
+
+    def text(self, limit: int | None = None) -> str:
+        """The first column is aligned left and the rest right."""
+        cells = self.cells(limit)
+        first_width, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+        lines = ([first.ljust(first_width), *map(str.rjust, rest, widths)] for first, *rest in cells)
+        return "".join("  ".join(line).rstrip() + "\n" for line in lines)
+
+    def html(self, limit: int) -> str:
+        def line(tag: str, cells: list[str]) -> str:
+            return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+        names, *rows = self.cells(limit)
+        body = "".join(line("td", row) for row in rows)
+        return f"<table><thead>{line('th', names)}</thead><tbody>{body}</tbody></table>"
+
+
+class View(NamedTuple):
+    """What a reply shows. Its first table is its frame."""
+
+    title: str
+    tables: list[Table]
+    warnings: Sequence[str] = ()
+
+    def text(self, limit: int | None = None) -> str:
+        title = [f"{figure(self.title)}\n"] if self.title else []
+        warnings = (f"warning: {figure(message)}\n" for message in self.warnings)
+        return "\n".join([*title, *(table.text(limit) for table in self.tables), *warnings])
+
+    def html(self, limit: int) -> str:
+        tables = "".join(table.html(limit) for table in self.tables)
+        warnings = "".join(f"<p>Warning: {escape(message)}</p>" for message in self.warnings)
+        # The classes stop Jupyter from typesetting what lies between two dollar signs.
+        body = f"<p><b>{escape(self.title)}</b></p>{tables}{warnings}"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+class Viewable:
+    """A reply that prints as tables, shows them in Jupyter, and converts to a frame."""
+
+    def view(self) -> View:
+        from fitline.views import view_of
+
+        return view_of(self)
+
+    def __repr__(self) -> str:
+        return self.view().text(_SHOWN_ROWS).rstrip()
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        return self.view().html(_SHOWN_ROWS)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
+    def to_frame(self) -> Any:
+        """Its main table, as a pandas frame. Fitline does not install pandas."""
+        import pandas as pd
+
+        names, columns = zip(*self.view().tables[0].columns, strict=True)
+        # By position, since a kept column may share its name with another.
+        return pd.DataFrame(dict(enumerate(columns))).set_axis(list(names), axis="columns")

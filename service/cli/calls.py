@@ -1,18 +1,22 @@
 """The commands that call a running service."""
 
+import shutil
 import sys
+import tempfile
 from argparse import Namespace
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import httpx
 import orjson
-from pydantic import BaseModel
 
 from fitline import errors, media, replies
 from fitline.client import Client
 from fitline.progress import bar
-from fitline.tables import figure, labelled, scale_of, summary_text, table
+from fitline.results import Prediction
+from fitline.tables import figure
 
 _EXIT_CODES = {errors.NotFoundError: 3, errors.AccessError: 4, errors.UnavailableError: 5}
 _OUTPUT_TYPES = (
@@ -23,6 +27,7 @@ _OUTPUT_TYPES = (
     media.ARROW_STREAM,
     media.JSON,
 )
+_STANDARD_STREAM = Path("-")
 # A person is waiting, so give up sooner than a program would.
 _RETRIES = 3
 
@@ -42,12 +47,32 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _show(arguments: Namespace, reply: BaseModel, text: Callable[[], str]) -> None:
-    if arguments.json:
-        print(reply.model_dump_json(indent=2, exclude_unset=True))
+@contextmanager
+def _rows(arguments: Namespace) -> Iterator[dict[str, Any]]:
+    """The keywords that send FILE. Standard input is kept in a file, so that a retry can too."""
+    if arguments.file != _STANDARD_STREAM:
+        if arguments.input_format:
+            raise _invalid("--input-format is for standard input. A file's ending gives its format.")
+        with bar("Uploading") as progress:
+            yield {"data": arguments.file, "progress": progress}
         return
-    print(text(), end="")
-    _warn(each.message for each in getattr(reply, "warnings", ()))
+    with tempfile.NamedTemporaryFile(suffix=f".{arguments.input_format or 'csv'}") as copy:
+        shutil.copyfileobj(sys.stdin.buffer, copy)
+        copy.flush()
+        yield {"data": copy.name}
+
+
+def _invalid(detail: str) -> errors.InvalidRequestError:
+    return errors.InvalidRequestError(None, "invalid_option", detail)
+
+
+def _show(arguments: Namespace, reply: Any, as_json: replies.Reply | None = None) -> None:
+    if arguments.json:
+        print((as_json or reply).model_dump_json(indent=2, exclude_unset=True))
+        return
+    view = reply.view()
+    print(view._replace(warnings=()).text(), end="")
+    _warn(view.warnings)
 
 
 def _warn(messages: Iterable[str]) -> None:
@@ -55,22 +80,18 @@ def _warn(messages: Iterable[str]) -> None:
         print(f"warning: {figure(message)}", file=sys.stderr)
 
 
-def _model_text(model: replies.Model) -> str:
-    terms = zip(["intercept", *model.terms], [model.intercept, *model.coefficients], strict=True)
-    metrics = [
-        (labelled(part, scale_of(model.options, part)), m.r2, m.rmse)
-        for part, m in model.metrics
-        if m is not None
-    ]
-    units = "log units" if model.options.get("log_target") else ""
-    return "\n".join(
-        [
-            f"{model.model}: {figure(model.target)} from {model.rows:,} rows, "
-            f"by {model.solver.used}\n",
-            table([labelled("term", units), "coefficient"], terms),
-            table(["rows", "r2", "rmse"], metrics),
-        ]
-    )
+def _output_type(output: Path) -> str:
+    media_type, compression = media.of_file("a.csv" if output == _STANDARD_STREAM else output.name)
+    if media_type not in _OUTPUT_TYPES or compression:
+        raise _invalid("--output must be -, or end in .csv, .parquet, .arrow, .arrows, .npy or .json.")
+    return media_type
+
+
+def _write(output: Path, data: bytes) -> None:
+    if output == _STANDARD_STREAM:
+        sys.stdout.buffer.write(data)
+    else:
+        output.write_bytes(data)
 
 
 def _fit(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
@@ -78,131 +99,125 @@ def _fit(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
         raise errors.InvalidRequestError(
             None, "no_rows", "Give either --source, or a FILE before any option that takes a list."
         )
-    with bar("Uploading") as progress:
-        send = client.submit_job if arguments.job else client.fit
-        reply = send(arguments.file, progress=progress, **options)
+    with _rows(arguments) as rows:
+        reply = (client.submit_job if arguments.job else client.fit)(**rows, **options)
     if isinstance(reply, replies.Job):
         print(f"Job {reply.id} goes on even if this command is stopped.", file=sys.stderr)
-    model = (
-        client.wait_for_job(reply.id, progress=True) if isinstance(reply, replies.Job) else reply
-    )
-    _show(arguments, model, lambda: _model_text(model))
+        reply = client.wait_for_job(reply, progress=True)
+    _show(arguments, reply)
 
 
 def _append(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
-    with bar("Uploading") as progress:
-        model = client.append(arguments.model, arguments.file, progress=progress, **options)
-    _show(arguments, model, lambda: _model_text(model))
+    with _rows(arguments) as rows:
+        model = client.append(arguments.model, **rows, **options)
+    _show(arguments, model)
 
 
 def _predict(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
-    media_type, compression = media.of_file(arguments.output.name if arguments.output else "a.json")
-    if media_type not in _OUTPUT_TYPES or compression:
-        detail = "--output must end in .csv, .parquet, .arrow, .arrows, .npy or .json."
-        raise errors.InvalidRequestError(None, "invalid_option", detail)
-    with bar("Uploading") as progress:
-        data, codes = client.predict_as(
-            media_type, arguments.model, arguments.file, progress=progress, **options
-        )
+    media_type = _output_type(arguments.output) if arguments.output else media.JSON
+    with _rows(arguments) as rows:
+        data, codes = client.predict_as(media_type, arguments.model, **rows, **options)
     if arguments.output:
-        arguments.output.write_bytes(data)
+        _write(arguments.output, data)
         _warn(codes)
     elif arguments.json:
         sys.stdout.buffer.write(data + b"\n")
     else:
-        reply = orjson.loads(data)
-        rows = len(reply["predictions"])
-        columns = [*(reply.get("kept") or {"row": range(1, rows + 1)}).items()]
-        columns.append(("prediction", reply["predictions"]))
-        columns += [(key, reply[key]) for key in ("lower", "upper", "extrapolated") if key in reply]
-        if "baseline" in reply:
-            columns += [("baseline", [reply["baseline"]] * rows), *reply["contributions"].items()]
-        names, values = zip(*columns, strict=True)
-        print(table(names, zip(*values, strict=True), digits=10), end="")
-        _warn(each["message"] for each in reply["warnings"])
+        _show(arguments, Prediction.from_document(orjson.loads(data)))
 
 
 def _evaluate(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
-    with bar("Uploading") as progress:
-        reply = client.evaluate(arguments.model, arguments.file, progress=progress, **options)
-    _show(
-        arguments, reply, lambda: table(["metric", "value"], [("rows", reply.rows), *reply.metrics])
-    )
+    with _rows(arguments) as rows:
+        reply: replies.Reply = (
+            client.evaluate_models([arguments.model, *arguments.against], **rows, **options)
+            if arguments.against
+            else client.evaluate(arguments.model, **rows, **options)
+        )
+    _show(arguments, reply)
 
 
 def _compare(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
-    with bar("Uploading") as progress:
-        reply = client.compare(arguments.file, progress=progress, **options)
-
-    def text() -> str:
-        results = reply.results
-        rows: list[Any] = [["intercept", *(result.intercept for result in results)]]
-        rows += zip(reply.terms, *(result.coefficients for result in results), strict=True)
-        for key in ("loss", "difference", "iterations", "compute_ms"):
-            rows.append([f"({key})", *(getattr(result, key) for result in results)])
-        skipped = "".join(f"\n{each.solver} was skipped: {each.reason}\n" for each in reply.skipped)
-        return table(["", *(result.solver for result in results)], rows, digits=8) + skipped
-
-    _show(arguments, reply, text)
+    with _rows(arguments) as rows:
+        reply = client.compare(**rows, **options)
+    _show(arguments, reply)
     if arguments.chart:
         from service.features.pages.charts import time_chart
 
         arguments.chart.write_text(time_chart(reply.model_dump()), encoding="utf-8")
 
 
+def _show_model(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
+    _show(arguments, client.model(arguments.model))
+
+
 def _summary(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
-    reply = client.summary(arguments.model, level=arguments.level)
-    summary: dict[str, Any] = reply.model_dump() | {"warnings": []}
-    _show(arguments, reply, lambda: summary_text(summary, client.model(reply.model).options))
+    _show(arguments, client.summary(arguments.model, **options))
 
 
-def _briefs(briefs: list[replies.ModelBrief]) -> str:
-    r2 = [labelled(figure(brief.r2), scale_of(brief.model_dump())) for brief in briefs]
-    rows = [
-        (b.model, b.target, b.rows, b.term_count, shown, b.created_at)
-        for b, shown in zip(briefs, r2, strict=True)
-    ]
-    return table(["model", "target", "rows", "terms", "r2", "created"], rows)
+def _coefficients(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
+    model, group, output = arguments.model, arguments.group, arguments.output
+    if output and _output_type(output) != media.JSON:
+        _write(output, client.coefficients_as(_output_type(output), model, group=group))
+    elif output:
+        _write(output, client.coefficients(model, group=group).model_dump_json().encode())
+    else:
+        _show(arguments, client.coefficients(model, group=group))
+
+
+def _test(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
+    _show(arguments, client.test(arguments.model, arguments.hypothesis, **options))
 
 
 def _models(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
-    reply = replies.ModelList(models=client.models(arguments.prefix), next=None)
-    none = "No models. Fit one with: fitline fit FILE --target COLUMN\n"
-    _show(arguments, reply, lambda: _briefs(reply.models) if reply.models else none)
+    models = client.models(arguments.prefix)
+    _show(arguments, models, replies.ModelList(models=models, next=None))
 
 
 def _versions(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
-    reply = client.versions(arguments.model)
-    aliases = "\n" + table(["alias", "version"], reply.aliases.items()) if reply.aliases else ""
-    _show(arguments, reply, lambda: _briefs(reply.versions) + aliases)
+    _show(arguments, client.versions(arguments.model))
 
 
 def _alias(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
     model = client.model(arguments.model)
     if arguments.delete:
-        client.delete_alias(model.name, arguments.alias)
+        client.delete_alias(model, arguments.alias)
         return
-    client.set_alias(model.name, arguments.alias, model.version)
-    reply = replies.Alias(name=model.name, alias=arguments.alias, version=model.version)
-    _show(arguments, reply, lambda: f"{model.name}@{arguments.alias} is {model.model}\n")
+    client.set_alias(model, arguments.alias)
+    if arguments.json:
+        _show(arguments, replies.Alias(name=model.name, alias=arguments.alias, version=model.version))
+    else:
+        print(f"{model.name}@{arguments.alias} is {model.model}")
 
 
 def _delete(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
     client.delete(arguments.model)
 
 
+def _export_model(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
+    is_onnx = arguments.file.suffix.lower() == ".onnx"
+    _write(arguments.file, client.export_model(arguments.model, "onnx" if is_onnx else "json"))
+
+
+def _import_model(client: Client, arguments: Namespace, options: dict[str, Any]) -> None:
+    file = arguments.file
+    export = sys.stdin.buffer.read() if file == _STANDARD_STREAM else file.read_bytes()
+    _show(arguments, client.import_model(export, **options))
+
+
 _COMMANDS = {
-    command.__name__.lstrip("_"): command
-    for command in (
-        _fit,
-        _append,
-        _predict,
-        _evaluate,
-        _compare,
-        _summary,
-        _models,
-        _versions,
-        _alias,
-        _delete,
-    )
+    "fit": _fit,
+    "append": _append,
+    "predict": _predict,
+    "evaluate": _evaluate,
+    "compare": _compare,
+    "show": _show_model,
+    "summary": _summary,
+    "coefficients": _coefficients,
+    "test": _test,
+    "models": _models,
+    "versions": _versions,
+    "alias": _alias,
+    "delete": _delete,
+    "export-model": _export_model,
+    "import-model": _import_model,
 }

@@ -4,36 +4,17 @@ import argparse
 import importlib
 import os
 import sys
-import typing
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from fitline import options
+from service.cli.option_flags import add_options
 
+_OUTPUT = "write a .csv, .parquet or other file; - prints CSV"
 _EPILOG = """exit codes: 0 done, 1 the data or options were refused, 2 wrong arguments,
 3 no such model, 4 access denied, 5 service unreachable or busy"""
-
-
-def _add_options(parser: argparse.ArgumentParser, kind: type[options.Options]) -> None:
-    """One flag for each option of a route. The service checks their values."""
-    parser.set_defaults(option_names=[name for name in kind.model_fields if name != "model"])
-    group = parser.add_argument_group("options, as in the API")
-    for name, field in reversed(kind.model_fields.items()):
-        settings: dict[str, Any] = {
-            "help": (field.description or "").replace("%", "%%").replace("`", "")
-        }
-        if field.annotation is bool:
-            settings["action"] = argparse.BooleanOptionalAction if field.default else "store_true"
-        elif name in kind.list_options():
-            settings |= {"action": "extend", "nargs": "+", "metavar": "VALUE"}
-        elif typing.get_origin(field.annotation) is typing.Literal:
-            settings["choices"] = typing.get_args(field.annotation)
-        else:
-            settings["metavar"] = "VALUE"
-        if name != "model":
-            group.add_argument(f"--{name.replace('_', '-')}", default=None, **settings)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -43,54 +24,76 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("fitline"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, module: str, text: str, *positionals: str) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=text, description=text, epilog=_EPILOG)
+    def command(
+        usage: str, text: str, kind: type[options.Options] | None = None, module: str = "calls"
+    ) -> Any:
+        """Returns the group for the command's own flags."""
+        name, *words = usage.split()
+        sub = commands.add_parser(
+            name, help=text, description=text, epilog=_EPILOG, usage=f"fitline {usage} [options]"
+        )
         sub.set_defaults(module=module, option_names=[])
-        for positional in positionals:
-            word, optional = positional.rstrip("?"), positional.endswith("?")
-            kind: Any = Path if word == "file" else str
-            sub.add_argument(word, metavar=word.upper(), type=kind, nargs="?" if optional else None)
+        for word in words:
+            _add_positional(sub, word, reads_rows=kind is not None and module == "calls")
+        if kind is not None:
+            add_options(sub, kind)
+        if kind is not None and issubclass(kind, options.ReadOptions):
+            sub.add_argument(
+                "--input-format",
+                metavar="ENDING",
+                help="of standard input, such as parquet or csv.gz (csv)",
+            )
         if module == "calls":
-            sub.add_argument("--url", help="the service (FITLINE_URL, or http://127.0.0.1:8000)")
-            sub.add_argument("--api-key", help="the key (FITLINE_API_KEY)")
             sub.add_argument("--json", action="store_true", help="print the reply as JSON")
+            service = sub.add_argument_group("the service")
+            service.add_argument("--url", help="its address (FITLINE_URL, or http://127.0.0.1:8000)")
+            service.add_argument("--api-key", help="the key (FITLINE_API_KEY)")
         else:
             sub.add_argument("--database-url", help="the store (FITLINE_DATABASE_URL)")
         return sub
 
-    serve = command("serve", "serve", "Run the service.")
+    serve = command("serve", "Run the service.", module="serve")
     serve.add_argument("--host", help="the address to listen on (127.0.0.1)")
     serve.add_argument("--port", type=int, help="the port (8000)")
     serve.add_argument("--workers", type=int, help="the number of processes (1)")
     serve.add_argument("--root-path", help="the prefix that a proxy strips")
 
-    fit = command("fit", "calls", "Fit a model to a table.", "file?")
+    fit = command("fit [FILE]", "Fit a model to a table.", options.FitOptions)
     fit.add_argument("--job", action="store_true", help="run it as a job, and wait")
-    _add_options(fit, options.FitOptions)
-    predict = command("predict", "calls", "Predict a table's rows.", "model", "file")
-    predict.add_argument("-o", "--output", type=Path, help="write a .csv, .parquet or other file")
-    _add_options(predict, options.PredictOptions)
-    _add_options(
-        command("append", "calls", "Add rows to a model.", "model", "file"), options.AppendOptions
+    predict = command("predict MODEL FILE", "Predict a table's rows.", options.PredictOptions)
+    predict.add_argument("-o", "--output", type=Path, help=_OUTPUT)
+    command("show MODEL", "Show a model's coefficients and metrics.")
+    command("summary MODEL", "Show standard errors and tests.", options.SummaryOptions)
+    command("models", "List the models.").add_argument("--prefix", help="of their names")
+    command("append MODEL FILE", "Add rows to a model.", options.AppendOptions)
+    evaluate = command("evaluate MODEL FILE", "Score a model.", options.EvaluateOptions)
+    evaluate.add_argument(
+        "--against", action="extend", nargs="+", metavar="MODEL", help="rank it among these"
     )
-    _add_options(
-        command("evaluate", "calls", "Score a model.", "model", "file"), options.EvaluateOptions
-    )
-    compare = command("compare", "calls", "Time the three solvers.", "file")
+    coefficients = command("coefficients MODEL", "List the estimates, those of each group too.")
+    coefficients.add_argument("--group", action="extend", nargs="+", help="one group's key")
+    coefficients.add_argument("-o", "--output", type=Path, help=_OUTPUT)
+    command("test MODEL HYPOTHESIS...", "Test claims such as 'a - b = 0'.", options.HypothesisOptions)
+    compare = command("compare FILE", "Time the three solvers.", options.CompareOptions)
     compare.add_argument("--chart", type=Path, help="save the times as an SVG chart")
-    _add_options(compare, options.CompareOptions)
-    command("summary", "calls", "Show standard errors and tests.", "model").add_argument(
-        "--level", type=float, help="the coverage of the intervals (0.95)"
-    )
-    command("models", "calls", "List the models.").add_argument("--prefix")
-    command("versions", "calls", "List a model's versions and aliases.", "model")
-    command(
-        "alias", "calls", "Point ALIAS at a version such as demo@3.", "model", "alias"
-    ).add_argument("--delete", action="store_true", help="remove the alias")
-    command("delete", "calls", "Delete a version, or every version of a name.", "model")
-    command("export", "backup", "Write the whole store to a file.", "file")
-    command("import", "backup", "Read an exported store into this one.", "file")
+    command("versions MODEL", "List a model's versions and aliases.")
+    alias = command("alias MODEL ALIAS", "Point ALIAS at a version such as demo@3.")
+    alias.add_argument("--delete", action="store_true", help="remove the alias")
+    command("delete MODEL", "Delete a version, or every version of a name.")
+    command("export-model MODEL FILE", "Write one model as JSON, or to a .onnx file.")
+    command("import-model FILE", "Store one exported model.", options.ImportOptions)
+    command("export FILE", "Back up the whole store.", module="backup")
+    command("import FILE", "Restore a backup into this store.", module="backup")
     return parser
+
+
+def _add_positional(parser: argparse.ArgumentParser, word: str, *, reads_rows: bool) -> None:
+    """`word` is as in a usage line: FILE, [FILE] or FILE..."""
+    name = word.strip("[.]")
+    settings: dict[str, Any] = {"nargs": {"]": "?", ".": "+"}.get(word[-1]), "metavar": name}
+    if name == "FILE":
+        settings |= {"type": Path, "help": "or - for standard input" if reads_rows else None}
+    parser.add_argument(name.lower(), **settings)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

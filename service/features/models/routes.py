@@ -7,7 +7,6 @@ from fastapi import APIRouter, Query, Response
 
 from fitline import media, replies
 from fitline.options import AliasTarget, SummaryOptions
-from fitline.tables import summary_text
 from service.features.models.coefficients import (
     MAX_PAGE_ROWS,
     OFFERS,
@@ -82,9 +81,12 @@ async def read_summary(
         model = load_for_inference(call, ref, "This summary")
         options = SummaryOptions(level=level, covariance=covariance, group=group)
         summary = kind_named(model.spec.kind).summary(model, options)
+        formula = model.spec.formula
+        summary |= {"fit_intercept": formula.intercept, "log_target": formula.reading.log_target}
         if call.accepted((media.JSON, media.TEXT)) == media.JSON:
             return Reply(dumps(summary))
-        return Reply(summary_text(summary, model.options).encode(), f"{media.TEXT}; charset=utf-8")
+        text = replies.Summary.model_validate(summary).view().text()
+        return Reply(text.encode(), f"{media.TEXT}; charset=utf-8")
 
     return await call.run(call.services.reads, work)
 
