@@ -203,7 +203,9 @@ def report(reference: Reference) -> Operation[str]:
     return str((yield Request("GET", _path("models", _reference(reference), "report"))).text)
 
 
-def _all_pages(path: str, key: str, query: dict[str, Any], cursor: str | None = None) -> Operation[dict[str, Any]]:
+def _all_pages(
+    path: str, key: str, query: dict[str, Any], cursor: str | None = None
+) -> Operation[dict[str, Any]]:
     entries = []
     while True:
         response = yield Request("GET", path, query=query | {"limit": _PAGE, "cursor": cursor})

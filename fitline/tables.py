@@ -74,7 +74,9 @@ class Table(NamedTuple):
         """The first column is aligned left and the rest right."""
         cells = self.cells(limit)
         first_width, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-        lines = ([first.ljust(first_width), *map(str.rjust, rest, widths)] for first, *rest in cells)
+        lines = (
+            [first.ljust(first_width), *map(str.rjust, rest, widths)] for first, *rest in cells
+        )
         return "".join("  ".join(line).rstrip() + "\n" for line in lines)
 
     def html(self, limit: int) -> str:

@@ -99,9 +99,11 @@ def _coefficients(reply: replies.Coefficients) -> View:
 @view_of.register
 def _prediction(reply: Prediction) -> View:
     rows = len(reply.predictions)
-    columns: list[tuple[str, Any]] = [*(reply.kept or {"row": range(1, rows + 1)}).items()]
+    columns: list[tuple[str, Any]] = [*(reply.kept or {"row": [*range(1, rows + 1)]}).items()]
     columns.append(("prediction", reply.predictions))
-    columns += [(key, getattr(reply, key)) for key in _known([reply], ("lower", "upper", "extrapolated"))]
+    columns += [
+        (key, getattr(reply, key)) for key in _known([reply], ("lower", "upper", "extrapolated"))
+    ]
     if reply.contributions is not None:
         columns += [("baseline", [reply.baseline] * rows), *reply.contributions.items()]
     return View("", [Table(columns, digits=10)], _messages(reply))
@@ -142,7 +144,11 @@ def _briefs(briefs: Sequence[replies.ModelBrief]) -> Table:
     scored = _known(briefs, ("test_rmse", "test_units", "cv_rmse", "cv_units"))
     table = _fields(briefs, ("model", "target", "rows", "term_count", "r2", *scored, "created_at"))
     notes = [scale_of(vars(brief)) for brief in briefs]
-    return Table([*table.columns, ("r2_note", notes)]) if any(notes) else table
+    return (
+        Table([*table.columns, ("r2_scale", [note and f"({note})" for note in notes])])
+        if any(notes)
+        else table
+    )
 
 
 @view_of.register

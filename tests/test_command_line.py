@@ -1,3 +1,5 @@
+import gzip
+import io
 import json
 import os
 import pty
@@ -56,7 +58,7 @@ def test_log_units_and_an_uncentred_r2_are_labelled(run, name, tmp_path):
     for label in ("train (log units, uncentred R²)", "test (target's units)", "cv (log units)"):
         assert label in shown
     assert "statistic (log units, uncentred R²)" in text(f"summary {name}")
-    assert text(f"versions {name}").count("(") == 1
+    assert text(f"versions {name}").count("(log units") == 1
     assert "(log units, uncentred R²)" in text(f"models --prefix {name}")
 
 
@@ -72,6 +74,52 @@ def test_compare_prints_the_table_and_saves_the_chart(run, tmp_path):
     assert table[0] == ["gradient_descent_loop", "gradient_descent", "closed_form"]
     assert list(map(float, table[2][1:])) == pytest.approx([3, 3, 3], rel=1e-6)
     assert "Vectorized descent" in (tmp_path / "times.svg").read_text()
+
+
+def test_a_dash_is_standard_input_or_output(run, name, tmp_path, monkeypatch):
+    def piped(data):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
+
+    rows = (tmp_path / "homes.csv").read_bytes()
+    piped(rows)
+    assert ["size", "2"] in run(f"fit - --target price --name {name}")[0]
+    piped(gzip.compress(rows))
+    printed, _ = run(f"predict {name} - --input-format csv.gz -o -")
+    assert printed == [['"prediction"'], ["12"], ["19"], ["16"], ["23"]]
+    assert "standard input" in run(f"predict {name} homes.csv --input-format tsv", 1)[1]
+
+
+def test_one_model_is_shown_exported_and_imported(run, name, tmp_path):
+    fitted, _ = run(f"fit homes.csv --target price --name {name}")
+    assert run(f"show {name}")[0] == fitted
+
+    run(f"export-model {name} one.json")
+    assert run(f"import-model one.json --name {name}.copy")[0][1:] == fitted[1:]
+    run(f"export-model {name} one.onnx")
+    assert b"predictions" in (tmp_path / "one.onnx").read_bytes()
+    assert not (tmp_path / "one.onnx").read_bytes().startswith(b"{")
+
+
+def test_groups_hypotheses_and_rankings(run, name, tmp_path):
+    run(f"fit homes.csv --target price --features size --group-by town --name {name}.towns")
+    assert run(f"coefficients {name}.towns --group b")[0][2][:3] == ["b", "size", "2"]
+    run(f"coefficients {name}.towns -o all.csv")
+    assert len((tmp_path / "all.csv").read_text().splitlines()) == 5
+
+    run(f"fit homes.csv --formula price~size --name {name}")
+    # The slope is 3, with a standard error of sqrt(10 / 5).
+    assert run(f"test {name} size=1")[0][3][1:4] == ["3", "1.41421", "1.41421"]
+    ranking, _ = run(f"evaluate {name} homes.csv --against {name}.towns")
+    assert [line[0] for line in ranking[3:]] == [f"{name}.towns@1", f"{name}@1"]
+
+
+def test_help_lists_the_common_flags_first_and_leaves_none_ungrouped(capsys):
+    with pytest.raises(SystemExit):
+        main(["fit", "--help"])
+    text = capsys.readouterr().out
+
+    assert text.index("--target") < text.index("--lasso") < text.index("--encoding")
+    assert "more options" not in text
 
 
 def test_exit_codes(run):

@@ -52,7 +52,9 @@ def _rows(arguments: Namespace) -> Iterator[dict[str, Any]]:
     """The keywords that send FILE. Standard input is kept in a file, so that a retry can too."""
     if arguments.file != _STANDARD_STREAM:
         if arguments.input_format:
-            raise _invalid("--input-format is for standard input. A file's ending gives its format.")
+            raise _invalid(
+                "--input-format is for standard input. A file's ending gives its format."
+            )
         with bar("Uploading") as progress:
             yield {"data": arguments.file, "progress": progress}
         return
@@ -83,7 +85,9 @@ def _warn(messages: Iterable[str]) -> None:
 def _output_type(output: Path) -> str:
     media_type, compression = media.of_file("a.csv" if output == _STANDARD_STREAM else output.name)
     if media_type not in _OUTPUT_TYPES or compression:
-        raise _invalid("--output must be -, or end in .csv, .parquet, .arrow, .arrows, .npy or .json.")
+        raise _invalid(
+            "--output must be -, or end in .csv, .parquet, .arrow, .arrows, .npy or .json."
+        )
     return media_type
 
 
@@ -184,7 +188,9 @@ def _alias(client: Client, arguments: Namespace, options: dict[str, Any]) -> Non
         return
     client.set_alias(model, arguments.alias)
     if arguments.json:
-        _show(arguments, replies.Alias(name=model.name, alias=arguments.alias, version=model.version))
+        _show(
+            arguments, replies.Alias(name=model.name, alias=arguments.alias, version=model.version)
+        )
     else:
         print(f"{model.name}@{arguments.alias} is {model.model}")
 

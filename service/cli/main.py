@@ -46,7 +46,9 @@ def _parser() -> argparse.ArgumentParser:
         if module == "calls":
             sub.add_argument("--json", action="store_true", help="print the reply as JSON")
             service = sub.add_argument_group("the service")
-            service.add_argument("--url", help="its address (FITLINE_URL, or http://127.0.0.1:8000)")
+            service.add_argument(
+                "--url", help="its address (FITLINE_URL, or http://127.0.0.1:8000)"
+            )
             service.add_argument("--api-key", help="the key (FITLINE_API_KEY)")
         else:
             sub.add_argument("--database-url", help="the store (FITLINE_DATABASE_URL)")
@@ -73,7 +75,9 @@ def _parser() -> argparse.ArgumentParser:
     coefficients = command("coefficients MODEL", "List the estimates, those of each group too.")
     coefficients.add_argument("--group", action="extend", nargs="+", help="one group's key")
     coefficients.add_argument("-o", "--output", type=Path, help=_OUTPUT)
-    command("test MODEL HYPOTHESIS...", "Test claims such as 'a - b = 0'.", options.HypothesisOptions)
+    command(
+        "test MODEL HYPOTHESIS...", "Test claims such as 'a - b = 0'.", options.HypothesisOptions
+    )
     compare = command("compare FILE", "Time the three solvers.", options.CompareOptions)
     compare.add_argument("--chart", type=Path, help="save the times as an SVG chart")
     command("versions MODEL", "List a model's versions and aliases.")
