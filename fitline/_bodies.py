@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -64,7 +65,7 @@ def _invalid(detail: str) -> InvalidRequestError:
 
 def labelled_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> Body:
     unnamed = isinstance(data, np.ndarray) and not data.dtype.names and "columns" not in options
-    if y is None and (unnamed or ("columns" in options and "target" not in options)):
+    if y is None and (unnamed or ("columns" in options and not _names_target(options))):
         # The service would take a large array's last column, and refuse a small one.
         raise _invalid("Give y, or name the array's columns and target.")
     _check_same_order({"the frame": data, "y": y, "weights": weights})
@@ -208,6 +209,16 @@ def _array_body(X: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body:
     return Body(media.NPY, pieces, len(header) + shape[0] * shape[1] * dtype.itemsize, options)
 
 
+def _names_target(options: dict[str, Any]) -> bool:
+    return bool(options.get("target") or options.get("formula"))
+
+
+def _formula_target(options: dict[str, Any]) -> str | None:
+    """The name before the ~. The service judges the rest."""
+    found = re.match(r"\s*(?:log\s*\(\s*)?(?:`(.+?)`|([\w.]+))", options.get("formula") or "")
+    return found and (found[1] or found[2])
+
+
 def _label_column(role: str, taken: Sequence[str], options: dict[str, Any]) -> str:
     """Name a column for `y` or `weights`, and point the matching option at it."""
     if role == "weights":
@@ -215,7 +226,7 @@ def _label_column(role: str, taken: Sequence[str], options: dict[str, Any]) -> s
         return "(weights)"
     if "columns" not in options and not taken:
         return role
-    name = options.setdefault("target", role)
+    name = _formula_target(options) or options.setdefault("target", role)
     if name in taken:
         raise _invalid(f"Both y and the column {name!r} give the target. Drop one.")
     return str(name)
@@ -248,8 +259,12 @@ def _frame_body(frame: Any, lists: dict[str, Any], options: dict[str, Any]) -> B
             f"The frame cannot be sent: {'; '.join(map(str, error.args))[:300]}"
         ) from None
     table = table.replace_schema_metadata()
-    if isinstance(name := getattr(lists.get("y"), "name", None), str) and name:
-        options.setdefault("target", name)
+    if (
+        isinstance(name := getattr(lists.get("y"), "name", None), str)
+        and name
+        and not _names_target(options)
+    ):
+        options["target"] = name
     for role, values in lists.items():
         if role == "y" and _has_words(values) and len(values) == len(table):
             column = _arrow_column(values) if hasattr(values, "iloc") else column_of(list(values))

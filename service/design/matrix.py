@@ -153,8 +153,8 @@ class Design:
             if isinstance(each, Category) and each.complete:
                 constant = range(span.start + 1, span.stop + 1)
         degrees = tuple(term.degree for term in own for _ in term.features)
-        degree = degrees[0] if len(set(degrees)) == 1 else degrees
-        return PowerBasis(tuple(self.powers.values()), degree, constant, products)
+
+        return PowerBasis(tuple(self.powers.values()), degrees, constant, products)
 
     @cached_property
     def known(self) -> dict[int, LevelIndex]:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from itertools import chain, islice
 from typing import Any, get_args
 
 import numpy as np
@@ -11,13 +10,12 @@ from pydantic import Base64Bytes, Field, ValidationError
 
 from fitline import replies
 from fitline.options import FitOptions
+from service.design.checking import fault_in
 from service.design.columns.extras import named_extras
 from service.design.columns.schema import KEY_USES, Stored, Use
 from service.design.formula import Formula
 from service.design.matrix import Design
 from service.design.rows.sample import SAMPLE_ROWS
-from service.design.terms import Category, Powers, Product
-from service.design.terms.term import Levels
 from service.model.bad_export import bad_export, require
 from service.model.kinds import kind_named
 from service.model.layers import Layer, Part, give_pages
@@ -106,7 +104,7 @@ def _checked_options(echoed: dict[str, Any]) -> FitOptions:
 
 
 def _checked_design(formula: Formula, settings: Settings) -> Design:
-    schema, terms = formula.reading, formula.terms
+    schema = formula.reading
     features, count = set(schema.features), len(schema.features)
     require(0 < len(features) == count, "its features repeat or are absent")
     uses = [get_args(Use).index(each.use) for each in schema.extras]
@@ -123,28 +121,13 @@ def _checked_design(formula: Formula, settings: Settings) -> Design:
         and all(0 < len(labels) == len(set(labels)) for labels in formula.levels.values()),
         "its levels do not match its categories",
     )
-    levels = Levels(
-        {j: formula.levels[n] for j, n in enumerate(schema.features) if n in formula.levels}
-    )
-    own = chain.from_iterable(term.features for term in terms if not isinstance(term, Product))
-    require(
-        list(islice(own, count + 1)) == list(range(count))
-        and all(max(term.features) < count and term.suits(levels) for term in terms),
-        "a term or an interaction does not match its features",
-    )
-    complete = [term for term in terms if isinstance(term, Category) and term.complete]
-    powers = {(term.degree, term.through_origin) for term in terms if isinstance(term, Powers)}
-    require(
-        len(complete) == (bool(levels.labels) and not formula.intercept)
-        and len(powers) <= 1
-        and all(
-            not formula.intercept if origin else formula.intercept or complete
-            for _, origin in powers
-        ),
-        "its terms do not agree on the constant",
-    )
+    if fault := fault_in(formula):
+        raise bad_export(fault)
     design = Design(formula)
     design.check_width(settings)
+    require(
+        design.plain or len({*map(frozenset, design.keys())}) == design.width, "its terms repeat"
+    )
     return design
 
 
@@ -160,9 +143,7 @@ def _check_parameters(parameters: Parameters, description: replies.Model, design
         == len(design.schema.for_prediction().columns),
         "its terms, coefficients and features differ in number or name",
     )
-    higher = (
-        {first + k for first, _ in basis.groups for k in range(1, basis.degree)} if basis else set()
-    )
+    higher = {column for run in basis.runs for column in run[1:]} if basis else set()
     require(
         (relations is None or len(relations.null) == design.width)
         and spanned == sorted(higher.intersection(spanned))
@@ -183,6 +164,7 @@ def _check_spec(model: Model, description: replies.Model, options: FitOptions) -
     require(
         (options.fit_intercept, options.ridge) == (spec.formula.intercept, spec.ridge)
         and (options.half_life, options.hac_lags) == (spec.half_life, spec.hac_lags)
+        and (options.missing == "impute") == spec.formula.reading.imputes
         and (options.loss, options.shrink) == (spec.loss, spec.shrink)
         and spec.covariance.removesuffix("_estimates") == asked.covariance
         and (asked.lasso, asked.standardize) == (spec.lasso, spec.standardize)
@@ -241,7 +223,7 @@ def _check_sample(sample: Sample, design: Design) -> None:
     require(
         0 < rows <= SAMPLE_ROWS
         and len(sample.values) == rows * width
-        and sample.levels.keys() == {*design.levels.labels, *schema.positions(*KEY_USES)},
+        and sample.levels.keys() == {*design.known, *schema.positions(*KEY_USES)},
         "its sample has the wrong size",
     )
     for position, labels in sample.levels.items():

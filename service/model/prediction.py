@@ -7,11 +7,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fitline.options import PredictOptions
+from service.design.columns.arithmetic import outside_domains
 from service.design.columns.matching import Names
 from service.design.rows.chunks import Chunk, all_finite, cells_where, infinite
+from service.design.rows.gaps import name_gaps
 from service.design.terms.term import Codes
 from service.model.intervals import Intervals
-from service.model.predictor import Predictor, averaged_notices, inestimable_notices
+from service.model.predictor import (
+    Predictor,
+    averaged_notices,
+    imputed_notices,
+    inestimable_notices,
+)
 from service.runtime.errors import RowError, UnusableError
 from service.runtime.notices import Notice, counted, notice
 from service.runtime.settings import Settings
@@ -58,7 +65,9 @@ class Prediction:
         self._as_given = predictor.design.plain and not (options.interval or options.explain)
         self._reader = predictor.reader(table, options)
         self.kept: dict[str, int] = {}
-        self._averaged = self._inestimable = self._nulls = self._too_few = self._blank = 0
+        self._averaged = self._inestimable = self._nulls = self._too_few = self._blank = (
+            self._imputed
+        ) = 0
         if options.keep:
             names = Names(table.names or predictor.schema.inputs)
             indices = [names.require(name, "in keep") for name in options.keep]
@@ -115,6 +124,8 @@ class Prediction:
     def _compute(self, chunk: Chunk) -> Output:
         predictor, options = self.predictor, self._options
         invalid = None if all_finite(chunk.values) else self._blank_out_gaps(chunk)
+        if predictor.schema.derived:
+            invalid = self._outside_domains(chunk, invalid)
         codes = predictor.codes(chunk)
         unseen = self._unseen(chunk, codes, invalid) if codes else None
         if unseen is not None and options.unseen_levels == "error":
@@ -158,12 +169,18 @@ class Prediction:
         return lacking if invalid is None else lacking | invalid
 
     def _blank_out_gaps(self, chunk: Chunk) -> Mask:
-        """Find the rows with a gap, and give those cells a harmless value."""
-        features = self.predictor.schema.columns
+        """Find the rows with a gap that is not imputed, and give those cells a harmless value."""
+        schema = self.predictor.schema
+        features = schema.columns
         rows, columns = cells_where(np.isinf, chunk.values)
         if len(rows):
             raise infinite(int(rows[0]), features[columns[0]])
         rows, columns = cells_where(np.isnan, chunk.values)
+        if schema.imputes:
+            name_gaps(chunk, schema)
+            self._imputed += self.predictor.design.unforeseen_gaps(chunk)
+            unfilled = columns >= len(schema.features)
+            rows, columns = rows[unfilled], columns[unfilled]
         if len(rows) and self._options.invalid_rows == "error":
             detail = "the value is missing. Fill it in, or use invalid_rows=return_null."
             raise RowError("missing_value", int(rows[0]), detail, features[columns[0]])
@@ -173,6 +190,12 @@ class Prediction:
             filler[list(chunk.levels)] = 0
             chunk.values[rows, columns] = filler[columns]
         return np.bincount(rows, minlength=len(chunk)) > 0
+
+    def _outside_domains(self, chunk: Chunk, invalid: Mask | None) -> Mask | None:
+        strict = self._options.invalid_rows == "error"
+        remedy = "Correct it, or use invalid_rows=return_null." if strict else None
+        found = outside_domains(self.predictor.schema, chunk.values, remedy=remedy)
+        return invalid if found is None else found if invalid is None else found | invalid
 
     def _unseen(self, chunk: Chunk, codes: Codes, invalid: Mask | None) -> Mask | None:
         found, options = None, self._options
@@ -187,7 +210,8 @@ class Prediction:
 
     def _extrapolated(self, chunk: Chunk, *others: Mask | None) -> Mask:
         low, high = self.predictor.parameters.low.copy(), self.predictor.parameters.high.copy()
-        low[list(chunk.levels)], high[list(chunk.levels)] = -np.inf, np.inf
+        free = [*chunk.levels, *self.predictor.design.unbounded]
+        low[free], high[free] = -np.inf, np.inf
         values = chunk.values
         if is_sparse(values):
             # An entry that is not stored is zero, which some columns' ranges leave out.
@@ -202,8 +226,11 @@ class Prediction:
 
     def notices(self) -> list[Notice]:
         notices = averaged_notices(self._averaged) + inestimable_notices(self._inestimable)
+        notices += imputed_notices(self._imputed)
         if self._nulls:
-            message = f"{counted(self._nulls, 'row')} had a gap or an unseen level, and got null."
+            cause = ", a value outside a function's domain" * bool(self.predictor.schema.derived)
+            rows = counted(self._nulls, "row")
+            message = f"{rows} had a gap{cause} or an unseen level, and got null."
             notices.append(notice("invalid_rows", message))
         if self._too_few:
             rows = counted(self._too_few, "row")

@@ -9,7 +9,7 @@ from fitline.options import PredictOptions, ReadOptions
 from service.design.columns.matching import bind
 from service.design.matrix import Design, codes_among
 from service.design.rows.chunks import Chunk
-from service.design.rows.features import FeatureReader, clean_values, style_for
+from service.design.rows.features import FeatureReader, clean_values, date_readers, style_for
 from service.design.terms.term import Codes, Effect
 from service.model.stored import Parameters
 from service.runtime.errors import RowError, listing, quote, suggestion
@@ -57,6 +57,7 @@ class Predictor:
         # From rows to fitted values, which under log_target are logarithms.
         self.fitted = self.design.times(parameters.theta)
         self.style = Style(missing=tuple(self.schema.missing_values))
+        self.dates = date_readers(self.schema)
         self._readers: dict[Any, FeatureReader] = {}
         self._relations: tuple[Relations, Effect] | None = None
         if stored := parameters.relations:
@@ -91,16 +92,18 @@ class Predictor:
         return reader
 
     def codes(self, chunk: Chunk) -> Codes:
-        """For a chunk without gaps."""
-        return codes_among(self.known, chunk)
+        """For a chunk without gaps in its categories."""
+        return codes_among(self.known, chunk) | self.design.derived_codes(chunk.values)
 
     def read_clean(
         self, rows: list[Any], keys: Sequence[Any] | None
     ) -> tuple[Floats, Codes] | None:
         """The values and codes of Python rows, unless a cell needs reading. See `clean_values`."""
-        if (values := clean_values(rows, keys, self.known, self.style)) is None:
+        if (values := clean_values(rows, keys, self.known, self.style, self.dates)) is None:
             return None
-        return values, self.codes(Chunk(values, self.labels)) if self.known else {}
+        return values, self.codes(
+            Chunk(values, self.labels)
+        ) if self.known or self.schema.derived else {}
 
     @property
     def baseline(self) -> float:
@@ -153,21 +156,24 @@ class Predictor:
 
     def unseen(self, chunk: Chunk, codes: Codes) -> Iterator[tuple[int, Mask]]:
         """Each feature that has levels which training did not see, and the rows that hold them."""
-        for position, labels in self.labels.items():
-            if chunk.levels[position] is not labels:
-                rows = codes[position] == len(labels)
-                if rows.any():
-                    yield position, rows
+        design = self.design
+        doubtful = {j: known for j, known in self.labels.items() if chunk.levels[j] is not known}
+        for position, labels in (doubtful | design.formula.derived_levels).items():
+            rows = codes[position] == len(labels)
+            if self.schema.imputes and position in design.levels.labels and rows.any():
+                rows &= ~design.gaps_at(position, chunk)
+            if rows.any():
+                yield position, rows
 
     def unseen_error(self, chunk: Chunk, position: int, rows: Mask) -> RowError:
-        index, known = int(rows.argmax()), self.labels[position]
-        label = chunk.levels[position][int(chunk.values[index, position])]
+        index, known = int(rows.argmax()), (self.design.levels.labels | self.labels)[position]
+        label = self.design.label_at(position, chunk, index)
         return RowError(
             "unseen_level",
             index,
             f"the model never saw the level {quote(label)}.{suggestion(label, known)} It knows "
             f"{listing(known, 10)}. Use one of those, or unseen_levels=average.",
-            self.schema.columns[position],
+            self.design.variables[position],
         )
 
 
@@ -183,3 +189,11 @@ def inestimable_notices(rows: int, what: str = "row") -> list[Notice]:
 def averaged_notices(rows: int, what: str = "row") -> list[Notice]:
     message = f"{counted(rows, what)} had a level that training did not see, and got the average."
     return [notice("unseen_levels", message)] if rows else []
+
+
+def imputed_notices(rows: int, what: str = "row") -> list[Notice]:
+    message = (
+        f"{counted(rows, what)} had a gap in a feature that had none in training, and got the "
+        "mean or the average."
+    )
+    return [notice("gaps_imputed", message)] if rows else []

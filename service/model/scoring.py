@@ -7,7 +7,12 @@ import numpy as np
 
 from service.design.rows.chunks import Chunk
 from service.design.terms.term import Codes
-from service.model.predictor import Predictor, averaged_notices, inestimable_notices
+from service.model.predictor import (
+    Predictor,
+    averaged_notices,
+    imputed_notices,
+    inestimable_notices,
+)
 from service.runtime.notices import Notice, notice
 from service.runtime.workspace import Workspace
 from solvers.inference.scores import Scores
@@ -68,6 +73,7 @@ class Tally:
     rows: int
     averaged: int
     inestimable: int
+    imputed: int = 0
 
     @staticmethod
     @np.errstate(all="ignore")
@@ -77,7 +83,8 @@ class Tally:
         else:
             scores = predictor.scores(chunk, fitted.values)
         averaged, unsure = map(np.count_nonzero, (fitted.unseen, fitted.inestimable))
-        return Tally(scores, len(chunk), int(averaged), int(unsure))
+        imputed = predictor.design.unforeseen_gaps(chunk)
+        return Tally(scores, len(chunk), int(averaged), int(unsure), imputed)
 
     def add(self, other: "Tally") -> "Tally":
         return Tally(
@@ -85,10 +92,12 @@ class Tally:
             self.rows + other.rows,
             self.averaged + other.averaged,
             self.inestimable + other.inestimable,
+            self.imputed + other.imputed,
         )
 
     def notices(self, what: str = "row") -> list[Notice]:
-        return averaged_notices(self.averaged, what) + inestimable_notices(self.inestimable, what)
+        notices = averaged_notices(self.averaged, what) + imputed_notices(self.imputed, what)
+        return notices + inestimable_notices(self.inestimable, what)
 
     def metrics(self) -> dict[str, float | None]:
         with np.errstate(all="ignore"):

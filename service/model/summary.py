@@ -1,7 +1,6 @@
 """The regression table: estimates with their uncertainty, and the fit's statistics."""
 
 import math
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -106,11 +105,9 @@ def as_rows(heading: str, names: list[str], columns: dict[str, Floats]) -> list[
 def _feature_tests(model: Model, wald: Wald, columns: dict[str, Floats]) -> list[dict[str, Any]]:
     """Of all the terms that each feature is in, products included."""
     design, tests = Design(model.spec.formula), []
-    terms_of = defaultdict(list)
-    for term, key in enumerate(design.keys()):
-        for position in {position for position, _ in key}:
-            terms_of[position].append(term)
-    for position, terms in sorted(terms_of.items()):
+    for position, terms in enumerate(design.columns_by_feature):
+        if not terms:
+            continue
         t, p_value = columns["t"][1 + terms[0]], columns["p_value"][1 + terms[0]]
         test = JointTest(int(not np.isnan(columns["estimate"][1 + terms[0]])), t**2, p_value)
         df, statistic, p_value = wald.test_terms(np.array(terms)) if len(terms) > 1 else test

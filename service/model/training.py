@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fitline.options import DesignOptions
-from service.design.formula import formula_for
+from service.design.learning import new_formula
 from service.design.matrix import Design
-from service.design.recentring import moved, recentred
+from service.design.recentring import fold_changes, moved, recentred, refilled
 from service.design.rows.dataset import Dataset
 from service.design.rows.sample import appended_sample
 from service.model.fold_errors import cross_validated_error, fold_fits
@@ -65,7 +65,7 @@ def takes_raw_powers(solving: Options) -> bool:
 
 def new_spec(options: DesignOptions, dataset: Dataset, solving: Options) -> Spec:
     raw = takes_raw_powers(solving)
-    return Spec.of(formula_for(options, dataset.schema, dataset.profile, raw_powers=raw), options)
+    return Spec.of(new_formula(options, dataset, raw_powers=raw), options)
 
 
 def train(
@@ -89,9 +89,11 @@ def train(
     with guarded(rows, spec, solving, folds, parent), blas_threads(1):
         earlier, earlier_squared = _inherited(parent, rows)
         first = rows.design
-        if first.powers and (parent or (fading and not takes_raw_powers(solving))):
-            rows = dataset.encoded(recentred(first, _faded(rows, fading), earlier))
-            solving = replace(solving, basis=rows.design.basis)
+        if parent or (fading and not takes_raw_powers(solving)):
+            design = recentred(first, _faded(rows, fading), earlier)
+            design = refilled(design, dataset) if parent else design
+            rows = rows if design is first else dataset.encoded(design)
+            solving = replace(solving, basis=design.basis)
 
         def merged(summary: Summary | None, by: Fading | None) -> Summary:
             new = summarize(_faded(rows, by))[0]
@@ -110,7 +112,7 @@ def train(
         elif folds is None:
             solution = fit_rows(_faded(rows, fading), solving)
         else:
-            summaries = summarize_folds(rows, folds, fading)
+            summaries = summarize_folds(rows, folds, fading, fold_changes(rows, folds))
             solution = summaries.fit(_faded(rows, fading), solving)
             fits = fold_fits(rows, summaries, solving.settled(solution))
             cv = cross_validated_error(rows, summaries, fits, None if folds.forward else fading)

@@ -167,8 +167,8 @@ def _drop_noise(mixture: Floats, triangle: Floats, columns: Floats, rounding: Fl
 def spanned_powers(factor: Floats, noise: Floats, basis: PowerBasis) -> Indices:
     """The powers that a column's lower ones span, as x spans x² where x is 0 or 1."""
     spanned: list[int] = []
-    degree = basis.degree
-    for first, _ in basis.groups:
+    for run in basis.runs:
+        first, degree = run.start, len(run)
         R = triangular.pivoted_triangle_of(factor[: first + degree, first : first + degree])
         own = noise[first : first + degree]
         for k in range(degree):

@@ -73,13 +73,17 @@ class Summary:
         return Summary(replace(self.centre, mean=Pair(wide[0], wide[1])), wide[2:], self.stiff)
 
     def transformed(self, matrix: Matrix) -> "Summary":
-        """The summary of the terms [1 X] @ matrix, for a sparse, upper-triangular matrix."""
+        """The summary of the terms [1 X] @ matrix, for a sparse matrix."""
         mean, factor = self.centre.mean, self.factor.copy()
         high, low = mean.high.copy(), mean.low.copy()
         with np.errstate(all="ignore"):
             for part in (factor, high, low):
                 part[..., :-1] = part[..., :-1] @ matrix[1:, 1:]
             moved = Pair.sum(high, low) + np.append(matrix[:1, 1:].toarray(), 0.0)
+        if np.tril(factor, -1).any():
+            factor = (triangular.pivoted_triangle_of if self.stiff else triangular.triangle_of)(
+                factor
+            )
         return Summary(replace(self.centre, mean=moved), factor, self.stiff)
 
     def model_factor(self, fit_intercept: bool) -> Floats:

@@ -176,8 +176,7 @@ class System:
         factor, groups = self.summary.model_factor(bool(self.basis.constant)), []
         levels = np.array([column - 1 for column in self.basis.constant if column], np.intp)
         varies, mean = column_norms(factor)[:-1] > self.noise, self.summary.centre.mean.high
-        for first, _ in self.basis.groups:
-            powers = np.arange(first, first + self.basis.degree)
+        for powers in map(np.array, self.basis.runs):
             mixed = np.intersect1d(powers, self.spanned)
             if len(mixed):
                 lower = np.setdiff1d(powers[varies[powers]], mixed)

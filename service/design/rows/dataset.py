@@ -129,7 +129,8 @@ class Dataset(Rows):
         if self._entries_per_row is not None and not design.plain:
             raise UnusableError(
                 "conflicting_option",
-                "X_sparse takes no degree, interactions or key columns. Send terms as columns.",
+                "X_sparse takes no degree, interactions, key columns, or formula of more than its "
+                "columns in order. Send terms as columns.",
             )
         rows = copy(self)
         rows._encode(design)
@@ -188,7 +189,9 @@ def _kept(part: Part, keep: Choice, dropped: Dropped) -> Iterator[Chunk]:
 
 
 def _profile(schema: Schema, sample_rows: int, settings: Settings, part: Part) -> Profile:
-    profile = Profile(sample_rows, keys={j: SeenKeys() for j in schema.positions(*KEY_USES)})
+    profile = Profile(
+        sample_rows, schema, keys={j: SeenKeys() for j in schema.positions(*KEY_USES)}
+    )
     for chunk in part.read(profile.dropped):
         profile.see(chunk)
         check_levels(schema, profile, settings)

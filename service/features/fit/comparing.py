@@ -7,6 +7,7 @@ from typing import Any, get_args
 import numpy as np
 
 from fitline.options import CompareOptions
+from service.design.language.shorthand import with_formula_options
 from service.design.rows.reading import training_rows
 from service.model.describing import solution_notices
 from service.model.scoring import defined
@@ -19,7 +20,7 @@ from solvers.solution import SolverName
 
 
 def compare(payload: Payload, workspace: Workspace) -> dict[str, Any]:
-    request = decode(payload.unwrapped(workspace), CompareOptions, workspace)
+    request = with_formula_options(decode(payload.unwrapped(workspace), CompareOptions, workspace))
     results: list[dict[str, Any]] = []
     skipped, exact = [], None
     with training_rows(request, workspace) as rows:

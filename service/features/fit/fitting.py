@@ -3,6 +3,7 @@
 from typing import Any
 
 from fitline.options import FitOptions
+from service.design.language.shorthand import with_formula_options
 from service.design.rows.reading import training_rows
 from service.features.fit.saving import Saved, Write
 from service.model.conflicts import check_options
@@ -21,7 +22,7 @@ _NOT_ECHOED = {
 
 
 def fit(payload: Payload, write: Write) -> Saved:
-    request = decode(payload, FitOptions, write.workspace)
+    request = with_formula_options(decode(payload, FitOptions, write.workspace))
     options = request.options
     check_options(options)
     with training_rows(request, write.workspace) as rows:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from fitline.options import FitOptions
+from service.design.language.shorthand import with_formula_options
 from service.features.fit.fitting import fit
 from service.features.fit.saving import Write
 from service.model.conflicts import check_options
@@ -34,7 +35,7 @@ _PASSING_TROUBLES = ("busy", "store_unavailable")
 
 def submit(payload: Payload, write: Write) -> bytes:
     """Refuse at once what is wrong with the options; the rows are read when the job runs."""
-    request = decode(payload, FitOptions, write.workspace)
+    request = with_formula_options(decode(payload, FitOptions, write.workspace))
     check_options(request.options)
     if request.options.source is not None:
         find_files(request.options.source, write.workspace.settings.data_roots)

@@ -77,8 +77,6 @@ def predict_document(document: Any, cache: ModelCache, watch: Stopwatch) -> dict
     if predictor is None or type(rows) is not list or not 0 < len(rows) <= FEW_ROWS:
         return None
     schema = predictor.schema
-    if schema.has_dates:
-        return None
     width, keys = len(schema.inputs), schema.columns if named else predictor.places
     for row in rows:
         if not (type(row) is dict if named else type(row) is list and len(row) == width):
@@ -94,18 +92,25 @@ def predict_array(
     predictor = cache.fresh(reference)
     if values is None or predictor is None or predictor.schema.kinds or predictor.places:
         return None
-    if values.shape[1] != len(predictor.schema.features) or not all_finite(values):
+    if values.shape[1] != len(predictor.schema.features):
         return None
-    return _reply(predictor, predictor.style.without_missing(values), {}, watch)
+    if not all_finite(values := predictor.style.without_missing(values)):
+        return None
+    return _reply(predictor, values, predictor.design.derived_codes(values), watch)
 
 
 def _reply(
     predictor: Predictor, values: Floats, codes: Codes, watch: Stopwatch
 ) -> dict[str, Any] | None:
-    """None if the result overflows. The caller has told NumPy not to warn of that."""
+    """None if a row is at fault. The caller has told NumPy not to warn of that."""
     watch.lap("parse_ms")
-    predictions = predictor.predict(values, codes).tolist()
-    if not math.isfinite(sum(predictions)):
+    for position, labels in predictor.design.formula.derived_levels.items():
+        if len(labels) in codes[position].tolist():
+            return None
+    fitted = predictor.fitted(values, codes)
+    predictions = predictor.in_target_units(fitted).tolist()
+    # A value outside a function's domain can give a logarithm of -inf, and so a prediction of 0.
+    if not math.isfinite(sum(predictions) + sum(fitted.tolist())):
         return None
     unsure = predictor.inestimable(values, codes)
     watch.lap("compute_ms")

@@ -83,9 +83,9 @@ class GroupedPredictor(Predictor):
                 groups.append(self._code_of(joined_key(list(map(str, cells)))))
         except KeyError:
             return None
-        if (values := clean_values(rows, keys[:count], self.known, self.style)) is None:
+        if (values := clean_values(rows, keys[:count], self.known, self.style, self.dates)) is None:
             return None
-        codes = super().codes(Chunk(values, self.labels)) if self.known else {}
+        codes = super().codes(Chunk(values, self.labels))
         codes[count] = np.array(groups)
         return values, codes
 
