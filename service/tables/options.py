@@ -14,6 +14,7 @@ _NAME_RULE = "use up to 128 letters, digits, dots, dashes and underscores, a let
 _PATTERNS = {
     "name": _NAME_RULE,
     "model": "write name, name@3 or name@alias",
+    "models": "write name, name@3 or name@alias, and in a query string repeat models for each",
     "separator": "use one ASCII character other than a quote",
 }
 

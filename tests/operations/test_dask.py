@@ -184,3 +184,22 @@ def test_an_unreachable_scheduler_is_a_clear_error(launch, tmp_path):
 
     refusal(response, 503, "cluster_unavailable", "cannot be reached", "FITLINE_DASK_SCHEDULER")
     assert server.fit(**line(2))["coefficients"] == pytest.approx([2])
+
+
+@pytest.mark.parametrize("kind", [{}, {"absorb": ["kind"]}], ids=str)
+@pytest.mark.parametrize(("time", "device"), [("rising", "dask"), ("falling", "cpu")])
+def test_splits_in_time_are_those_of_an_upload(clustered, name, time, device, kind):
+    table = write_shards(clustered.folder / name)
+    table = table.assign(rising=table.index // 7, falling=-table.index // 7)
+    for index, file in enumerate(sorted((clustered.folder / name).glob("*.parquet"))):
+        table[500 * index :][:500].to_parquet(file, index=False)
+    options = OPTIONS | kind | {"features": ["a", "b"], "time_column": time, "split": "forward"}
+    options |= {"cv": 3, "test_size": 0.2}
+
+    model = clustered.fit(source=name, **options)
+
+    rows = table.sort_values(time, kind="stable").to_csv(index=False)
+    expected = expect(clustered.send("/fit", rows, **options), 201)["metrics"]
+    assert kind or model["solver"]["device"] == device
+    assert model["metrics"]["cv"]["folds"] == pytest.approx(expected["cv"]["folds"])
+    assert model["metrics"]["test"] == pytest.approx(expected["test"])
