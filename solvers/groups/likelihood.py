@@ -15,15 +15,15 @@ from functools import cached_property
 
 import numpy as np
 
-from solvers.errors import NotConvergedError
 from solvers.groups import stacks
 from solvers.linalg import triangular
 from solvers.linalg.arrays import Floats
 from solvers.linalg.threads import ordered_map, spans
 
-_MOST_STEPS, _MOST_HALVINGS = 500, 30
+_MOST_STEPS, _MOST_HALVINGS = 200, 30
 # Of the deviance, which a change of one standard error in any parameter raises by 1.
 _TOLERANCE = 1e-9
+_FEW_GROUPS, _SMALL_SPREAD, _LARGE_SPREAD = 30, 0.03, 1e7
 # Beyond this, adding I to R D Rᵀ rounds away too much of it.
 _CHOLESKY_VARIANCE = 1e5
 
@@ -35,6 +35,8 @@ class Groups:
     slices: list[Floats]
     floor: float
     rows: float
+    # Those beyond what each group's own line needs.
+    spare_rows: float
 
     def __len__(self) -> int:
         return sum(map(len, self.slices))
@@ -44,7 +46,7 @@ class Point:
     """The model at D = basis diag(spreads²) basisᵀ. Its vectors and matrices are in that basis."""
 
     def __init__(self, groups: Groups, basis: Floats, spreads: Floats) -> None:
-        self.groups, self.basis, self.spreads = groups, basis, spreads
+        self.groups, self.basis, self.spreads, self.is_peak = groups, basis, spreads, False
         self._whitened, logs, factors = zip(*ordered_map(self._whiten, groups.slices), strict=True)
         R = triangular.triangle_of(np.vstack(factors))
         # The root of Σ Rᵀ V⁻¹ R, which is σ² over the covariance of the mean line.
@@ -150,7 +152,22 @@ def _factor_of(rows: Floats) -> Floats:
 def maximize(groups: Groups) -> Point:
     """The terms should be about orthonormal over the rows, so that D = I is a fair start."""
     size = groups.slices[0].shape[1]
-    point = Point(groups, np.eye(size), np.ones(size))
+
+    def peak(spread: float) -> Point:
+        return _descend(Point(groups, np.eye(size), np.full(size, spread)))
+
+    best, few = peak(1.0), len(groups) <= _FEW_GROUPS and groups.spare_rows > 0
+    # There can be other peaks: with few groups, or when some groups' own slopes pass for noise.
+    others = [_SMALL_SPREAD] * few
+    if few or best.variance * groups.spare_rows > 1.05 * groups.floor:
+        others.append(_LARGE_SPREAD)
+    for other in map(peak, others):
+        best = other if other.deviance < best.deviance - 1e-6 else best
+    return best
+
+
+def _descend(point: Point) -> Point:
+    groups = point.groups
     for _ in range(_MOST_STEPS):
         trial = point.rescaled()
         gain = point.deviance - trial.deviance
@@ -167,10 +184,9 @@ def maximize(groups: Groups) -> Point:
         gain = point.deviance - trial.deviance
         point = trial if gain > -tolerance else point
         if not gain > tolerance or (expected < 1e-4 and abs(gain - expected) < tolerance):
-            return point
-    raise NotConvergedError(
-        "The spread between groups could not be estimated. Use fewer terms, or leave out shrink."
-    )
+            point.is_peak = True
+            break
+    return point
 
 
 def _newton_step(gradient: Floats, hessian: Floats) -> tuple[Floats, float]:

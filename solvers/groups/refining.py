@@ -66,7 +66,8 @@ def refine_groups(
     if ridge:
         gradient -= ridge * (slopes @ metric.T) @ metric
     step = stacks.applied(inverse, stacks.applied(inverse.mT, gradient))
-    summaries.corrections[chosen] = np.where(np.isfinite(step).all(axis=1)[:, None], step, 0.0)
+    finite = np.isfinite(step).all(axis=1, keepdims=True)
+    summaries.corrections[chosen] = np.where(finite, step, 0.0)
 
 
 def _may_be_inexact(triangle: Floats) -> Mask:

@@ -12,7 +12,7 @@ from solvers.groups.fits import GroupFits, caller_matrix, explained, in_callers_
 from solvers.groups.separate import solve_groups
 from solvers.groups.summaries import GroupSummaries
 from solvers.linalg import triangular
-from solvers.linalg.arrays import EPSILON, Floats, Mask, Matrix, densify, product
+from solvers.linalg.arrays import Floats, Mask, Matrix, densify, product
 from solvers.linalg.threads import blas_threads, reserve
 from solvers.summary.basis import PowerBasis
 from solvers.summary.relations import Relations
@@ -20,6 +20,11 @@ from solvers.summary.summarize import SMALLEST_SQUARE
 
 # The covariance has terms² / 2 numbers to find, and each step costs terms⁴ for each group.
 MAX_SHRINK_TERMS = 40
+# For a new group: the mean line's covariance, once more for the spread's bias, and four times for
+# its uncertainty, which is about what Student's t on the number of groups would add at 95%.
+_UNSEEN_DOUBT = 6
+# Shares of the squared error of one line through all the rows.
+_NOISELESS, _ROUNDING = 1e-6, 1e-24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +72,11 @@ class Population:
         return np.where(self.known[:, None], moved, np.nan)
 
     @property
+    def rank(self) -> int:
+        """The parameters that the rows determine, the intercept among them."""
+        return int(self.doubt.any(axis=0).sum())
+
+    @property
     def theta(self) -> Floats:
         """The mean line's intercept and coefficients, for the working terms."""
         return np.append(self.line[0] - self.origin @ self.line[1:], self.line[1:])
@@ -91,7 +101,7 @@ class Population:
         """Of the intervals about the mean line, for rows of a group that has not been seen."""
         from scipy import special
 
-        root = np.hstack([self.spread, self.doubt])
+        root = np.hstack([self.spread, self.doubt * _UNSEEN_DOUBT**0.5])
         variances = stacks.squares(root[0] + product(densify(X) - self.origin, root[1:]))
         if self.relations is not None:
             variances[self.relations.broken(X)] = np.nan
@@ -148,10 +158,18 @@ def fit_population(
         line = np.append(fit_intercept * together.mean.high[0, -1], pooled.theta[0, 1:])
         task = partial(_triangles, summaries, origin, line, whitening)
         stack, floors = stacks.in_slices(task, *summaries.table.shape)
+        spare = float(np.maximum(summaries.faded_rows - rank, 0.0).sum())
         # Rows that their lines fit exactly would leave the likelihood with no maximum.
-        least = max(EPSILON * pooled.squared_error[0], SMALLEST_SQUARE**0.5)
-        groups = likelihood.Groups(likelihood.sliced(stack), max(floors.sum(), least), rows)
+        floor = max(floors.sum(), _ROUNDING * pooled.squared_error[0], SMALLEST_SQUARE**0.5)
+        groups = likelihood.Groups(likelihood.sliced(stack), floor, rows, spare)
         best = likelihood.maximize(groups)
+    # Only rows to spare can show that there is no noise. The likelihood may then have no peak.
+    noiseless = best.variance * rows < _NOISELESS * pooled.squared_error[0]
+    if not (spare > 0 if noiseless else best.is_peak):
+        raise InvalidDataError(
+            "The groups have too few rows for shrink to tell the noise from the differences "
+            "between them. Add rows, use fewer terms, or leave out shrink."
+        )
     axes, padding = whitening @ best.basis, ((0, 0), (0, size - rank))
     return Population(
         groups=len(summaries),
@@ -207,14 +225,17 @@ def _shrink(
     rows, floors = _about(summaries, population.origin, population.line)
     # Ridge regression of the residuals, and of the mean line's errors, on the spread's axes.
     tall = stacks.zeros(count, 2 * size, 2 * size + 1)
-    axes = np.hstack([population.spread, population.doubt])
+    # The spread is estimated too. To second order, with groups alike, that adds 2 (rank + 1)
+    # times the mean line's covariance, and its bias adds one more (Datta and Lahiri, 2000).
+    doubt = population.doubt * (2 * population.rank + 4) ** 0.5
+    axes = np.hstack([population.spread, doubt])
     tall[:, :size, :-1], tall[:, :size, -1] = stacks.mixed(rows[:, :, :-1], axes), rows[:, :, -1]
     tall[:, size:, :size] = np.eye(size)
     R = stacks.orthogonalize(tall, size)
     own = stacks.mixed(stacks.inverses(R[:, :, :size]).mT, population.spread.T).mT
     shifts = stacks.times(own, R[:, :, size:])
     root = stacks.zeros(count, size, 2 * size)
-    root[:, :, :size], root[:, :, size:] = own, population.doubt - shifts[:, :, :-1]
+    root[:, :, :size], root[:, :, size:] = own, doubt - shifts[:, :, :-1]
     lines, origin = (
         population.line[:, None] + shifts[:, :, -1:],
         np.tile(population.origin, (count, 1)),
@@ -223,13 +244,13 @@ def _shrink(
         rows[:, :, -1] - stacks.applied(rows[:, :, :-1], shifts[:, :, -1])
     )
     null_error = stacks.squares(summaries.factor[:, :, -1])
-    if not population.doubt[0].any():  # There is no intercept.
+    if not (has_intercept := bool(population.doubt[0].any())):
         null_error += summaries.weight * summaries.mean.high[:, -1] ** 2
     known: Mask = population.known > 0
     return GroupFits(
         codes=summaries.codes,
         rows=summaries.rows,
-        rank=np.full(count, population.doubt.any(axis=0).sum() - population.doubt[0].any()),
+        rank=np.full(count, population.rank - has_intercept),
         theta=in_callers_terms(lines, origin, None)[:, :, 0],
         estimates=np.where(known, in_callers_terms(lines, origin, to_caller)[:, :, 0], np.nan),
         std_errors=np.where(known, population.sigma * unit_errors(root, origin, to_caller), np.nan),
