@@ -18,7 +18,9 @@ from service.model.bad_export import require
 from service.model.packed import Packed
 
 # `firsts` is a single page, which lists the first key of each page of the other parts.
-Part = Literal["firsts", "keys", "lines", "summaries"]
+# A prediction loads `keys`, `lines` and `ties`. Only groups with relations among their terms have a
+# tie: their row in the layer, and then the record of those relations.
+Part = Literal["firsts", "keys", "lines", "ties", "summaries"]
 PARTS: tuple[Part, ...] = get_args(Part)
 
 

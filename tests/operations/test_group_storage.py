@@ -1,4 +1,4 @@
-"""The layers that hold a model's groups: sharing, pruning, races, backups and strangers' exports."""
+"""The layers that hold a model's groups: sharing, pruning, races, backups and imports."""
 
 import base64
 import copy
@@ -172,6 +172,7 @@ DAMAGE = {
     "short lines": with_page("lines", lambda page: page[:-3]),
     "infinite lines": with_page("lines", filled(np.inf)),
     "other lines": with_page("lines", filled(1.0)),
+    "a stray tie": with_page("ties", lambda page: np.full(6, 9e9).tobytes()),
     "no rows": with_page("summaries", filled(0.0)),
     "huge summaries": with_page("summaries", filled(1e300)),
 }

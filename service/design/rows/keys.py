@@ -93,9 +93,13 @@ class SeenKeys:
     """The values of one key column."""
 
     labels: set[str] = field(default_factory=set)
+    # The labels of an earlier chunk, if it had them all. Batches often share one list.
+    _exhausted: list[str] | None = None
 
     def see(self, chunk: Chunk, position: int) -> None:
-        self.labels.update(chunk.present_labels(position)[1])
+        if (labels := chunk.levels[position]) is not self._exhausted:
+            self.labels.update(present := chunk.present_labels(position)[1])
+            self._exhausted = labels if len(present) == len(labels) else None
 
     def add(self, other: "SeenKeys") -> None:
         self.labels |= other.labels

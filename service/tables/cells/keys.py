@@ -27,6 +27,21 @@ class KeyReader(LevelReader):
         super().__init__(name, style, () if coded else TEXT_GAPS, coded=coded)
         # One string for each key, however many batches hold it.
         self._shared: dict[str, str] = {}
+        # The latest run of whole numbers, and their labels.
+        self._run: tuple[range, list[str]] = range(0), []
+
+    def _read_one_type(self, column: Column) -> tuple[Floats, list[str]]:
+        """Ids that lie close together need no search, and their batches share one list."""
+        if not pa.types.is_integer(column.type) or column.null_count or self._style.missing:
+            return super()._read_one_type(column)
+        numbers, (run, labels) = column.to_numpy(), self._run
+        low, high = int(numbers.min()), int(numbers.max())
+        if high - low >= len(column) or max(-low, high) >= 2**53:
+            return super()._read_one_type(column)
+        if low not in run or high not in run:
+            texts = list(map(str, run := range(low, high + 1)))
+            self._run = run, (labels := self._interned(texts))
+        return np.subtract(numbers, run.start, dtype=np.float64), labels
 
     def _labels(self, texts: Column, values: Column) -> tuple[Floats, list[str]]:
         labels, codes = texts.to_pylist(), np.arange(float(len(texts)))
@@ -34,9 +49,12 @@ class KeyReader(LevelReader):
             labels[index] = self._respelled(labels[index] or "", values)
             if self._is_gap(labels[index], is_number(values)):
                 codes[index] = np.nan
+        return codes, self._interned(labels)
+
+    def _interned(self, labels: list[str]) -> list[str]:
         if len(self._shared) > _MOST_SHARED:
             self._shared = {}
-        return codes, list(map(self._shared.setdefault, labels, labels))
+        return list(map(self._shared.setdefault, labels, labels))
 
     def _unusual(self, texts: Column, values: Column) -> Any:
         if self._style.missing or texts.null_count or pa.types.is_decimal(values.type):

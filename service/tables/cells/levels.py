@@ -54,11 +54,10 @@ class LevelReader:
 
     def read(self, column: Column) -> tuple[Floats, list[str]]:
         """Each row's index into the returned labels; NaN marks a gap."""
-        codes, labels = np.full(len(column), np.nan), list[str]()
-        for part in one_type_parts(column):
-            found, more = self._read_one_type(part)
-            codes = np.fmin(codes, found + len(labels)) if labels else found
-            labels = labels + more if labels else more
+        parts = map(self._read_one_type, one_type_parts(column))
+        codes, labels = next(parts, None) or (np.full(len(column), np.nan), [])
+        for found, more in parts:
+            codes, labels = np.fmin(codes, found + len(labels)), labels + more
         return codes, labels
 
     def _read_one_type(self, column: Column) -> tuple[Floats, list[str]]:

@@ -7,7 +7,7 @@ import orjson
 
 from service.design.rows.keys import MAX_GROUPS, joined_key, key_order, key_parts
 from service.model.bad_export import bad_export, require
-from service.model.kinds.grouped.table import GroupTable, keys_in, line_width, records_in
+from service.model.kinds.grouped.table import GroupTable, keys_in, records_in, tie_width
 from service.model.layers import Layer, NewPages, Part
 from service.model.model import Model
 from solvers.groups import GroupSummaries
@@ -62,9 +62,9 @@ def _check_layer(table: GroupTable, layer: Layer) -> None:
         pages = range(1)
     else:
         counts = [len(each) for each in layer.pages.parts.values()]
-        require(sorted(counts) == [1, *[len(pages)] * 3], _WRONG_SIZE)
+        require(sorted(counts) == [1, *[len(pages)] * 4], _WRONG_SIZE)
         _check_keys(table, layer)
-    widths: dict[Part, int] = {"lines": line_width(terms), "summaries": table.record_width(terms)}
+    widths: dict[Part, int] = {"lines": terms + 1, "summaries": table.record_width(terms)}
     for span in spans(len(pages), _PAGES_AT_ONCE):
         some, step = pages[span], layer.page_groups
         sizes = [min(step, layer.groups - position * step) for position in some]
@@ -73,9 +73,12 @@ def _check_layer(table: GroupTable, layer: Layer) -> None:
             require([*map(len, read)] == [8 * width * size for size in sizes], _WRONG_SIZE)
             require(np.isfinite(records_in(read, width)).all(), "its groups are not finite")
         rows = some[0] * step + np.arange(sum(sizes))
+        ties = [records_in([page], tie_width(terms)) for page in layer.pages.read("ties", some)]
+        tied = np.concatenate(ties)
+        require(np.isfinite(tied).all() and np.isin(tied[:, 0], rows).all(), _WRONG_SIZE)
         summaries = table.summaries(rows, table.records(layer, rows))
         _check_summaries(table, summaries)
-        theta = records_in(layer.pages.read("lines", some), line_width(terms))[:, : terms + 1]
+        theta = records_in(layer.pages.read("lines", some), terms + 1)
         _check_lines(table, summaries, theta, layer.places)
 
 

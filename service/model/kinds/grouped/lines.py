@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from service.design.rows.keys import codes_in
-from service.model.kinds.grouped.table import keys_in, line_width, records_in
+from service.model.kinds.grouped.table import keys_in, records_in, tie_width
 from service.model.layers import Layer
 from solvers.groups import GroupRelations
 from solvers.linalg.arrays import Indices
@@ -26,25 +26,22 @@ _lock = threading.Lock()
 
 class Lines:
     def __init__(self, layer: Layer, terms: int) -> None:
-        reserve.get()(
-            layer.groups * (8 * line_width(terms) + 2 * _ENTRY_BYTES), "Loading this model"
-        )
+        reserve.get()(layer.groups * (24 * terms + 2 * _ENTRY_BYTES), "Loading this model")
         self.rows: dict[str, int] = {}
         self.theta = np.empty((layer.groups, terms + 1))
         # Each group's index among the relations. Most have the first, which no row breaks.
         self.tie = np.zeros(layer.groups, np.intp)
-        ties, pages, self.nbytes = [np.zeros((1, 2 * terms + 1))], layer.positions("keys"), 0
+        ties, pages, self.nbytes = [bytes(8 * tie_width(terms))], layer.positions("keys"), 0
         for span in spans(len(pages), _PAGES_AT_ONCE):
             keys, start = keys_in(layer.pages.read("keys", pages[span])), len(self.rows)
-            lines = records_in(layer.pages.read("lines", pages[span]), line_width(terms))
             self.rows.update(zip(keys, count(start)))
-            self.theta[start : len(self.rows)] = lines[:, : terms + 1]
-            tied = np.flatnonzero(lines[:, terms + 1 :].any(axis=1))
-            self.tie[start + tied] = sum(map(len, ties)) + np.arange(len(tied))
-            ties.append(lines[tied, terms + 1 :])
+            lines = layer.pages.read("lines", pages[span])
+            self.theta[start : len(self.rows)] = records_in(lines, terms + 1)
+            ties += layer.pages.read("ties", pages[span])
             self.nbytes += sum(map(sys.getsizeof, keys)) + _ENTRY_BYTES * len(keys)
-        records = np.concatenate(ties)
-        self.relations = GroupRelations.from_records(records) if len(records) > 1 else None
+        records = records_in(ties, tie_width(terms))
+        self.tie[records[1:, 0].astype(np.intp)] = np.arange(1, len(records))
+        self.relations = GroupRelations.from_records(records[:, 1:]) if len(records) > 1 else None
         self.nbytes += self.theta.nbytes + self.tie.nbytes + records.nbytes
 
     @staticmethod

@@ -42,9 +42,8 @@ def records_in(pages: list[bytes], width: int) -> Floats:
     return np.frombuffer(b"".join(pages), "<f8").reshape(-1, width)
 
 
-def line_width(terms: int) -> int:
-    """A group's intercept and slopes, and then the record of its relations."""
-    return 3 * terms + 2
+def tie_width(terms: int) -> int:
+    return 2 * terms + 2
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class GroupTable:
     def working_bytes(self, groups: int, rows: int = 0) -> int:
         """To summarise or read so many groups, solve them and store them."""
         terms = self.design.width
-        stored = 8 * (self.record_width(terms) + line_width(terms))
+        stored = 8 * (self.record_width(terms) + terms + 1 + tie_width(terms))
         solving = peak_bytes(groups, terms, rows, self.spec.half_life is not None)
         return solving + groups * (2 * stored + _KEY_BYTES)
 
@@ -205,13 +204,18 @@ def _pages_for(layer: Layer, keys: Sequence[str]) -> Sequence[int]:
 
 def _layer_of(keys: list[str], summaries: GroupSummaries, fits: GroupFits) -> Layer:
     records = summaries.records().astype("<f8", copy=False)
-    lines = np.hstack([fits.theta, fits.relations.records()], dtype="<f8")
+    lines, tied = fits.theta.astype("<f8", order="C"), np.flatnonzero(fits.relations.tied)
+    ties = np.hstack([tied[:, None], fits.relations.records()[tied]], dtype="<f8")
     step = max(1, _PAGE_BYTES // records[0].nbytes)
     cuts = list(spans(len(keys), step))
     parts: dict[Part, list[bytes]] = {
         "firsts": [orjson.dumps(keys[::step])],
         "keys": [orjson.dumps(keys[cut]) for cut in cuts],
         "lines": [lines[cut].tobytes() for cut in cuts],
+        "ties": [
+            each.tobytes()
+            for each in np.split(ties, tied.searchsorted(range(step, len(keys), step)))
+        ],
         "summaries": [records[cut].tobytes() for cut in cuts],
     }
     pages = NewPages(parts)
