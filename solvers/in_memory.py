@@ -97,6 +97,3 @@ def one_per_row(name: str, values: ArrayLike, rows: int) -> Floats:
             f"but its shape is {array.shape}."
         )
     return array
-
-
-_checked_arrays, _one_per_row = checked_arrays, one_per_row

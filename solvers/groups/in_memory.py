@@ -13,7 +13,7 @@ from solvers.groups.refining import refine_groups
 from solvers.groups.separate import solve_groups
 from solvers.groups.shrinking import Population, fit_population, shrink_groups
 from solvers.groups.summarize import summarize_groups
-from solvers.in_memory import _checked_arrays as checked_arrays
+from solvers.in_memory import checked_arrays
 from solvers.linalg.arrays import Floats, Indices, Matrix, is_sparse
 from solvers.rows.fading import Fading
 from solvers.rows.source import ArrayRows

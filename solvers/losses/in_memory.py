@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from solvers.errors import InvalidDataError, NotConvergedError, OutOfRangeError
-from solvers.in_memory import _checked_arrays, _one_per_row
+from solvers.in_memory import checked_arrays, one_per_row
 from solvers.inference.estimates import std_errors
 from solvers.inference.intervals import Inference
 from solvers.inference.sandwich import independent_meat
@@ -41,7 +41,7 @@ class LossSolution:
 
     def predict(self, X: Matrix, exposure: ArrayLike = 1.0) -> Floats:
         """Probabilities, robust means, or expected counts for that exposure."""
-        X = _checked_arrays(X, np.zeros(np.shape(X)[0]), None)[0]
+        X = checked_arrays(X, np.zeros(np.shape(X)[0]), None)[0]
         eta = self.fitted.line.at(Block(X, np.zeros(X.shape[0])))
         return np.asarray(self.fitted.loss.mean(eta) * np.asarray(exposure, float))
 
@@ -100,7 +100,7 @@ def _fit(
     robust_errors: bool,
 ) -> LossSolution:
     options = Options(fit_intercept=fit_intercept, ridge=ridge)
-    X, target, checked_weights = _checked_arrays(X, y, weights)
+    X, target, checked_weights = checked_arrays(X, y, weights)
     if not np.isfinite(target).all():
         raise _not_finite("y")
     rows = ArrayRows(X, target, checked_weights, offset=_offset(exposure, len(target)))
@@ -130,7 +130,7 @@ def _not_finite(name: str) -> InvalidDataError:
 def _offset(exposure: ArrayLike | None, rows: int) -> Floats | None:
     if exposure is None:
         return None
-    checked = _one_per_row("exposure", exposure, rows)
+    checked = one_per_row("exposure", exposure, rows)
     if not 0 < checked.min() <= checked.max() < np.inf:
         raise InvalidDataError("exposure must be finite and above zero.")
     return np.log(checked)

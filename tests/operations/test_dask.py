@@ -68,15 +68,15 @@ def test_options_that_read_the_rows_again_match_one_machine(clustered, launch, n
         {"test_size": 0.2, "cv": 3, "robust_errors": True, "degree": 3},
         {"half_life": 300, "ridge": 2, "interactions": ["a:kind"]},
         {"tune_ridge": True},
+        {"tune_lasso": True, "split": "forward", "half_life": 300, "bounds": ["a>=0"]},
     ):
         options = OPTIONS | more | {"name": name}
         there = clustered.fit(source=name, **options)
         here = expect(alone.send("/fit", *upload, **options), 201)
 
         for part, metrics in here["metrics"].items():
-            defined = {key: value for key, value in metrics.items() if value is not None}
-            found = {key: there["metrics"][part][key] for key in defined}
-            assert found == pytest.approx(defined, rel=1e-10)
+            for key, value in metrics.items():
+                assert there["metrics"][part][key] == (value and pytest.approx(value, rel=1e-10))
         estimates = [
             [(each["estimate"], each["std_error"] or 0) for each in summary.json()["estimates"]]
             for summary in (s.http.get(f"/models/{name}/summary") for s in (clustered, alone))

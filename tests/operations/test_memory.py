@@ -134,6 +134,16 @@ def test_options_that_take_more(call):
     )
 
 
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [((4000, 500), {"tune_lasso": True}), ((100, 1500), {"lasso": 0.01, "ridge": 100})],
+)
+def test_a_lasso_stays_within_its_claim(call, shape, options):
+    body = written(numbers(np.random.default_rng(1), *shape), media.NPY)
+
+    assert call("POST /fit", body, media.NPY, name="m", **options) == 201
+
+
 def test_sparse_rows_and_their_long_replies(call):
     X = sparse.random_array((20_000, 20_000), density=0.001, format="csr", rng=0)
 
