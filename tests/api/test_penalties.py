@@ -5,9 +5,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import optimize
-from sklearn.linear_model import Lasso, Ridge
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Lasso, LassoCV, Ridge
 from sklearn.model_selection import KFold, TimeSeriesSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from fitline import media
+from solvers.linalg.threads import blas_threads
+from solvers.rows.splits import Holdout
 from tests.oracles import assert_near, codes, lstsq, theta_of
 from tests.servers import expect, refusal
 from tests.tables import fit, predictions, send
@@ -112,6 +119,29 @@ def test_a_standardized_fit_depends_on_neither_units_nor_spelling(server, tuning
     first, second = (predicted(server, fitted(server, t, **options), t) for t in (table, other))
 
     assert_near(first, second, 1e-8)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "size * town * door",
+        "0 + size:town + size:door",
+        "town:door + log(size)",
+        "town + town:door + poly(age, 2) * door",
+        "spline(age, 3) * town",
+    ],
+)
+def test_no_formula_depends_on_its_baselines(server, terms):
+    table = homes()
+    other = table.assign(town=table.town.str[::-1], door=table.door.str[::-1])
+    options = {"formula": f"y ~ {terms}", "lasso": 5, "ridge": 1}
+
+    first, second = (
+        predicted(server, server.fit(records=t.to_dict("records"), **options), t)
+        for t in (table, other)
+    )
+
+    assert_near(first, second, 1e-9)
 
 
 def test_standardize_without_a_penalty_changes_nothing(server):
@@ -223,6 +253,45 @@ def test_errors_and_intervals_come_from_refitting_each_fold(server, options):
         ends = np.array([reply["lower"], reply["predictions"], reply["upper"]])
         widths = np.diff(np.log(ends) if logs else ends, axis=0)
         np.testing.assert_allclose(widths, np.quantile(np.abs(misses), 0.9), rtol=1e-7)
+
+
+def test_each_fold_fills_its_gaps_and_scales_from_its_own_training_rows(server):
+    table = homes().sort_values("age", ignore_index=True)
+    table.loc[::7, "age"] = np.nan
+
+    model = fitted(server, table, form="parquet", missing="impute", tune_lasso=True, split="last")
+
+    misses, share = [], model["options"]["lasso"] / len(table)
+    for training, held in KFold(5).split(table):
+        numbers, indicators = every_level(table.fillna({"age": table.age[training].mean()}))
+        columns = numbers, np.c_[indicators, table.age.isna()]
+        weights = np.isin(table.index, training) * 1.0
+        found = oracle(columns, table.y, weights, lasso=share * len(training))
+        misses += list((table.y - found)[held])
+    error = pytest.approx(np.mean(np.square(misses)), rel=1e-8)
+    assert [min(model["path"]["mse"]), model["metrics"]["cv"]["mse"]] == [error, error]
+
+
+def test_raw_ames_predicts_as_well_as_a_scikit_learn_pipeline(server, reference_data):
+    file = reference_data / "published/AmesHousing.tsv"
+    X = pd.read_csv(file, sep="\t").drop(columns=["Order", "PID", "Pool QC"])
+    y, held = np.log(X.pop("SalePrice")), Holdout(len(X), len(X) // 5, 0).mask(0, len(X))
+    numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
+    columns = make_column_transformer(
+        (numbers, list(X.select_dtypes("number"))),
+        remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+    )
+    with blas_threads(1):
+        pipeline = make_pipeline(columns, LassoCV(max_iter=10_000))
+        errors = y[held] - pipeline.fit(X[~held], y[~held]).predict(X[held])
+
+    options = {"log_target": True, "missing": "impute", "tune_lasso": True, "test_size": 0.2}
+    reply = server.send("/fit", file.read_bytes(), media.TSV, target="SalePrice", **options)
+
+    model = expect(reply, 201)
+    assert (model["rows"], model["rows_dropped"]) == ((~held).sum(), 0)
+    # msle is of log(1 + price), which at these prices is the log.
+    assert model["metrics"]["test"]["msle"] ** 0.5 <= 1.05 * np.mean(errors**2) ** 0.5
 
 
 def test_intervals_from_a_sample_of_many_rows_cover_what_they_claim(server):
