@@ -1,27 +1,19 @@
-"""A pass over rows by group: hold some blocks, sort them, and stack groups of like size.
-
-A block has only a few rows of each group, too few to be worth a result. So blocks wait until
-they are several times the size of the results so far, which keeps memory in step with those.
-"""
+"""A block's rows sorted by group, and stacked in batches of groups of like size."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass
 
 import numpy as np
 
 from solvers.groups.stacks import STACK_CELLS
-from solvers.linalg.arrays import Floats, Indices, Mask, Matrix, densify, is_sparse
-from solvers.linalg.threads import blas_threads, ordered_map
+from solvers.linalg.arrays import Floats, Indices, Mask, densify
+from solvers.linalg.threads import blas_threads, ordered_map, spans
 from solvers.rows.fading import Fading
-from solvers.rows.source import Block, Merge, Rows
+from solvers.rows.source import Block
 
-Result = TypeVar("Result")
-
-WAITING_CELLS = 1 << 22
 # The largest group in a batch has at most this many times the rows of the smallest.
 _PADDING = 1.2
+_TASK_BATCHES = 8
 
 
 @dataclass(frozen=True)
@@ -51,117 +43,57 @@ class Batch:
         return shares if self.given_weights is None else shares * self.given_weights
 
 
-def map_batches(task: Callable[[Batch], Floats], block: Block) -> tuple[Indices, Floats]:
-    """The block's groups in ascending order, and the row of numbers that `task` gives each."""
-    order, codes, starts = _sorted(block.keys[0])
-    sizes = np.diff(starts, append=len(block))
+class SortedBlock:
+    """`codes` has the block's groups, ascending. `members` are positions in it, smallest first."""
 
-    def run(members: Indices) -> tuple[Indices, Floats]:
-        steps = np.arange(sizes[members[-1]])
-        index = order.take(starts[members, None] + steps * (steps < sizes[members, None]))
-        rows = replace(block, keys=(), offset=None).take(index.ravel())
+    def __init__(self, block: Block) -> None:
+        self._block, bits = Block(block.X, block.y, block.weights), len(block).bit_length()
+        # Sorting plain integers is vectorised, and several times as fast as `argsort`.
+        self._order = np.left_shift(block.keys[0], bits, dtype=np.intp)
+        for span in spans(len(block), STACK_CELLS):
+            self._order[span] |= np.arange(span.start, span.stop)
+        self._order.sort()
+        self._starts = np.concatenate([[0], *_changes(self._order, bits)])
+        self._row_bits, self.codes = (1 << bits) - 1, self._order[self._starts] >> bits
+        self.sizes, self.columns = np.diff(self._starts, append=len(block)), block.X.shape[1] + 1
+
+    def map(self, task: Callable[[Indices], Floats]) -> Floats:
+        """The row of numbers that `task` gives for each group. It gets many members at a time."""
+        order = self.sizes.astype(np.min_scalar_type(self.sizes.max())).argsort(kind="stable")
+        work = np.cumsum(np.maximum(self.sizes[order], _TASK_BATCHES * self.columns)) * self.columns
+        parts = np.split(order, np.flatnonzero(np.diff(work // (_TASK_BATCHES * STACK_CELLS))) + 1)
+        table = np.empty((0, 0))
+        with blas_threads(1):
+            for members, part in zip(parts, ordered_map(task, parts), strict=True):
+                table = table if table.size else np.empty((len(order), part.shape[1]))
+                table[members] = part
+        return table
+
+    def batches(self, members: Indices) -> Iterator[Batch]:
+        ascending, first = self.sizes[members], 0
+        while first < len(members):
+            rows = int(_PADDING * ascending[first])
+            room = max(1, STACK_CELLS // (self.columns * rows))
+            end = min(first + room, int(ascending.searchsorted(rows, side="right")))
+            yield self._batch(members[first:end])
+            first = end
+
+    def _batch(self, members: Indices) -> Batch:
+        starts, sizes = self._starts[members, None], self.sizes[members]
+        index = starts + np.arange(sizes[-1])
+        # Only the last few columns can have padding.
+        ends = index[:, sizes[0] :]
+        np.copyto(ends, starts, where=ends >= starts + sizes[:, None])
+        index = self._order.take(index)
+        index &= self._row_bits
+        rows = self._block.take(index.ravel())
         X = densify(rows.X).reshape(*index.shape, -1)
         weights = None if rows.weights is None else rows.weights.reshape(index.shape)
-        batch = Batch(codes[members], sizes[members], X, rows.y.reshape(index.shape), weights)
-        return members, task(batch)
-
-    table = np.empty((0, 0))
-    with blas_threads(1):
-        for members, part in ordered_map(run, _like_sized(sizes, block.X.shape[1] + 1)):
-            table = table if table.size else np.empty((len(codes), part.shape[1]))
-            table[members] = part
-    return codes, table
+        return Batch(self.codes[members], sizes, X, rows.y.reshape(index.shape), weights)
 
 
-def _sorted(keys: Indices) -> tuple[Indices, Indices, Indices]:
-    """The rows by key and then by position, the distinct keys, and where each starts."""
-    bits = len(keys).bit_length()
-    # Sorting plain integers is vectorised, and several times as fast as `argsort`.
-    order = np.left_shift(keys, bits, dtype=np.intp)
-    order |= np.arange(len(keys))
-    order.sort()
-    ordered = order >> bits
-    order &= (1 << bits) - 1
-    starts = np.append(0, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
-    return order, ordered[starts], starts
-
-
-def _like_sized(sizes: Indices, columns: int) -> Iterator[Indices]:
-    order = sizes.astype(np.min_scalar_type(sizes.max())).argsort(kind="stable")
-    ascending, first = sizes[order], 0
-    while first < len(order):
-        rows = int(_PADDING * ascending[first])
-        room = max(1, 2 * STACK_CELLS // (columns * max(rows, columns)))
-        end = min(first + room, int(ascending.searchsorted(rows, side="right")))
-        yield order[first:end]
-        first = end
-
-
-@dataclass
-class _Progress(Generic[Result]):
-    """The result for some rows, and the later blocks that are still waiting."""
-
-    task: Callable[[Block], Result]
-    merge: Merge[Result]
-    waiting: list[Block] = field(default_factory=list)
-    result: Result | None = None
-
-    def add(self, later: "_Progress[Result]") -> "_Progress[Result]":
-        if later.result is not None:
-            self.settle()
-            self._include(later.result)
-        self.waiting += later.waiting
-        if sum(len(block) for block in self.waiting) >= self._room():
-            self.settle()
-        return self
-
-    def _room(self) -> int:
-        """In rows."""
-        columns = self.waiting[0].X.shape[1] + 1 if self.waiting else 1
-        groups = 0 if self.result is None else len(self.result)  # type: ignore[arg-type]
-        return max(WAITING_CELLS // columns, 2 * columns * max(groups, 2))
-
-    def _include(self, later: Result) -> None:
-        self.result = later if self.result is None else self.merge(self.result, later)
-
-    def settle(self) -> None:
-        if self.waiting:
-            room, block = self._room(), _joined(self.waiting)
-            self.waiting = []
-            # Sparse rows are made dense a group at a time, and one group may have them all.
-            for piece in block.slices(2 * room) if is_sparse(block.X) else [block]:
-                self._include(self.task(piece))
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Between machines, send results rather than rows."""
-        self.settle()
-        return vars(self)
-
-
-def reduce_groups(rows: Rows, task: Callable[[Block], Result], merge: Merge[Result]) -> Result:
-    """`rows.reduce` on larger blocks. `task` may use the threads; its result's length is groups."""
-    progress = rows.reduce(partial(_wait, task, merge), _Progress.add)
-    progress.settle()
-    assert progress.result is not None
-    return progress.result
-
-
-def _wait(task: Callable[[Block], Result], merge: Merge[Result], block: Block) -> _Progress[Result]:
-    return _Progress(task, merge, [block])
-
-
-def _joined(blocks: list[Block]) -> Block:
-    if len(blocks) == 1:
-        return blocks[0]
-    X: Matrix
-    if any(is_sparse(block.X) for block in blocks):
-        from scipy import sparse
-
-        X = sparse.vstack([sparse.csr_array(block.X) for block in blocks], format="csr")
-    else:
-        X = np.concatenate([block.X for block in blocks])
-    y, keys = (
-        np.concatenate(parts) for parts in zip(*((b.y, b.keys[0]) for b in blocks), strict=True)
-    )
-    weights = [block.weights for block in blocks if block.weights is not None]
-    return Block(X, y, np.concatenate(weights) if weights else None, keys=(keys,))
+def _changes(order: Indices, bits: int) -> Iterator[Indices]:
+    """The positions at which what lies above the low `bits` differs from the one before."""
+    for span in spans(len(order) - 1, STACK_CELLS):
+        keys = order[span.start : span.stop + 1] >> bits
+        yield np.flatnonzero(keys[1:] != keys[:-1]) + (span.start + 1)

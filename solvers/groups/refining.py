@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from solvers.groups import stacks
-from solvers.groups.batches import Batch, map_batches, reduce_groups
+from solvers.groups.batches import Batch, SortedBlock
 from solvers.groups.fits import caller_matrix
+from solvers.groups.passes import reduce_groups
 from solvers.groups.rank import Systems
 from solvers.groups.summaries import GroupSummaries
 from solvers.linalg.arrays import Floats, Indices, Mask
@@ -103,8 +104,8 @@ def _block_gradients(
 ) -> _Gradients:
     table = np.zeros((len(slopes), 2 * slopes.shape[1]))
     if len(block):
-        at, found = map_batches(partial(_batch_gradients, origin, slopes, fading), block)
-        table[at] = found
+        rows, task = SortedBlock(block), partial(_batch_gradients, origin, slopes, fading)
+        table[rows.codes] = rows.map(lambda some: np.vstack([*map(task, rows.batches(some))]))
     counts = np.bincount(block.keys[0], minlength=len(slopes))[:, None]
     shares = np.exp2(-counts / (np.inf if fading is None else fading.half_life))
     return _Gradients(Pair(*np.hsplit(table, 2)), shares)

@@ -1,14 +1,16 @@
 """Reducing rows to a summary for each group: by Cholesky where that is safe, and QR elsewhere."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from solvers.groups import stacks
-from solvers.groups.batches import WAITING_CELLS, Batch, map_batches, reduce_groups
+from solvers.groups.batches import Batch, SortedBlock
+from solvers.groups.passes import WAITING_CELLS, reduce_groups
 from solvers.groups.summaries import GroupSummaries, table_of
-from solvers.linalg.arrays import Floats, Mask
+from solvers.linalg.arrays import Floats, Indices, Mask
 from solvers.linalg.compensated import Pair
 from solvers.linalg.threads import thread_count
 from solvers.rows.fading import Fading
@@ -18,6 +20,7 @@ from solvers.summary.summarize import SMALLEST_SQUARE, check_range
 
 # A Gram matrix loses epsilon times the ratio of a column's squares to the part that is its own.
 _TERM_INFLATION, _TARGET_INFLATION = 1e4, 1e5
+_FEW_ROWS = 32
 
 
 def summarize_groups(rows: Rows, fading: Fading | None = None) -> GroupSummaries:
@@ -37,72 +40,82 @@ def peak_bytes(groups: int, terms: int, rows: int, faded: bool = False) -> int:
 
 
 def _summarize_block(fading: Fading | None, block: Block) -> GroupSummaries:
-    terms = block.X.shape[1]
-    if fading is None:
-        codes, table = map_batches(partial(_summarize_batch, None), block)
-        return GroupSummaries(codes, terms, table)
-    both = fading, fading.squared
-    codes, table = map_batches(lambda b: np.hstack([_summarize_batch(by, b) for by in both]), block)
-    own, twin = (
-        GroupSummaries(codes, terms, *each) for each in zip(np.hsplit(table, 2), both, strict=True)
-    )
-    return replace(own, squared=twin)
+    rows, terms = SortedBlock(block), block.X.shape[1]
+
+    def under(by: Fading | None) -> GroupSummaries:
+        return GroupSummaries(rows.codes, terms, rows.map(partial(_summarize, rows, by)), by)
+
+    return under(None) if fading is None else replace(under(fading), squared=under(fading.squared))
 
 
 @np.errstate(all="ignore")
-def _summarize_batch(fading: Fading | None, batch: Batch) -> Floats:
+def _summarize(rows: SortedBlock, fading: Fading | None, members: Indices) -> Floats:
+    def each(
+        task: Callable[[Fading | None, Batch], tuple[Floats, ...]], chosen: Indices
+    ) -> list[Floats]:
+        parts = (task(fading, batch) for batch in rows.batches(chosen))
+        return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+
+    totals, start, offset, grams = each(_moments, members)
+    factor, unsafe = _cholesky(stacks.copied(grams), np.asfortranarray(offset), totals[:, -1])
+    mean = Pair.sum(start, offset)
+    if unsafe.any():
+        mean.high[unsafe], mean.low[unsafe], factor[unsafe] = each(_by_qr, members[unsafe])
+    return table_of(list(totals.T), mean, factor)
+
+
+def _shifted(batch: Batch, weights: Floats | None) -> tuple[Floats, Floats]:
+    """Each group's heaviest row, and the columns of [X y] less that row.
+
+    Starting from a real row makes constant columns exactly zero, and unweighted padding too.
+    """
     count, height, terms = batch.X.shape
-    given, plain = batch.given_weights, fading is None and batch.given_weights is None
-    weights = None if plain else batch.weights(fading)
-    # Starting from a real row makes constant columns exactly zero, and unweighted padding too.
     lead = np.arange(count), 0 if weights is None else weights.argmax(axis=1)
     start = np.column_stack([batch.X[lead], batch.y[lead]])
     columns = np.empty((count, terms + 1, height))
     np.subtract(batch.X.mT, start[:, :-1, None], out=columns[:, :-1])
     np.subtract(batch.y, start[:, -1:], out=columns[:, -1])
+    return start, columns
+
+
+def _moments(fading: Fading | None, batch: Batch) -> tuple[Floats, ...]:
+    """The totals, a starting row, the mean from there, and the Gram matrix about that row."""
+    totals, given = np.outer(batch.sizes, [1.0, 0.0, 1.0, 1.0]), batch.given_weights
+    weights = None if fading is None and given is None else batch.weights(fading)
+    start, columns = _shifted(batch, weights)
     if weights is None:
-        weight, sums = batch.sizes.astype(float), np.einsum("gij->gi", columns)
+        sums = np.einsum("gij->gi", columns)
     else:
-        weight, sums = weights.sum(axis=1), stacks.applied(columns, weights)
-    offset = sums / weight[:, None]
-    if height > terms + 1:
-        scaled = columns if weights is None else columns * np.sqrt(weights)[:, None]
-        factor, unsafe = _by_gram(scaled, sums, offset)
-    else:
-        factor, unsafe = stacks.zeros(count, terms + 1, terms + 1), batch.sizes > 1
-    missed = np.zeros_like(offset)
-    if unsafe.any():
-        weights = batch.weights(None) if weights is None else weights
-        centred = columns[unsafe] - offset[unsafe, :, None]
-        factor[unsafe], missed[unsafe] = _by_qr(centred, weights[unsafe])
-    logs = (
-        0.0
-        if given is None
-        else np.log(given, out=np.zeros_like(given), where=batch.real).sum(axis=1)
-    )
-    faded = batch.sizes if fading is None else batch.shares(fading).sum(axis=1)
-    return table_of([batch.sizes, logs, faded, weight], Pair.sum(start, offset) + missed, factor)
+        totals[:, 1] = 0.0 if given is None else (np.log(given) * batch.real).sum(axis=1)
+        totals[:, 2], totals[:, 3] = batch.shares(fading).sum(axis=1), weights.sum(axis=1)
+        sums = stacks.applied(columns, weights)
+        columns *= np.sqrt(weights)[:, None]
+    return totals, start, sums / totals[:, -1:], columns @ columns.mT
 
 
-def _by_gram(columns: Floats, sums: Floats, offset: Floats) -> tuple[Floats, Mask]:
-    """The factors, and which of them have lost too many digits."""
-    grams = stacks.copied(columns @ columns.mT)
+def _cholesky(grams: Floats, offset: Floats, weight: Floats) -> tuple[Floats, Mask]:
+    """The factors about the means, and which of them have lost too many digits."""
     lengths = np.sqrt(stacks.diagonals(grams))
-    grams -= np.asfortranarray(sums)[:, :, None] * np.asfortranarray(offset)[:, None]
+    grams -= (offset * weight[:, None])[:, :, None] * offset[:, None]
     factor = stacks.cholesky(grams)
     inflation = stacks.squares(stacks.inverses(factor) * lengths[:, :, None])
     limits = np.append(np.full(len(lengths.T) - 1, _TERM_INFLATION), _TARGET_INFLATION)
     safe = (stacks.diagonals(factor) > SMALLEST_SQUARE**0.5) & (inflation < limits)
-    return factor, ~(safe | (lengths == 0)).all(axis=1)
+    return factor, ~(safe | (lengths == 0)).all(axis=1) | ~np.isfinite(lengths).all(axis=1)
 
 
-def _by_qr(columns: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The factors of nearly centred columns, and what was left of their means."""
-    missed = stacks.applied(columns, weights) / weights.sum(axis=1, keepdims=True)
-    columns -= missed[:, :, None]
-    columns *= np.sqrt(weights)[:, None]
-    rows = columns.mT
-    return stacks.triangles(stacks.copied(rows) if rows.shape[1] < 32 else rows), missed
+def _by_qr(fading: Fading | None, batch: Batch) -> tuple[Floats, ...]:
+    """The two parts of the mean, and the factor."""
+    weights = batch.weights(fading)
+    start, columns = _shifted(batch, weights)
+    rows = stacks.copied(columns.mT) if columns.shape[2] < _FEW_ROWS else columns.mT
+    mean, shares = Pair.of(start), weights / weights.sum(axis=1, keepdims=True)
+    for _ in range(2):  # The second finds what rounding left of the mean.
+        offset = stacks.applied(rows.mT, shares)
+        rows -= offset[:, None]
+        mean += offset
+    rows *= np.sqrt(weights)[:, :, None]
+    return mean.high, mean.low, stacks.triangles(rows)
 
 
 @np.errstate(all="ignore")

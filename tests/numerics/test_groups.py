@@ -13,8 +13,8 @@ from solvers.fitting import fit_summary
 from solvers.groups import (
     MAX_GROWTH,
     GroupSummaries,
-    batches,
     exchanged,
+    passes,
     record_width,
     refine_groups,
     solve_groups,
@@ -155,7 +155,7 @@ class Shipped(ArrayRows):
 @pytest.mark.parametrize("half_life", [None, 6])
 @pytest.mark.parametrize("way", ["streamed", "sparse", "shipped", "appended"])
 def test_rows_in_pieces_give_the_same_answers(monkeypatch, way, half_life):
-    monkeypatch.setattr(batches, "WAITING_CELLS", 500)
+    monkeypatch.setattr(passes, "WAITING_CELLS", 500)
     rng = np.random.default_rng(2)
     groups = list(awkward_groups(rng))
     (X, y, keys), fading = mixed_table(rng, groups), half_life and Fading(half_life)
@@ -282,7 +282,7 @@ def test_records_that_no_rows_could_give_are_unsound(column, value):
 @pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"ridge": 1e-14}])
 @pytest.mark.parametrize("half_life", [None, 8])
 def test_badly_conditioned_groups_are_refined_to_the_exact_answer(monkeypatch, options, half_life):
-    monkeypatch.setattr(batches, "WAITING_CELLS", 100)
+    monkeypatch.setattr(passes, "WAITING_CELLS", 100)
     rng, groups = np.random.default_rng(9), []
     for gap in [1, 1e-4, 1e-7, 1e-10]:
         X = rng.normal(size=(30, 3)) + np.array([0, 0, 1.7e9])
