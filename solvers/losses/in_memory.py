@@ -53,11 +53,13 @@ def fit_logistic(
     weights: ArrayLike | None = None,
     fit_intercept: bool = True,
     ridge: float = 0.0,
+    standardize: bool = False,
     robust_errors: bool = False,
 ) -> LossSolution:
     """y holds booleans, or 0 and 1. The coefficients are in log odds."""
     solve = partial(fit_likelihood, Logistic())
-    return _fit(solve, X, y, weights, None, fit_intercept, ridge, robust_errors)
+    options = Options(fit_intercept=fit_intercept, ridge=ridge, standardize=standardize)
+    return _fit(solve, X, y, weights, None, options, robust_errors)
 
 
 def fit_poisson(
@@ -68,11 +70,13 @@ def fit_poisson(
     weights: ArrayLike | None = None,
     fit_intercept: bool = True,
     ridge: float = 0.0,
+    standardize: bool = False,
     robust_errors: bool = True,
 ) -> LossSolution:
     """The expected count is exposure * exp(intercept + X @ b)."""
     solve = partial(fit_likelihood, Poisson())
-    return _fit(solve, X, y, weights, exposure, fit_intercept, ridge, robust_errors)
+    options = Options(fit_intercept=fit_intercept, ridge=ridge, standardize=standardize)
+    return _fit(solve, X, y, weights, exposure, options, robust_errors)
 
 
 def fit_huber(
@@ -82,11 +86,13 @@ def fit_huber(
     weights: ArrayLike | None = None,
     fit_intercept: bool = True,
     ridge: float = 0.0,
+    standardize: bool = False,
     robust_errors: bool = False,
 ) -> LossSolution:
     """As statsmodels' RLM does by default. A weight counts a row so many times."""
     solve = partial(fit_robust, sandwich=robust_errors)
-    return _fit(solve, X, y, weights, None, fit_intercept, ridge, robust_errors)
+    options = Options(fit_intercept=fit_intercept, ridge=ridge, standardize=standardize)
+    return _fit(solve, X, y, weights, None, options, robust_errors)
 
 
 def _fit(
@@ -95,11 +101,9 @@ def _fit(
     y: ArrayLike,
     weights: ArrayLike | None,
     exposure: ArrayLike | None,
-    fit_intercept: bool,
-    ridge: float,
+    options: Options,
     robust_errors: bool,
 ) -> LossSolution:
-    options = Options(fit_intercept=fit_intercept, ridge=ridge)
     X, target, checked_weights = checked_arrays(X, y, weights)
     if not np.isfinite(target).all():
         raise _not_finite("y")
@@ -112,7 +116,7 @@ def _fit(
             raise _not_finite("X") from None
         raise
     errors = np.full(rows.terms + 1, np.nan)
-    if not ridge and (rows.count > fit.parameters or not robust_errors):
+    if not options.ridge and (rows.count > fit.parameters or not robust_errors):
         with blas_threads(1):
             meat = independent_meat(rows, fit.scores) if robust_errors else None
             errors = std_errors(

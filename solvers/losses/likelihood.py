@@ -14,6 +14,7 @@ from solvers.losses.fit import Fitted, LossFit
 from solvers.losses.line import Line
 from solvers.losses.loss import Likelihood, total
 from solvers.losses.newton import Minimum, Objective, Point, minimize, not_converged, require_room
+from solvers.losses.ridge import Ridge
 from solvers.losses.sample import Sample, sampled, stride_for
 from solvers.losses.separation import SeparationCheck
 from solvers.rows.source import Block, Rows
@@ -30,7 +31,7 @@ _SAMPLE_TOLERANCE, _SAMPLE_STEPS = 0.02, 15
 def fit_likelihood(loss: Likelihood, rows: Rows, options: Options) -> LossFit:
     """Raises `SeparationError` if there is no best fit, and never returns short of the best."""
     require_room(rows)
-    stride, objective = stride_for(rows), Objective(rows, loss, options)
+    stride = stride_for(rows)
     with blas_threads(1):
         (events, exposure), pieces = rows.reduce(
             partial(_survey, loss, stride), lambda a, b: (a[0] + b[0], a[1] + b[1])
@@ -41,6 +42,7 @@ def fit_likelihood(loss: Likelihood, rows: Rows, options: Options) -> LossFit:
         sample = Sample.of(pieces, stride)
         del pieces
         flat = sample.flat_line(level, options.fit_intercept)
+        objective = Objective(rows, loss, options, Ridge.of(rows, options))
         found = _minimum(objective, loss, flat, sample)
     return LossFit(Fitted(loss, found.line), found.system, 1.0, found.steps, flat.level)
 
@@ -77,7 +79,7 @@ def _start(
     """The sample's fit, unless the rows outside it show that to be a poor guess."""
     if sample.is_worth_fitting:
         options = replace(objective.options, max_iterations=_SAMPLE_STEPS)
-        small = Objective(sample.rows, objective.loss, options)
+        small = replace(objective, rows=sample.rows, options=options)
         with suppress(SolverError):
             start = small.at(flat)
             guess = minimize(small, flat, _SAMPLE_TOLERANCE, point=start)

@@ -30,6 +30,11 @@ class Loss(ABC):
     def resolution(self, eta: Floats) -> Floats:
         """The unit in which a change of `eta` counts as large or small."""
 
+    @property
+    def unit(self) -> float:
+        """The finest resolution."""
+        return float(self.resolution(np.zeros(1))[0])
+
 
 class Likelihood(Loss):
     """A distribution with its canonical link, which makes `terms` linear in y."""

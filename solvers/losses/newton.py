@@ -16,12 +16,15 @@ import numpy as np
 from solvers.errors import NotConvergedError, TooMuchWorkError
 from solvers.linalg.arrays import Floats, dot
 from solvers.linalg.threads import reserve
+from solvers.losses.curvature import curvature_summary
 from solvers.losses.line import Line
 from solvers.losses.loss import Loss
+from solvers.losses.ridge import Ridge
 from solvers.losses.sample import SAMPLE_CELLS
-from solvers.rows.source import MAX_SUMMARY_TERMS, Block, MappedRows, Rows
+from solvers.rows.source import MAX_SUMMARY_TERMS, Block, Rows
 from solvers.solution import Options
-from solvers.summary.summarize import summarize, summary_fits
+from solvers.summary.summarize import CHOLESKY_CONDITION, summarize, summary_fits
+from solvers.summary.summary import Summary
 from solvers.summary.system import System
 
 # Newton's method needs about ten. An outlier 1e30 times too large needs another seventy.
@@ -42,16 +45,10 @@ class Point:
     # The weighted sum of the loss's residuals, and their products with the shifted terms.
     total: float
     products: Floats
-    # The furthest that the step to here moved any row, in units of the loss's resolution.
-    move: float
 
     def merge(self, other: "Point") -> "Point":
-        return Point(
-            self.value + other.value,
-            self.total + other.total,
-            self.products + other.products,
-            max(self.move, other.move),
-        )
+        products = self.products + other.products
+        return Point(self.value + other.value, self.total + other.total, products)
 
 
 @dataclass(frozen=True)
@@ -67,29 +64,31 @@ class Objective:
     rows: Rows
     loss: Loss
     options: Options
+    ridge: Ridge
 
-    def at(self, line: Line, step: Line | None = None) -> Point:
+    def at(self, line: Line) -> Point:
         """With the penalty."""
-        point = self.rows.reduce(partial(_point, self.loss, line, step), Point.merge)
-        if not self.options.ridge:
+        point = self.rows.reduce(partial(_point, self.loss, line), Point.merge)
+        if not self.ridge.strength:
             return point
-        pull = self._pull(line.slopes)
-        value = point.value + float(pull @ line.slopes) / 2
-        return replace(point, value=value, products=point.products - pull)
+        penalty, pull = self.ridge.halved(line.slopes)
+        return replace(point, value=point.value + penalty, products=point.products - pull)
 
-    def _pull(self, slopes: Floats) -> Floats:
-        """The gradient of half the penalty, which is on the caller's coefficients."""
-        ridge, basis = self.options.ridge, self.options.basis
-        if basis is None:
-            return ridge * slopes
-        metric = basis.matrix(len(slopes))[1:, 1:]
-        return np.asarray(ridge * (metric @ slopes) @ metric)
+    def move(self, line: Line, step: Line, tolerance: float) -> float:
+        """The furthest that the step takes any row, in units of the loss's resolution."""
+        return self.rows.reduce(partial(_move, self.loss, line, step, tolerance), max)
 
-    def curvature(self, line: Line) -> System:
-        return self.system_of(MappedRows(self.rows, partial(_curved, self.loss, line)))
+    def curvature(self, line: Line, earlier: System | None = None) -> System:
+        hopeful = earlier is None or (
+            earlier.dependence is None and earlier.condition <= CHOLESKY_CONDITION
+        )
+        return self._system(curvature_summary(self.rows, self.loss, line, hopeful=hopeful))
 
     def system_of(self, rows: Rows) -> System:
-        return System.of(summarize(rows)[0], self.options.fit_intercept, self.options.basis)
+        return self._system(summarize(rows)[0])
+
+    def _system(self, summary: Summary) -> System:
+        return System.of(summary, self.options.fit_intercept, self.options.basis)
 
 
 def check_size(rows: Rows) -> None:
@@ -108,27 +107,26 @@ def require_room(rows: Rows) -> None:
 
 
 @np.errstate(all="ignore")
-def _point(loss: Loss, line: Line, step: Line | None, block: Block) -> Point:
-    value, total, products, move = 0.0, 0.0, np.zeros(len(line.slopes)), 0.0
+def _point(loss: Loss, line: Line, block: Block) -> Point:
+    value, total, products = 0.0, 0.0, np.zeros(len(line.slopes))
     for span, X in line.pieces(block):
         eta = line.times(X)
         if block.offset is not None:
             eta += block.offset[span]
-        if step is not None:
-            move = max(move, float((np.abs(step.times(X)) / loss.resolution(eta)).max()))
         values, residuals = loss.terms(block.y[span], eta)
         if block.weights is not None:
             values, residuals = values * block.weights[span], residuals * block.weights[span]
         value, total = value + float(values.sum()), total + float(residuals.sum())
         products += dot(residuals, X)
-    return Point(value, total, products, move)
+    return Point(value, total, products)
 
 
 @np.errstate(all="ignore")
-def _curved(loss: Loss, line: Line, block: Block) -> Block:
-    # The gradient is taken apart, so any target will do that no line fits.
-    noise = np.resize([1.0, -1.0, -1.0, 0.5, 2.0], len(block))
-    return replace(block.scaled(loss.curvature(block.y, line.at(block))), y=noise)
+def _move(loss: Loss, line: Line, step: Line, tolerance: float, block: Block) -> float:
+    moves = np.abs(step.at(replace(block, offset=None)))
+    if (most := float(moves.max()) / loss.unit) <= tolerance:
+        return most
+    return float(np.nan_to_num((moves / loss.resolution(line.at(block))).max(), nan=math.inf))
 
 
 @np.errstate(all="ignore")
@@ -147,32 +145,38 @@ def minimize(
     With `exact_curvature` the last step takes it afresh, which makes it fit for standard errors.
     `watch` sees the number, end and direction of each long step, and may refuse to go on.
     """
-    ridge, limit = objective.options.ridge, min(objective.options.max_iterations, MAX_STEPS)
+    ridge, limit = objective.ridge, min(objective.options.max_iterations, MAX_STEPS)
     point = point or objective.at(line)
-    penalized = system and system.with_ridge(ridge)
-    last_gain = last_move = last_fresh_move = math.inf
+    penalized = system and ridge.added_to(system)
+    last_gain = last_move = math.inf
     for count in range(1, limit + 1):
         fresh = True
         if penalized is not None:
             step, gain = _newton_step(penalized, line, point)
-            ending = exact_curvature and last_move**2 * gain <= tolerance**2 * last_gain < math.inf
+            ending = exact_curvature and _likely_move(objective, penalized, gain) <= tolerance
             fresh = ending or not gain <= _QUICK * last_gain
         if fresh:
-            system = objective.curvature(line)
-            penalized = system.with_ridge(ridge)
+            system = objective.curvature(line, system)
+            penalized = ridge.added_to(system)
             step, gain = _newton_step(penalized, line, point)
+        assert system is not None
+        move = math.inf
+        if _likely_move(objective, system, gain) <= max(tolerance, fresh * _ROUNDING_MOVE * 10):
+            move = objective.move(line, step, tolerance)
+        if move <= tolerance or (fresh and last_move / 2 < move <= _ROUNDING_MOVE):
+            return Minimum(line.plus(step), system, count)
         line, point, share = _search(objective, line, point, step, gain)
-        last_gain, last_move = gain, point.move
-        stalled = fresh and last_fresh_move / 2 < point.move <= _ROUNDING_MOVE
-        if stalled or (point.move <= tolerance and (fresh or not exact_curvature)):
-            assert system is not None
-            return Minimum(line, system, count)
+        last_gain = gain if share == 1 else 0.0
         if fresh:
-            last_fresh_move = point.move
-            watch(count, line, step) if point.move > 0.01 else None
-        if share < 1:
-            last_gain = 0.0
+            last_move = move
+            if move > 0.01:
+                watch(count, line, step)
     raise not_converged(limit)
+
+
+def _likely_move(objective: Objective, system: System, gain: float) -> float:
+    """Among many rows, the furthest goes about five times as far as the typical one."""
+    return 5 * math.sqrt(abs(gain) / system.summary.centre.weight) / objective.loss.unit
 
 
 def _newton_step(system: System, line: Line, point: Point) -> tuple[Line, float]:
@@ -204,10 +208,9 @@ def _search(
     share, rounding = 1.0, 1e-10 * abs(start.value)
     for _ in range(_MAX_HALVINGS):
         end = line.plus(step, share)
-        point = objective.at(end, step)
+        point = objective.at(end)
         falls = point.value <= start.value - 0.1 * share * gain + rounding
-        negligible = point.move <= _ROUNDING_MOVE / 100 and math.isfinite(point.value)
-        if negligible or (falls and _descent(point, step) >= -0.8 * abs(gain)):
+        if falls and (gain <= 0 or _descent(point, step) >= -0.8 * gain):
             return end, point, share
         share /= 2
     raise not_converged(None)

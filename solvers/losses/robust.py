@@ -19,6 +19,7 @@ from solvers.losses.line import Line
 from solvers.losses.loss import total
 from solvers.losses.median import median_residual
 from solvers.losses.newton import MAX_STEPS, Objective, minimize, not_converged, require_room
+from solvers.losses.ridge import Ridge
 from solvers.losses.sample import Sample, sampled, stride_for
 from solvers.rows.source import Block, MappedRows, Rows
 from solvers.solution import Options
@@ -62,7 +63,8 @@ def fit_robust(rows: Rows, options: Options, *, sandwich: bool = False) -> LossF
         # Residuals about a target near 1e9 would keep only seven digits.
         middle = float(np.median(sample.block.y)) * options.fit_intercept
         sample = replace(sample, block=_lowered(middle, sample.block))
-        objective = Objective(MappedRows(rows, partial(_lowered, middle)), Huber(1.0), options)
+        lowered = MappedRows(rows, partial(_lowered, middle))
+        objective = Objective(lowered, Huber(1.0), options, Ridge.of(rows, options))
         plain = objective.system_of(objective.rows)
         tolerance = _MANY_ROWS_TOLERANCE if stride > 1 else _TOLERANCE
         guess = _start(objective, plain, sample, middle)
@@ -97,7 +99,7 @@ def _start(objective: Objective, plain: System, sample: Sample, middle: float) -
 
 
 def _least_squares(objective: Objective, system: System, shift: Floats) -> Line:
-    theta = system.with_ridge(objective.options.ridge).solve()
+    theta = objective.ridge.added_to(system).solve()
     return Line(shift, theta[0] + shift @ theta[1:], theta[1:])
 
 

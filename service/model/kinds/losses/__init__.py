@@ -36,8 +36,6 @@ class Losses(Kind):
             raise conflict(loss, "log_target", "the loss has a scale of its own")
         if options.device == "gpu":
             raise conflict(loss, "device=gpu")
-        if options.standardize and options.ridge:
-            raise conflict(loss, "standardize")
 
     def train(
         self,

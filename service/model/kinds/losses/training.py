@@ -8,13 +8,14 @@ from service.design.matrix import Design
 from service.design.rows.dataset import Dataset
 from service.model.kinds.losses.outliers import outliers
 from service.model.kinds.losses.predictor import LIKELIHOODS
+from service.model.kinds.penalized.coding import coding_of
 from service.model.sandwiches import cluster_columns, cluster_keys, sandwich_statistics
 from service.model.scoring import defined
 from service.model.spec import Spec
 from service.model.stored import Statistics, StoredSummary
 from service.model.stored_losses import LossParameters, LossStatistics
 from service.model.training import Trained, guarded, parameters_of, sample_of
-from service.runtime.errors import UnusableError
+from service.runtime.errors import UnusableError, quote
 from service.runtime.notices import Notice, notice
 from solvers.linalg.threads import blas_threads
 from solvers.losses.fit import LossFit
@@ -42,6 +43,8 @@ def train_loss(spec: Spec, dataset: Dataset, solving: Options) -> Trained:
         solver="closed_form",
         fit_intercept=spec.formula.intercept,
         ridge=spec.ridge,
+        standardize=spec.standardize,
+        coding=coding_of(design) if spec.standardize else None,
         basis=design.basis,
     )
     has_sandwich = spec.covariance != "ordinary" and not spec.ridge
@@ -82,8 +85,22 @@ def _fit(spec: Spec, rows: Dataset, solving: Options, has_sandwich: bool) -> Los
     try:
         return fit_likelihood(LIKELIHOODS[spec.loss], rows, solving)
     except SeparationError as error:
-        names = [rows.design.names[int(term)][:100] for term in error.terms]
-        raise SeparationError(names, error.together) from None
+        raise _separation(rows.design, [*map(int, error.terms)], error.together) from None
+
+
+def _separation(design: Design, terms: list[int], together: bool) -> UnusableError:
+    detail = str(SeparationError([design.names[term][:100] for term in terms], together))
+    # The reference value has no term of its own, and shows as all the others together.
+    keys = list(design.keys())
+    sources = {tuple(position for position, _ in keys[term]) for term in terms}
+    if together and len(sources) == 1:
+        [(position, *others)] = sources
+        if not others and (labels := design.levels.labels.get(position)):
+            name = design.names[terms[0]].removesuffix(keys[terms[0]][0][1])
+            detail = (
+                f"The rows of {quote(f'{name}[{labels[0]}]')} all have the same target. {detail}"
+            )
+    return UnusableError(SeparationError.code, detail)
 
 
 def _solution(spec: Spec, fit: LossFit, measures: Measures, rows: Dataset) -> Solution:
