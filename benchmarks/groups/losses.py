@@ -151,7 +151,7 @@ def _rate(bench, loss):
 
 def _one_row(bench, loss):
     figures = {OURS: _rate(bench, loss), _LINEAR: _rate(bench, "squared")}
-    return Cell("requests/s", figures).expect_own_speedup(0.7, _LINEAR)
+    return Cell("req/s", figures).expect_own_speedup(0.7, _LINEAR)
 
 
 def plans(bench):

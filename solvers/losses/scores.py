@@ -9,7 +9,7 @@ from solvers.linalg.arrays import Floats
 from solvers.losses.logistic import Logistic
 from solvers.losses.loss import Loss
 
-# Beyond so many rows, log odds are rounded to this step, which moves the AUC by about its square.
+# Beyond so many rows, log odds are rounded to this step, which leaves the AUC five digits.
 EXACT_ROWS, _STEP = 1 << 21, 2.0**-14
 RANKING_BYTES = 80
 
