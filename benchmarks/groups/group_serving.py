@@ -24,13 +24,13 @@ from fitline import media
 TITLE = "Groups over HTTP"
 METHOD = """
 The fit is timed from the first byte sent until the model is on disk, and every group's line is then
-checked. polars-ds reads the same file in process and stores nothing. Predictions and appends are
-set beside the same requests to a model of the same rows without groups, on a server pinned to one
-core. An append's figures are means over 200 appends to different groups, with every version kept;
-its time includes the first prediction after it.
+checked. polars-ds reads the same file in process and stores nothing. Predictions are set beside those
+of a model of the same rows without groups, on a server pinned to one core. An append's figures are
+means over 200 appends to different groups, with every version kept, and its time includes the first
+prediction after it.
 """
 
-_POLARS, _PLAIN = "polars-ds", "without groups"
+_POLARS, _PLAIN, _FEWER = "polars-ds", "without groups", "1,000 groups"
 _APPENDS, _QUICK_APPENDS = 200, 5
 
 
@@ -116,24 +116,24 @@ def _appends(server, model, keys, x):
 
 def _append(bench):
     server, X, y, keys = _many_groups(bench)
-    count = bench.size(_APPENDS, _QUICK_APPENDS)
-    touched, x = bench.rng().choice(keys.max() + 1, count, replace=False), X[0]
-    seconds, size, predictions = _appends(server, "grouped", touched, x)
-    plain_seconds, plain_size, plain = _appends(server, "plain", touched, x)
+    count, x = bench.size(_APPENDS, _QUICK_APPENDS), X[0]
+    few = keys < max(count, (keys.max() + 1) // 100)
+    file = _file(bench.new_folder(), X[few], y[few], keys[few])
+    server.upload("/fit", file, name="few", target="y", group_by="key")
+    touched = bench.rng().choice(keys[few].max() + 1, count, replace=False)
 
-    def check(rows, added, prediction):
-        both = np.vstack([X[rows], *[x] * added]), np.append(y[rows], [1.0] * added)
-        return _prediction_check(*both, x)(prediction)
+    def measure(model):
+        seconds, size, predictions = _appends(server, model, touched, x)
+        error = 0.0
+        for key, prediction in zip(touched, predictions, strict=True):
+            rows = keys[few] == key
+            check = _prediction_check(np.vstack([X[few][rows], x]), np.append(y[few][rows], 1), x)
+            error = max(error, check(prediction))
+        return Figure(seconds, error=error, note=f"{size:.1f} KiB"), size
 
-    errors = [check(keys == key, 1, each) for key, each in zip(touched, predictions, strict=True)]
-    figures = {
-        OURS: Figure(seconds, error=max(errors), note=f"{size:.1f} KiB"),
-        _PLAIN: Figure(
-            plain_seconds, error=check(slice(None), count, plain[-1]), note=f"{plain_size:.1f} KiB"
-        ),
-    }
-    cell = Cell("s", figures).expect_under("disk for each", size, 16, " KiB")
-    return cell.expect_under("time beside a model without groups", seconds / plain_seconds, 4, "x")
+    (many, size), (fewer, _) = measure("grouped"), measure("few")
+    cell = Cell("s", {OURS: many, _FEWER: fewer}).expect_under("disk for each", size, 16, " KiB")
+    return cell.expect_under(f"time beside {_FEWER}", many.value / fewer.value, 1.5, "x")
 
 
 def plans(bench):

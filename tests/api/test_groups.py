@@ -394,3 +394,47 @@ def test_the_inference_protocol_takes_the_key_as_an_input(server, model):
     for tensors in (inputs, as_one):
         reply = server.http.post(f"/v2/models/{model['name']}/infer", json={"inputs": tensors})
         assert_close(expect(reply, 200)["outputs"][0]["data"], fitted_alone(ROWS, NEW))
+
+
+def test_a_formula_gives_each_group_the_same_terms(server, name):
+    rows = stores([40] * 4).assign(y=lambda frame: frame.y + 100)
+    rows["day"] = (pd.Timestamp("2024-01-01") + pd.to_timedelta(rows.index * 17 % 60, "D")).astype(
+        str
+    )
+    formula = "log(y) ~ log(b) + poly(a, 2) + month(day)"
+    expect(post(server, "/fit", rows[:120], formula=formula, group_by="store", name=name), 201)
+    append(server, name, rows[120:][lambda frame: frame.store < 3])
+    rows = rows[(rows.index < 120) | (rows.store < 3)]
+
+    found = predict(server, name, rows, explain=True, interval="confidence")
+
+    X = np.column_stack(
+        [np.ones(len(rows)), np.log(rows.b), rows.a, rows.a**2, rows.day >= "2024-02"]
+    )
+    for key in range(4):
+        own = (rows.store == key).to_numpy()
+        expected = sm.OLS(np.log(rows.y[own]), X[own]).fit()
+        assert_close(coefficients(server, name, group=key).std_error, expected.bse)
+        assert_close(np.log(found["lower"])[own], expected.get_prediction().conf_int()[:, 0])
+    assert_close(
+        found["baseline"] + np.sum([*found["contributions"].values()], 0), found["predictions"]
+    )
+    one = server.predict(model=name, records=rows[:1].to_dict("records"))
+    assert_close(one["predictions"], found["predictions"][:1])
+
+
+def test_gaps_are_imputed_in_each_group_but_never_in_a_key(server, name):
+    rows = stores([30] * 3).astype({"store": "Int64"})
+    rows.loc[::4, "a"], rows.loc[1, "store"] = np.nan, None
+    model = fit(server, rows[:60], missing="impute", name=name)
+    append(server, name, rows[60:])
+    refusal(post(server, "/predict", rows, model=name), 422, "missing_value", "'store'")
+    rows = rows.dropna(subset="store")
+
+    found = np.array(predict(server, name, rows)["predictions"])
+
+    assert (model["groups"], model["rows_dropped"]) == (3, 1)
+    X = with_ones(rows.fillna(0).assign(gap=rows.a.isna() * 1.0), ["a", "b", "gap"])
+    for key in range(3):
+        own = (rows.store == key).to_numpy(bool)
+        assert_close(found[own], sm.OLS(rows.y[own], X[own]).fit().fittedvalues)

@@ -74,22 +74,29 @@ class GroupedPredictor(Predictor):
         self, rows: list[Any], keys: Sequence[Any] | None
     ) -> tuple[Floats, Codes] | None:
         assert keys is not None
-        count, groups = self.positions[0], []
+        count = self.positions[0]
         try:
-            for row in rows:
-                cells = [row[key] for key in keys[count:]]
-                if not {str, int}.issuperset(map(type, cells)):
-                    return None
-                groups.append(self._code_of(joined_key(list(map(str, cells)))))
+            groups = [self._code_of(row, keys[count:]) for row in rows]
         except KeyError:
             return None
         if (values := clean_values(rows, keys[:count], self.known, self.style, self.dates)) is None:
             return None
-        codes = super().codes(Chunk(values, self.labels))
+        if self.schema.derived:  # Those columns are placed after the keys.
+            values = np.hstack([values, np.zeros((len(rows), len(self.positions)))])
+        codes = (
+            super().codes(Chunk(values, self.labels)) if self.known or self.schema.derived else {}
+        )
         codes[count] = np.array(groups)
         return values, codes
 
-    def _code_of(self, key: str) -> int:
+    def _code_of(self, row: Any, places: Sequence[Any]) -> int:
+        """Raises `KeyError` unless the row's cells are a known key as they stand."""
+        parts = []
+        for place in places:
+            if type(cell := row[place]) not in (str, int):
+                raise KeyError(place)
+            parts.append(str(cell))
+        key = joined_key(parts)
         for rows, first_code in self._newest_first:
             if key in rows:
                 return first_code + rows[key]
@@ -130,7 +137,7 @@ class GroupedPredictor(Predictor):
         if one := self._layer_of_one(self.groups(codes)):
             each, row = one
             line, terms = each.lines.theta[row], densify(self.design.matrix(values, codes))
-            return np.asarray(terms[:, each.places].dot(line[1:]) + line[0])
+            return np.array([terms[0, each.places].dot(line[1:]) + line[0]])
         fitted = np.empty(len(values))
         for span, terms, groups in self.pieces(values, codes):
             theta = self._theta(groups)
@@ -154,14 +161,14 @@ class GroupedPredictor(Predictor):
         return parts
 
     def inestimable(self, values: Matrix, codes: Codes) -> Mask | None:
-        groups, overall = self.groups(codes), super().inestimable(values, codes)
-        found = np.zeros(len(groups), bool) if overall is None else overall & (groups == UNSEEN)
-        if not self._has_ties:
-            return found if overall is not None and found.any() else None
-        one = self._layer_of_one(groups)
-        if one and not (one[0].lines.tie[one[1]] or one[0].layer.places):
+        groups = self.groups(codes)
+        if (one := self._layer_of_one(groups)) and not (
+            self._has_ties and (one[0].lines.tie[one[1]] or one[0].layer.places)
+        ):
             return None
-        for span, terms, some in self.pieces(values, codes):
+        overall = super().inestimable(values, codes)
+        found = np.zeros(len(groups), bool) if overall is None else overall & (groups == UNSEEN)
+        for span, terms, some in self.pieces(values, codes) if self._has_ties else ():
             for each, chosen, rows in self.by_layer(some):
                 found[span][chosen] = _broken(each, rows, terms[chosen])
         return found if found.any() else None

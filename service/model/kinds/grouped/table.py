@@ -188,7 +188,7 @@ class GroupTable:
 
 
 def _firsts(layer: Layer) -> list[str]:
-    return keys_in(layer.whole("firsts"))
+    return keys_in(layer.whole("firsts")) if layer.groups > layer.page_groups else [""]
 
 
 def _pages_for(layer: Layer, keys: Sequence[str]) -> Sequence[int]:
