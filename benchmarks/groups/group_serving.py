@@ -24,10 +24,10 @@ from fitline import media
 TITLE = "Groups over HTTP"
 METHOD = """
 The fit is timed from the first byte sent until the model is on disk, and every group's line is then
-checked. polars-ds reads the same file in process and stores nothing. Predictions are set beside those
-of a model of the same rows without groups, on a server pinned to one core. An append's figures are
-means over 200 appends to different groups, with every version kept, and its time includes the first
-prediction after it.
+checked. polars-ds reads the same file in process and stores nothing. Predictions are set beside
+those of a model of the same rows without groups, on a server pinned to one core. An append's
+figures are means over 200 appends to different groups, with every version kept, and its time
+includes the first prediction after it.
 """
 
 _POLARS, _PLAIN, _FEWER = "polars-ds", "without groups", "1,000 groups"
