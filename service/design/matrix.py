@@ -185,16 +185,16 @@ class Design:
         ]
         return np.isin(chunk.values[:, position], named)
 
-    def unforeseen_gaps(self, chunk: Chunk) -> int:
-        """How many rows are filled in a feature that had no gap in training."""
+    def unforeseen_gaps(self, chunk: Chunk) -> Mask:
+        """The rows that are filled in a feature that had no gap in training."""
         if not self.schema.imputes:
-            return 0
+            return np.zeros(len(chunk), bool)
         gaps = np.isnan(densify(chunk.values)[:, : len(self.schema.features)])
         gaps[:, self.formula.gappy] = False
         for position, index in self.known.items():
             if chunk.levels[position] is not index.labels and MISSING_LEVEL not in index.labels:
                 gaps[:, position] = self.gaps_at(position, chunk)
-        return int(gaps.any(axis=1).sum())
+        return np.asarray(gaps.any(axis=1))
 
     def label_at(self, position: int, chunk: Chunk, row: int) -> str:
         """One row's value of a category, as the row has it."""

@@ -178,7 +178,7 @@ class Prediction:
         rows, columns = cells_where(np.isnan, chunk.values)
         if schema.imputes:
             name_gaps(chunk, schema)
-            self._imputed += self.predictor.design.unforeseen_gaps(chunk)
+            self._imputed += int(self.predictor.design.unforeseen_gaps(chunk).sum())
             unfilled = columns >= len(schema.features)
             rows, columns = rows[unfilled], columns[unfilled]
         if len(rows) and self._options.invalid_rows == "error":

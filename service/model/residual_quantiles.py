@@ -26,11 +26,14 @@ _MOST_ROWS = 100_000
 def residual_quantiles(
     rows: Dataset, folds: Folds, fits: dict[int, FoldFit], fading: Fading | None
 ) -> Floats | None:
-    """Of the residuals' sizes, weighted. With equal weights they are R's type 7."""
     # Of faded rows, the last ones count. Otherwise it is a random choice.
     chosen = Holdout(folds.count, min(folds.count, _MOST_ROWS), None if fading else 0)
     pieces = rows.reduce_chunks(partial(_residuals, chosen, folds, fits, fading), operator.iadd)
-    sizes, weights = np.hstack([np.empty((2, 0)), *pieces])
+    return size_quantiles(*np.hstack([np.empty((2, 0)), *pieces]))
+
+
+def size_quantiles(sizes: Floats, weights: Floats) -> Floats | None:
+    """Of the residuals' sizes, weighted. With equal weights they are R's type 7."""
     order = np.flatnonzero(weights)[sizes[weights > 0].argsort()]
     if not len(order) or not np.isfinite(sizes[order[-1]]):
         return None

@@ -48,6 +48,8 @@ class Fitted:
     # Rows that have a level which training did not see, and rows that training cannot decide.
     unseen: Mask
     inestimable: Mask
+    # Rows that are filled where training had no gap.
+    imputed: Mask
 
     @staticmethod
     def of(predictor: Predictor, chunk: Chunk, *, allow_unseen: bool = True) -> "Fitted":
@@ -60,11 +62,13 @@ class Fitted:
         with np.errstate(all="ignore"):
             values = predictor.fitted(chunk.values, codes)
             unsure = predictor.inestimable(chunk.values, codes)
-        return Fitted(values, codes, unseen, nothing if unsure is None else unsure)
+        imputed = predictor.design.unforeseen_gaps(chunk)
+        return Fitted(values, codes, unseen, nothing if unsure is None else unsure, imputed)
 
     def take(self, rows: Mask) -> "Fitted":
         codes = {position: each[rows] for position, each in self.codes.items()}
-        return Fitted(self.values[rows], codes, self.unseen[rows], self.inestimable[rows])
+        flags = self.unseen[rows], self.inestimable[rows], self.imputed[rows]
+        return Fitted(self.values[rows], codes, *flags)
 
 
 @dataclass
@@ -73,7 +77,7 @@ class Tally:
     rows: int
     averaged: int
     inestimable: int
-    imputed: int = 0
+    imputed: int
 
     @staticmethod
     @np.errstate(all="ignore")
@@ -82,9 +86,8 @@ class Tally:
             scores = Scores.of(np.log(chunk.y), fitted.values, chunk.weights)
         else:
             scores = predictor.scores(chunk, fitted.values)
-        averaged, unsure = map(np.count_nonzero, (fitted.unseen, fitted.inestimable))
-        imputed = predictor.design.unforeseen_gaps(chunk)
-        return Tally(scores, len(chunk), int(averaged), int(unsure), imputed)
+        flags = fitted.unseen, fitted.inestimable, fitted.imputed
+        return Tally(scores, len(chunk), *(int(np.count_nonzero(each)) for each in flags))
 
     def add(self, other: "Tally") -> "Tally":
         return Tally(

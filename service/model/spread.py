@@ -60,5 +60,6 @@ def _own_columns(design: Design) -> dict[int, tuple[int, float]] | None:
     for term, span in design.spans:
         if isinstance(term, Numbers):
             found |= {j: (span.start + j - term.first, 0.0) for j in term.features}
+    found = {j: each for j, each in found.items() if j < len(schema.features)}
     numbers = (j for j, name in enumerate(schema.features) if schema.kind(name) == "number")
-    return found if all(j in found for j in numbers) else None
+    return found if not schema.imputes and all(j in found for j in numbers) else None

@@ -64,13 +64,18 @@ class Scores:
             "mape": mape,
         }
 
-    def _median(self) -> float:
-        errors = np.concatenate([errors for errors, _ in self.errors])
+    def sizes(self) -> tuple[Floats, Floats | None]:
+        """Each row's absolute error, and its weight."""
         weights = [weights for _, weights in self.errors if weights is not None]
-        if not weights:
+        errors = np.concatenate([errors for errors, _ in self.errors])
+        return errors, np.concatenate(weights) if weights else None
+
+    def _median(self) -> float:
+        errors, weights = self.sizes()
+        if weights is None:
             return float(np.median(errors, overwrite_input=True))
         order = errors.argsort()
-        running = np.concatenate(weights)[order].cumsum()
+        running = weights[order].cumsum()
         middle = int(np.searchsorted(running, running[-1] / 2))
         # When half the weight ends exactly at a row, the median lies between it and the next.
         tie = running[middle] - running[-1] / 2 <= EPSILON * running[-1]

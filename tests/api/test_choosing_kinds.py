@@ -137,3 +137,44 @@ def test_groups_effects_and_huber_are_ranked_together(server):
     found = {each["model"]: each["metrics"]["rmse"] for each in results}
     assert found == pytest.approx(errors, rel=1e-5)
     assert [each["rows_unpredictable"] for each in results] == [10, 10, 0]
+
+
+@pytest.mark.parametrize("penalty", [{}, {"ridge": 2}, {"lasso": 30}], ids=str)
+def test_a_fold_places_its_own_knots(server, penalty):
+    table = shops().assign(y=lambda rows: rows.y + 5 * np.sin(rows.t / 50))
+    options = {"formula": "y ~ x + spline(t, 3)"}
+
+    model = expect(send(server, "/fit", table, **options, **penalty, **FORWARD), 201)
+
+    misses = []
+    for rows in (60, 120, 180):
+        own = penalty | ({"lasso": 30 * rows / 240} if "lasso" in penalty else {})
+        fold = expect(send(server, "/fit", table[:rows], **options, **own), 201)["model"]
+        later = table[rows : rows + 60]
+        misses.append(later.y - send(server, "/predict", later, model=fold).json()["predictions"])
+    assert model["metrics"]["cv"]["folds"] == pytest.approx(np.sqrt(np.square(misses).mean(1)))
+    if penalty:
+        asked = {"model": model["model"], "interval": "prediction", "level": 0.9}
+        reply = server.predict(records=[{"x": 1, "t": 5}], **asked)
+        width = reply["upper"][0] - reply["predictions"][0]
+        assert width == pytest.approx(np.quantile(np.abs(misses), 0.9))
+
+
+def test_formulas_and_fills_are_ranked_and_watched_by_their_raw_columns(server, name):
+    old, new = (each.assign(x=each.x.abs()) for each in (shops(), shops(seed=1)))
+    old.loc[:30, "x"], new.loc[:4, "x"], new.loc[5:7, "x"] = np.nan, np.nan, -1
+    filled = {"missing": "impute", "name": name}
+    expect(send(server, "/fit", old[:100], formula="y ~ log(x) + t", **filled), 201)
+    expect(send(server, f"/models/{name}/append", old[100:]), 201)
+    plain = fit(server, old, target="y", missing="impute")["model"]
+
+    ranked = expect(send(server, "/evaluate/models", new, models=[name, plain]), 200)
+    new = new.drop(index=[5, 6, 7])
+
+    lost = {each["model"]: each["rows_unpredictable"] for each in ranked["results"]}
+    assert (ranked["rows"], lost) == (237, {f"{name}@2": 3, plain: 0})
+    for result in ranked["results"]:
+        alone = expect(send(server, "/evaluate", new, model=result["model"]), 200)
+        assert result["metrics"] == pytest.approx(alone["metrics"])
+        shift = (new.x.mean() - old.x.mean()) / old.x.std(ddof=0)
+        assert alone["shift"]["x"] == pytest.approx(shift)

@@ -153,3 +153,18 @@ def test_sparse_rows_take_no_time_column(server):
     rows = {"shape": [3, 2], "indptr": [0, 1, 2, 3], "indices": [0, 1, 1], "data": [1, 2, 3]}
     body = {"X_sparse": rows, "y": [1, 2, 4], "time_column": "x0", "half_life": 2}
     refusal(server.http.post("/fit", json=body), 422, None, "X_sparse", "time_column")
+
+
+def test_gaps_are_filled_from_earlier_rows_only(server):
+    table = drifting(90).assign(a=lambda rows: rows.a + np.arange(90) / 9)
+    table.loc[[40, 45, 50, 70, 80], "a"] = np.nan
+
+    model = fit(server, table[::-1], missing="impute", time_column="day", cv=2, split="forward")
+
+    expected = []
+    for rows in (30, 60):
+        columns = {"a": table.a.fillna(table.a[:rows].mean()), "b": table.b, "gap": table.a.isna()}
+        X = pd.DataFrame(columns).astype(float)
+        predicted = LinearRegression().fit(X[:rows], table.y[:rows]).predict(X[rows:][:30])
+        expected.append(root_mean_squared_error(table.y[rows:][:30], predicted))
+    assert model["metrics"]["cv"]["folds"] == pytest.approx(expected)

@@ -104,8 +104,9 @@ class Dataset(Rows):
         return rows
 
     def using(self, workspace: Workspace) -> Self:
+        """For a trial fit, whose memory and warnings are its own."""
         rows = copy(self)
-        rows.workspace = workspace
+        rows.workspace, rows.notices = workspace, []
         return rows
 
     def chunks(self) -> Iterator[Chunk]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fitline.options import EvaluateModelsOptions
+from service.design.columns.arithmetic import outside_domains
 from service.design.columns.matching import Names
 from service.design.columns.schema import Schema
 from service.design.rows.chunks import Chunk
@@ -58,7 +59,8 @@ def rank_models(payload: Payload, services: Services, workspace: Workspace) -> d
     target, notices = _common_target(predictors, request)
     weight_column, more = _common_weights(predictors, request)
     notices += more
-    common = {"target": target, "weight_column": weight_column}
+    # Without its derived columns, a reader lets through the rows that are outside their domains.
+    common: dict[str, Any] = {"target": target, "weight_column": weight_column, "derived": []}
     schemas = [scoring_schema(each).model_copy(update=common) for each in predictors]
     table = request.table([*schemas[0].inputs, target])
     if table.names is None:
@@ -220,6 +222,9 @@ def _predict(
             labels = Chunk(np.empty((len(chunk), 0)), {}, chunk.y.copy(), weights)
             for each in entrants:
                 fitted = replace(Fitted.of(each.predictor, chunk), codes={})
+                outside = outside_domains(each.predictor.schema, chunk.values, remedy=None)
+                if outside is not None:
+                    fitted.values[outside] = np.nan
                 each.batches.append((places, labels, fitted))
             watch.lap("compute_ms")
     for each in entrants:
@@ -245,7 +250,7 @@ def _shared_rows(
         lost, worst = max(
             zip(unpredictable, (e.predictor.reference for e in entrants), strict=True)
         )
-        cause = f"{worst} cannot predict {counted(lost, 'row')}, for a gap or an unseen level. "
+        cause = f"{worst} cannot predict {counted(lost, 'row')}. "
         raise UnusableError(
             "no_rows",
             f"No row has a target and can be predicted by every model. {cause * bool(lost)}"
