@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize
+from scipy import optimize, sparse
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Lasso, LassoCV, Ridge
@@ -142,6 +142,32 @@ def test_no_formula_depends_on_its_baselines(server, terms):
     )
 
     assert_near(first, second, 1e-9)
+
+
+@pytest.mark.parametrize("features", [["town", "coast"], ["coast", "town"]])
+def test_an_effect_that_a_baseline_shares_goes_to_the_other_term(server, features):
+    table = homes()
+    # The baseline town, and only it, is on the east coast, which is not the baseline coast.
+    others = np.where(table.door == "red", "alba", "west")
+    table["coast"] = np.where(table.town == "Ayr", "east", others)
+    table["y"] = 10.0 * (table.town == "Ayr")
+
+    model = fitted(server, table, lasso=20, features=features)
+
+    kept = [term for term, b in zip(model["terms"], model["coefficients"], strict=True) if b]
+    assert kept == ["coast[east]"]
+
+
+def test_sparse_rows_give_the_dense_answer_and_too_many_terms_are_refused(server):
+    X = sparse.random_array((200, 30), density=0.2, format="csr", rng=0)
+    parts = {key: getattr(X, key).tolist() for key in ("indptr", "indices", "data")}
+    options = {"y": (X[:, :3].sum(axis=1) + np.sin(range(200))).tolist(), "tune_lasso": True}
+
+    found = server.fit(X_sparse=parts | {"shape": [200, 30]}, **options)
+    wide = {"X_sparse": parts | {"shape": [200, 9000]}, "ridge": 1, **options}
+
+    assert_near(theta_of(found), theta_of(server.fit(X=X.toarray().tolist(), **options)), 1e-10)
+    refusal(server.http.post("/fit", json=wide), 422, "too_much_work", "tune_lasso", "8,000")
 
 
 def test_standardize_without_a_penalty_changes_nothing(server):
