@@ -13,9 +13,14 @@ from tests.servers import clean_environment
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These pages' commands set servers up, and tests/operations covers them.
-RUNNABLE = [
-    p for p in PAGES if p.stem not in ("operations", "large-fits", "performance", "architecture")
-]
+_NOT_RUN = ("operations", "large-fits", "performance", "architecture", "reference")
+RUNNABLE = [page for page in PAGES if page.stem not in _NOT_RUN]
+
+
+def assert_prints_its_comments(code, printed):
+    shown = " ... ".join(re.findall(r"^ *(?:#|//) (.*)", code, re.MULTILINE))
+    pattern = ".*".join(re.escape(part.strip()) for part in shown.split("..."))
+    assert re.search(pattern, printed, re.DOTALL), (code, printed)
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
@@ -41,9 +46,7 @@ def test_examples_run_and_print_what_they_show(page, launch, tmp_path):
         )
 
         assert done.returncode == 0, (code, done.stdout, done.stderr)
-        shown = " ... ".join(re.findall(r"^ *# (.*)", code, re.MULTILINE))
-        pattern = ".*".join(re.escape(part.strip()) for part in shown.split("..."))
-        assert re.search(pattern, done.stdout, re.DOTALL), (code, done.stdout)
+        assert_prints_its_comments(code, done.stdout)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

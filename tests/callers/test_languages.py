@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.servers import clean_environment
+from tests.test_docs import ROOT, assert_prints_its_comments
 
 PROGRAMS = Path(__file__).with_name("programs")
 TOOLS = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "fitline-ci-callers"
@@ -100,3 +102,19 @@ def test_java(run, tmp_path):
     sources = (tmp_path / "client/src/main").rglob("*.java")
     run(*JAVAC, "-proc:none", "-cp", libraries, "-d", "classes", "Generated.java", *sources)
     check(run(*JAVA, "-cp", libraries, "Generated"))
+
+
+@pytest.mark.parametrize("language", ["typescript", "java"])
+def test_the_recipe(run, server, tmp_path, language):
+    page = (
+        (ROOT / "docs/recipes.md").read_text().replace("localhost:8000", f"localhost:{server.port}")
+    )
+    [code] = re.findall(f"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    (tmp_path / "node_modules").symlink_to(TOOLS / "node_modules")
+    (tmp_path / ("Price.java" if language == "java" else "recipe.mts")).write_text(code)
+
+    if language == "typescript":
+        run(*TSC, "--skipLibCheck", "recipe.mts")
+    command = (*JAVA, "Price.java") if language == "java" else ("node", "recipe.mjs")
+    assert_prints_its_comments(code, run(*command))
