@@ -55,7 +55,7 @@ def _chunk_spread(
 
 
 def _own_columns(design: Design) -> dict[int, tuple[int, float]] | None:
-    """Each number's column, and the centre that was taken from it. None if one has no column."""
+    """Each number's column, and the centre that was taken from it. None if one lacks that."""
     schema, found = design.schema, dict(design.powers)
     for term, span in design.spans:
         if isinstance(term, Numbers):

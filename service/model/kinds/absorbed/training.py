@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from service.design.matrix import Design
+from service.design.recentring import change_of, refilled
 from service.design.rows.dataset import Dataset
 from service.design.rows.keys import KeyIndex
 from service.model.conflicts import conflict
@@ -30,12 +31,14 @@ def train_absorbed(spec: Spec, dataset: Dataset, parent: Model | None) -> Traine
     if not spec.formula.intercept:
         raise conflict("absorb", "a formula with no intercept", "the effects are intercepts")
     keys, factors, clusters = _keys(dataset, parent)
-    rows = dataset.encoded(Design(spec.formula.with_levels(dataset.profile)), keys)
+    first = Design(spec.formula.with_levels(dataset.profile))
+    rows = dataset.encoded(refilled(first, dataset) if parent else first, keys)
     solving = Options(solver="closed_form", ridge=spec.ridge)
     with guarded(rows, spec, solving, None, parent), blas_threads(1):
         within = Within.of(rows, factors)
         if parent is not None:
-            within = _inherited(parent, rows.design).merge(within)
+            earlier, change = _inherited(parent, first), change_of(first, rows.design)
+            within = (earlier if change is None else earlier.transformed(change)).merge(within)
             check_summary_range(rows, within.summary)
         solution = solve_within(within, spec.ridge, rows.design.basis)
         effects = _effects(within, solution, keys[: len(factors)])
