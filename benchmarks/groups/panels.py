@@ -20,16 +20,17 @@ TITLE = "Panels"
 METHOD = """
 Five features, two absorbed factors, and errors clustered by the first, which has 100,000 levels.
 Coefficients must be right to 1e-8 and errors to 1e-6. R's fixest runs in process on every core,
-with integer keys, `lean=TRUE`, and the loosest tolerance that gives those digits, starting from its
-default. In the weakly connected panel 1,000 firms form a chain, and one row in twenty is at the
-next firm along. Over HTTP, Fitline's time includes the upload as Parquet, storing the model and
-reading its summary. Predictions are loaded as in the serving group, with named records.
+with integer keys, `lean=TRUE` and its default tolerance. In the weakly connected panel 200 firms
+form a chain, and one row in twenty is at the next firm along. There fixest is let off four digits,
+which would take it several times as long. Over HTTP, Fitline's time includes the upload as Parquet,
+storing the model and reading its summary. Predictions are loaded as in the serving group, with
+named records.
 """
 
 _PEER, _LINEAR = "fixest", "a linear model"
-_FEATURES, _UNITS, _PEER_SECONDS = 5, 100_000, 40
+_FEATURES, _UNITS, _PEER_SECONDS = 5, 100_000, 60
 # Name: (rows, levels of the second factor).
-_SHAPES = {"periods": (2_000_000, 200), "chain": (1_000_000, 1000), "wide": (2_000_000, _UNITS)}
+_SHAPES = {"periods": (2_000_000, 200), "chain": (1_000_000, 200), "wide": (2_000_000, _UNITS)}
 
 
 @dataclass
@@ -39,9 +40,9 @@ class _Panel:
     expected: np.ndarray
     fitted: np.ndarray
 
-    def check(self, found):
-        answers.check(found[_FEATURES:], self.expected[_FEATURES:], 1e-6)
-        return answers.check(found[:_FEATURES], self.expected[:_FEATURES], 1e-8)
+    def check(self, found, slack=1.0):
+        answers.check(found[_FEATURES:], self.expected[_FEATURES:], 1e-6 * slack)
+        return answers.check(found[:_FEATURES], self.expected[:_FEATURES], 1e-8 * slack)
 
     @property
     def table(self):
@@ -98,11 +99,8 @@ def _panel(bench, shape):
 @shared
 def _fixest(bench, shape):
     panel = _panel(bench, shape)
-    call = partial(r.time_call, bench, "fixest_fits", panel.columns, panel.check, _PEER_SECONDS)
-    try:
-        return call(tolerance=1e-6)
-    except answers.WrongAnswerError:
-        return call(tolerance=1e-8)
+    check = partial(panel.check, slack=1e4 if shape == "chain" else 1.0)
+    return r.time_call(bench, "fixest_fits", panel.columns, check, _PEER_SECONDS)
 
 
 def _beside_fixest(bench, shape, ours):
