@@ -73,7 +73,10 @@ class Scores:
     def _median(self) -> float:
         errors, weights = self.sizes()
         if weights is None:
-            return float(np.median(errors, overwrite_input=True))
+            # NumPy is four times as quick to find one rank as the three that `median` wants.
+            errors.partition(half := len(errors) // 2)
+            below = errors[: half + len(errors) % 2].max()
+            return math.nan if np.isnan(errors[half:]).any() else float(below + errors[half]) / 2
         order = errors.argsort()
         running = weights[order].cumsum()
         middle = int(np.searchsorted(running, running[-1] / 2))

@@ -1,6 +1,9 @@
 """Ranking models, watching one, listing their errors and coefficients, and plain imports."""
 
 import io
+import json
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -169,6 +172,17 @@ def test_listings_give_test_and_cv_errors_with_their_units(server, name):
     expected = [metrics["test"]["rmse"], "price", metrics["cv"]["rmse"], "log(price)"]
     assert [second[key] for key in keys] == expected
     assert server.http.get("/models", params={"prefix": name}).json()["models"] == [second]
+
+
+def test_a_version_from_before_listings_had_errors_shows_them_too(launch, tmp_path):
+    server = launch()
+    fit(server, homes(), cv=3)
+    before = server.http.get("/models").json()["models"]
+    with closing(sqlite3.connect(tmp_path / "store.db")) as store, store:
+        older = json.dumps({"model": before[0]["model"]}).encode()
+        assert store.execute("UPDATE versions SET brief = ?", [older]).rowcount == 1
+
+    assert server.http.get("/models").json()["models"] == before
 
 
 def test_coefficients_come_in_pages_or_whole(server):

@@ -16,26 +16,28 @@ from service.design.columns.schema import Schema
 from service.design.rows.chunks import Chunk
 from service.design.rows.labelled import Dropped, labelled_rows
 from service.features.predict.answering import store_notices
+from service.features.predict.comparable import (
+    check_positions,
+    common_measure,
+    common_target,
+    common_weights,
+)
 from service.features.predict.evaluating import scoring_schema
 from service.model.predictor import Predictor
 from service.model.scoring import Fitted, Tally, claim_errors, undefined_notices
-from service.runtime.errors import UnusableError, quote
-from service.runtime.notices import Notice, counted, notice
+from service.runtime.errors import UnusableError
+from service.runtime.notices import counted, notice
 from service.runtime.timing import Stopwatch
 from service.runtime.workspace import Workspace
 from service.services import Services
-from service.tables.names import folded
 from service.tables.payload import Payload
 from service.tables.request import RowRequest, decode
 from service.tables.table import ArrowBatch, Batch, MemoryTable, Table
 from solvers.linalg.arrays import Indices, Mask
 from solvers.linalg.threads import ordered_map, thread_count
 
-# A model fitted on `X` and `y`, or imported with no target, does not say what it predicts.
-_UNNAMED = "y"
-_RANKED_BY = {"squared": "rmse", "huber": "rmse", "logistic": "deviance", "poisson": "deviance"}
-# For each model: a row's fitted value and three flags; and its place, target and weight.
-_FITTED_BYTES, _LABEL_BYTES = 11, 24
+# For each model: a row's fitted value and flags; and its place, target and weight.
+_FITTED_BYTES, _LABEL_BYTES = 12, 24
 
 
 @dataclass
@@ -55,16 +57,16 @@ def rank_models(payload: Payload, services: Services, workspace: Workspace) -> d
     # An alias and a number may mean one version.
     entrants = list({each.reference: _Entrant(each) for each, _ in found}.values())
     predictors = [each.predictor for each in entrants]
-    measure = _common_measure(predictors)
-    target, notices = _common_target(predictors, request)
-    weight_column, more = _common_weights(predictors, request)
+    measure = common_measure(predictors)
+    target, notices = common_target(predictors, request)
+    weight_column, more = common_weights(predictors, request)
     notices += more
     # Without its derived columns, a reader lets through the rows that are outside their domains.
     common: dict[str, Any] = {"target": target, "weight_column": weight_column, "derived": []}
     schemas = [scoring_schema(each).model_copy(update=common) for each in predictors]
     table = request.table([*schemas[0].inputs, target])
     if table.names is None:
-        _check_positions(predictors)
+        check_positions(predictors)
     distinct = [schema for index, schema in enumerate(schemas) if schemas.index(schema) == index]
     if len(distinct) > 1:
         table = _parsed_once(table, predictors, options, [target, weight_column], workspace)
@@ -73,7 +75,8 @@ def rank_models(payload: Payload, services: Services, workspace: Workspace) -> d
         rows, unlabelled = _predict(alike, schema, table, request, workspace, watch)
     shared, unpredictable = _shared_rows(entrants, rows, options)
     count = int(shared.sum())
-    claim_errors(workspace, count * min(len(entrants), thread_count() + 2), weighted=True)
+    weighted = entrants[0].batches[0][1].weights is not None
+    claim_errors(workspace, count * min(len(entrants), thread_count()), weighted=weighted)
     results = list(ordered_map(partial(_result, shared), entrants))
     for result, lost in zip(results, unpredictable, strict=True):
         result["rows_unpredictable"] = lost
@@ -96,65 +99,6 @@ def rank_models(payload: Payload, services: Services, workspace: Workspace) -> d
 
 def _last_if_null(value: float | None) -> float:
     return np.inf if value is None else value
-
-
-def _not_comparable(first: Predictor, second: Predictor, why: str) -> UnusableError:
-    detail = f"{first.reference} and {second.reference} cannot be ranked together: {why}"
-    return UnusableError("not_comparable", detail)
-
-
-def _common_measure(predictors: list[Predictor]) -> str:
-    first, *others = predictors
-    loss = first.parameters.spec.loss
-    for other in others:
-        its = other.parameters.spec.loss
-        if its != loss and (_RANKED_BY[its], _RANKED_BY[loss]) != ("rmse", "rmse"):
-            why = f"loss={loss} and loss={its} are scored differently. Use /evaluate for each."
-            raise _not_comparable(first, other, why)
-    return _RANKED_BY[loss]
-
-
-def _common_target(
-    predictors: list[Predictor], request: RowRequest[EvaluateModelsOptions]
-) -> tuple[str, list[Notice]]:
-    named = {folded(each.schema.target): each for each in predictors}
-    first, *others = [each for name, each in named.items() if name != _UNNAMED] or predictors[:1]
-    target = request.options.target or first.schema.target
-    if not others:
-        return target, []
-    targets = f"one predicts {quote(first.schema.target)}, and one {quote(others[0].schema.target)}"
-    if request.options.target is None:
-        why = f"{targets}. If those are the same thing, name its column with target."
-        raise _not_comparable(first, others[0], why)
-    message = f"Of these models {targets}. All are scored against {quote(target)}."
-    return target, [notice("different_targets", message)]
-
-
-def _common_weights(
-    predictors: list[Predictor], request: RowRequest[EvaluateModelsOptions]
-) -> tuple[str | None, list[Notice]]:
-    """Errors under different weights cannot be compared."""
-    options, columns = request.options, {each.schema.weight_column for each in predictors}
-    if options.weight_column or options.weights_last or "weights" in request.lists:
-        return options.weight_column, []
-    if len(columns) == 1:
-        return columns.pop(), []
-    message = (
-        "The models were not all fitted with the same weights, so every row counts alike. To "
-        f"weight them, give weight_column, such as {quote(min(filter(None, columns)))}."
-    )
-    return None, [notice("different_weights", message)]
-
-
-def _check_positions(predictors: list[Predictor]) -> None:
-    """In rows without names, a column cannot be in two places."""
-    places: dict[str, tuple[int, Predictor]] = {}
-    for each in predictors:
-        for place, name in enumerate(each.schema.inputs):
-            first_place, first = places.setdefault(name, (place, each))
-            if first_place != place:
-                why = f"they take {quote(name)} in different places. Name the rows' columns."
-                raise _not_comparable(first, each, why)
 
 
 def _parsed_once(
