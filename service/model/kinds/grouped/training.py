@@ -151,7 +151,9 @@ def _started(
 ) -> tuple[GroupTable, _Whole]:
     solving = table.solving
     if table.spec.shrink:
-        population = fit_population(summaries, fit_intercept=solving.fit_intercept)
+        population = fit_population(
+            summaries, fit_intercept=solving.fit_intercept, basis=solving.basis
+        )
         table = replace(table, population=population)
     else:
         refine_groups(
