@@ -74,7 +74,7 @@ class Point:
             root = stacks.orthogonalize(tall, size)
         stacks.solve_transposed(root, rows)
         flat = rows.reshape(-1, size + 1, order="A")
-        return rows, 2 * float(np.log(stacks.diagonals(root)).sum()), _factor_of(flat)
+        return rows, 2 * float(np.log(stacks.diagonals(root)).sum()), stacks.joint_triangle(flat)
 
     def at(self, root: Floats) -> "Point":
         """Where D = root rootᵀ, in the basis that makes D diagonal and the information about I."""
@@ -139,14 +139,6 @@ class Point:
         root = np.diag(self.spreads)
         root[np.tril_indices(len(root))] += step
         return self.at(root)
-
-
-def _factor_of(rows: Floats) -> Floats:
-    gram = rows.T @ rows
-    factor = triangular.cholesky(gram.copy())
-    if factor is not None and (factor.diagonal() ** 2 > 1e-3 * gram.diagonal()).all():
-        return factor
-    return triangular.triangle_of(rows)
 
 
 def maximize(groups: Groups) -> Point:

@@ -11,15 +11,17 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from solvers.linalg.arrays import Floats
+from solvers.linalg import triangular
+from solvers.linalg.arrays import Floats, product
 from solvers.linalg.threads import blas_threads, ordered_map, spans
 from solvers.summary.summarize import SMALLEST_SQUARE
 
 # Few enough to stay in cache, and enough to outweigh the cost of NumPy's calls.
 STACK_CELLS = 1 << 17
 _SMALL_COLUMNS = 12
-# Householder QR loses what only rows this much smaller than the largest determine.
-_STIFF = 1e-4
+# Multiplications in one matrix that make a call to LAPACK worth its overhead.
+_LAPACK_WORK = 50_000
+_GRAM_CONDITION = 50.0
 
 
 def _order(count: int, rows: int, columns: int) -> Literal["C", "F"]:
@@ -92,12 +94,25 @@ def orthogonalize(stack: Floats, steps: int) -> Floats:
 
 def triangles(stack: Floats) -> Floats:
     """Square R with RᵀR = stackᵀ stack. May overwrite `stack`."""
-    _, rows, columns = stack.shape
-    if columns > _SMALL_COLUMNS and rows >= columns:
-        sizes = squares(stack.mT)
-        if not ((sizes > 0) & (sizes < _STIFF**2 * sizes.max(axis=1, keepdims=True))).any():
-            return np.asarray(np.linalg.qr(stack, mode="r"))
-    return orthogonalize(stack, columns)
+    count, rows, columns = stack.shape
+    if rows * columns**2 < _LAPACK_WORK:
+        return orthogonalize(stack, columns)
+    found = zeros(count, columns, columns)
+    for triangle, matrix in zip(found, stack, strict=True):
+        triangle[:rows] = triangular.pivoted_triangle_of(matrix)
+    return found
+
+
+@np.errstate(all="ignore")
+def joint_triangle(rows: Floats) -> Floats:
+    """`triangles` for one tall matrix, from its Gram matrix if that loses few digits."""
+    gram = product(rows.T, rows)
+    used = np.ix_(*[gram.diagonal() != 0] * 2)
+    factor = triangular.cholesky(gram[used])
+    if factor is None or not triangular.condition(factor) < _GRAM_CONDITION:
+        return triangles(rows[None].copy("K"))[0]
+    gram[used] = factor
+    return np.triu(gram)
 
 
 def cholesky(grams: Floats) -> Floats:

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from solvers.groups import stacks
-from solvers.linalg import triangular
 from solvers.linalg.arrays import Floats, Indices, Matrix, densify
 from solvers.linalg.compensated import Pair
-from solvers.linalg.threads import spans
+from solvers.linalg.threads import blas_threads, spans
 from solvers.rows.fading import Fading
 from solvers.rows.source import Block
 from solvers.summary.moments import Centre
@@ -238,10 +237,11 @@ class GroupSummaries:
         size, origin = self.terms + 1, self.mean[self.weight.argmax()]
         gaps = self.mean.minus(origin)
         between = Summary.by_qr(Block(gaps[:, :-1], gaps[:, -1], self.weight))
-        factor = np.pad(between.factor, ((0, size - len(between.factor)), (0, 0)))
-        stiff = between.stiff or self.fading is not None
-        for span in spans(len(self), max(1, stacks.STACK_CELLS // size**2)):
-            factor = triangular.stack(factor, self.factor[span].reshape(-1, size), pivot_rows=stiff)
+        factor = between.factor
+        with blas_threads(1):
+            for span in spans(len(self), max(8, stacks.STACK_CELLS // size**2)):
+                rows = np.vstack([factor, self.factor[span].reshape(-1, size)])
+                factor = stacks.joint_triangle(rows)
         totals = self.totals.sum(axis=0)
         return table_of(list(totals), (origin + between.centre.mean)[None], factor[None])
 

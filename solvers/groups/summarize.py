@@ -80,7 +80,7 @@ def _shifted(batch: Batch, weights: Floats | None) -> tuple[Floats, Floats]:
 
 def _moments(fading: Fading | None, batch: Batch) -> tuple[Floats, ...]:
     """The totals, a starting row, the mean from there, and the Gram matrix about that row."""
-    totals, given = np.outer(batch.sizes, [1.0, 0.0, 1.0, 1.0]), batch.given_weights
+    totals, given = batch.sizes[:, None] * np.array([1.0, 0, 1, 1]), batch.given_weights
     weights = None if fading is None and given is None else batch.weights(fading)
     start, columns = _shifted(batch, weights)
     if weights is None:
