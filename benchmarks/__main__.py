@@ -14,7 +14,7 @@ from benchmarks.harness.wording import console_lines
 
 GROUPS = (
     *("fits", "sparse", "serving", "uploads", "small_fits", "callers", "large"),
-    *("statistics", "panels", "choosing", "lasso", "fleet", "operations", "cluster"),
+    *("statistics", "panels", "choosing", "lasso", "losses", "fleet", "operations", "cluster"),
 )
 
 

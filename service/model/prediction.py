@@ -10,6 +10,7 @@ from fitline.options import PredictOptions
 from service.design.columns.arithmetic import outside_domains
 from service.design.columns.matching import Names
 from service.design.rows.chunks import Chunk, all_finite, cells_where, infinite
+from service.design.rows.count_rows import negative_exposures
 from service.design.rows.gaps import name_gaps
 from service.design.terms.term import Codes
 from service.model.intervals import Intervals
@@ -124,7 +125,7 @@ class Prediction:
     def _compute(self, chunk: Chunk) -> Output:
         predictor, options = self.predictor, self._options
         invalid = None if all_finite(chunk.values) else self._blank_out_gaps(chunk)
-        if predictor.schema.derived:
+        if predictor.schema.derived or predictor.schema.counts:
             invalid = self._outside_domains(chunk, invalid)
         codes = predictor.codes(chunk)
         unseen = self._unseen(chunk, codes, invalid) if codes else None
@@ -194,8 +195,14 @@ class Prediction:
     def _outside_domains(self, chunk: Chunk, invalid: Mask | None) -> Mask | None:
         strict = self._options.invalid_rows == "error"
         remedy = "Correct it, or use invalid_rows=return_null." if strict else None
-        found = outside_domains(self.predictor.schema, chunk.values, remedy=remedy)
-        return invalid if found is None else found if invalid is None else found | invalid
+        schema = self.predictor.schema
+        for found in (
+            outside_domains(schema, chunk.values, remedy=remedy),
+            negative_exposures(chunk, schema, remedy=remedy),
+        ):
+            if found is not None:
+                invalid = found if invalid is None else found | invalid
+        return invalid
 
     def _unseen(self, chunk: Chunk, codes: Codes, invalid: Mask | None) -> Mask | None:
         found, options = None, self._options
@@ -229,6 +236,7 @@ class Prediction:
         notices += imputed_notices(self._imputed)
         if self._nulls:
             cause = ", a value outside a function's domain" * bool(self.predictor.schema.derived)
+            cause += ", a negative exposure" * self.predictor.schema.counts
             rows = counted(self._nulls, "row")
             message = f"{rows} had a gap{cause} or an unseen level, and got null."
             notices.append(notice("invalid_rows", message))
