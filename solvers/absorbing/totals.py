@@ -12,7 +12,16 @@ from solvers.linalg.compensated import Pair
 from solvers.linalg.threads import reserve, thread_count
 from solvers.rows.centring import guess_shift
 from solvers.rows.keyed import KeyColumn, KeySums
-from solvers.rows.source import Block, MappedRows, Merge, Result, Rows, Task, block_rows
+from solvers.rows.source import (
+    BLOCK_CELLS,
+    Block,
+    MappedRows,
+    Merge,
+    Result,
+    Rows,
+    Task,
+    block_rows,
+)
 from solvers.summary.moments import Centre, Moments
 from solvers.summary.summarize import check_range
 
@@ -56,9 +65,9 @@ class Totals:
 
         pairs = list(combinations(range(len(factors)), 2))
         cells = sum(factor.size for factor in factors) * (rows.terms + 2)
-        reserve.get()(
-            (thread_count() + 8) * 8 * cells + _LINK_BYTES * len(pairs) * rows.count, "absorb"
-        )
+        in_blocks = (thread_count() + 2) * min(cells, 2 * BLOCK_CELLS * len(factors))
+        links_bytes = _LINK_BYTES * len(pairs) * rows.count
+        reserve.get()(8 * (7 * cells + in_blocks) + links_bytes, "absorb")
         found = rows.reduce(partial(_Sums.of, factors), _Sums.merge)
         centre = found.moments.centre
         check_range(rows, centre, found.moments.squares)
