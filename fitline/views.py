@@ -76,6 +76,9 @@ def _summary(summary: replies.Summary) -> View:
     usual = _known([summary], SUMMARY_FIGURES) if summary.loss else SUMMARY_FIGURES
     figures = ((key, getattr(summary, key)) for key in (*_known([summary], _OTHER_FIGURES), *usual))
     tables.append(Table.of(["statistic", "value"], figures, scale_of(vars(summary))))
+    if summary.covariance:
+        terms = [each.term for each in summary.estimates]
+        tables.append(Table([("covariance", terms), *zip(terms, summary.covariance, strict=True)]))
     if summary.spread:
         tables.append(_fields(summary.spread, _SPREAD_COLUMNS, "over the groups"))
     return View(title, tables, _messages(summary))

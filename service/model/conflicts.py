@@ -68,6 +68,10 @@ def check_options(options: FitOptions) -> None:
     for pair, reason in _PAIRS.items():
         if changed.issuperset(pair):
             raise conflict(*pair, reason)
+    if "cluster" in changed and changed.isdisjoint({"cv", "tune_lasso", "test_size"}):
+        for name in sorted(changed & {"ridge", "tune_ridge"}):
+            reason = "there are no standard errors, and no cv or test_size to keep clusters whole"
+            raise conflict(name, "cluster", reason)
     name, chosen_by = kind_for(options)
     kind = kind_named(name)
     for other in sorted((changed & _PARTICULAR) - kind.takes - {chosen_by}):

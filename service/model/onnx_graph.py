@@ -46,7 +46,7 @@ class _Graph:
 
 
 def to_onnx(predictor: Predictor) -> bytes:
-    """Inputs: `X` if every feature is a number, else one vector for each feature."""
+    """Inputs: `X` if every feature is a number, else a vector for each feature or key."""
     try:
         import onnx
     except ImportError:
@@ -55,8 +55,9 @@ def to_onnx(predictor: Predictor) -> bytes:
         ) from None
     design, features, helper = predictor.design, predictor.schema.features, onnx.helper
     double, string = onnx.TensorProto.DOUBLE, onnx.TensorProto.STRING
-    graph, levels, theta = _Graph(onnx, features), design.levels.labels, predictor.parameters.theta
-    if levels:
+    levels, theta, names = design.levels.labels, predictor.parameters.theta, predictor.schema.inputs
+    graph, effects = _Graph(onnx, names), predictor.parameters.effects
+    if levels or effects:
         inputs = [
             helper.make_tensor_value_info(name, string if j in levels else double, ["rows"])
             for j, name in enumerate(features)
@@ -75,8 +76,18 @@ def to_onnx(predictor: Predictor) -> bytes:
     parts = [graph("MatMul", "X", theta[1:])] if design.plain else []
     for term, span in () if design.plain else design.spans:
         parts += term.onnx(design.levels, graph, theta[1:][span])
+    for extra, column in zip(
+        design.schema.extras, effects.columns if effects else (), strict=False
+    ):
+        if extra.name not in features:
+            inputs.append(helper.make_tensor_value_info(extra.name, string, ["rows"]))
+        elif features.index(extra.name) not in levels:
+            detail = f"ONNX cannot read {quote(extra.name)} both as a number and as a key."
+            raise UnusableError("no_onnx", f"{detail} Export the model as JSON.")
+        codes = _codes(graph, extra.name, column.labels)
+        parts.append(graph("Gather", np.append(column.effects, np.nan), codes))
     total = graph("Add", graph("Sum", *parts), theta[0])
-    output = "predictions" + "_" * (bool(levels) and "predictions" in features)
+    output = "predictions" + "_" * (bool(levels or effects) and "predictions" in names)
     graph("Exp" if predictor.schema.log_target else "Identity", total, name=output)
     outputs = [helper.make_tensor_value_info(output, double, ["rows"])]
     model = helper.make_model(

@@ -180,7 +180,7 @@ class Predictor:
 def inestimable_notices(rows: int, what: str = "row") -> list[Notice]:
     message = (
         f"{counted(rows, what)} broke a pattern that all the training rows follow (see the "
-        "model's rank_deficient warning), so the data does not determine the prediction. Fit "
+        "model's warnings), so the data does not determine the prediction. Fit "
         "without the constant or collinear terms, or add rows like these."
     )
     return [notice("not_estimable", message)] if rows else []

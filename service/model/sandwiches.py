@@ -28,13 +28,17 @@ def cluster_keys(dataset: Dataset) -> list[KeyIndex]:
     """They go last among the keys that the rows are encoded with."""
     keys = [dataset.key_index(position) for position in dataset.schema.positions("cluster")]
     for key in keys:
-        if len(key.labels) < 2:
-            raise UnusableError(
-                "too_few_clusters",
-                f"{quote(dataset.schema.columns[key.position])} has a single value in the training "
-                "rows. cluster needs at least two, and is reliable from about 30.",
-            )
+        check_clusters(dataset.schema.columns[key.position], len(key.labels))
     return keys
+
+
+def check_clusters(name: str, count: int) -> None:
+    if count < 2:
+        raise UnusableError(
+            "too_few_clusters",
+            f"{quote(name)} has a single value in the training rows. cluster needs at least two, "
+            "and is reliable from about 30.",
+        )
 
 
 def cluster_columns(clusters: Sequence[KeyIndex]) -> list[KeyColumn]:

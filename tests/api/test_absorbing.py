@@ -3,6 +3,7 @@
 from copy import deepcopy
 
 import numpy as np
+import onnxruntime
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
@@ -144,7 +145,8 @@ def test_a_square_is_estimated_although_the_effects_explain_its_root(server, nam
 
 def test_appends_to_one_column_equal_one_fit(server, name):
     table = PANEL.assign(x=PANEL.x + 1e3).sort_values("arm", kind="stable")
-    options = {"absorb": "unit", "weight_column": "w", "degree": 2}
+    table = table.assign(z=table.z.where(table.index % 9 > 0) + table.index / 300)
+    options = {"absorb": "unit", "weight_column": "w", "degree": 2, "missing": "impute"}
     whole = summary_of(server, f"{name}-whole", table=table, **options)
 
     expect(send(server, name, table[:400], **options), 201)
@@ -199,6 +201,26 @@ def test_an_export_comes_back_whole_and_a_damaged_one_is_refused(server, name, a
     ):
         damage(damaged := deepcopy(export))
         refusal(server.http.post("/import", json=damaged), 422, "invalid_model")
+
+
+def test_a_formula_absorbs_what_follows_its_bar(server, name):
+    formula = {"formula": "y ~ x + z + arm | unit + year", "cluster": "unit", "name": name}
+
+    expect(server.send("/fit", PANEL.to_csv(index=False), **formula), 201)
+
+    summary = server.http.get(f"/models/{name}/summary").json()
+    assert_allclose(column(summary, "std_error"), FIXEST["two_clustered"]["errors"], rtol=1e-7)
+
+
+def test_an_onnx_graph_looks_the_effects_up(server, name):
+    expect(send(server, name, absorb=TWO), 201)
+    rows = PANEL.head(9).astype({"year": str}).assign(unit=[*PANEL.unit[:8], "new"])
+
+    graph = server.http.get(f"/models/{name}/export", params={"format": "onnx"}).content
+    inputs = {key: rows[key].to_numpy() for key in ("x", "z", "arm", *TWO)}
+    [found] = onnxruntime.InferenceSession(graph).run(None, inputs)
+
+    assert_allclose(found, [*FIXEST["two"]["fitted"], np.nan], rtol=1e-7)
 
 
 def test_what_absorb_cannot_do_is_refused_by_name(server, name):

@@ -180,3 +180,4 @@ def test_ridge_has_no_tests(server, name):
 
     refusal(ask(server, name, "x = 0"), 409, "no_tests", "Ridge")
     refusal(send(server, name, ridge=1, hac_lags=2), 422, "conflicting_option", "ridge", "hac_lags")
+    refusal(send(server, name, ridge=1, cluster="unit"), 422, None, "ridge", "cluster")

@@ -17,6 +17,7 @@ from tests.operations.shards import (
     write_partitions,
     write_shards,
 )
+from tests.panels import panel
 from tests.servers import Server, expect, free_port, refusal, wait_until
 
 
@@ -203,3 +204,28 @@ def test_splits_in_time_are_those_of_an_upload(clustered, name, time, device, ki
     assert kind or model["solver"]["device"] == device
     assert model["metrics"]["cv"]["folds"] == pytest.approx(expected["cv"]["folds"])
     assert model["metrics"]["test"] == pytest.approx(expected["test"])
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"hac_lags": 5},
+        {"cluster": ["unit", "year"]},
+        {"absorb": ["unit"]},
+        {"absorb": ["unit", "year"], "cluster": ["state", "firm"]},
+    ],
+    ids=str,
+)
+def test_effects_and_related_errors_match_one_machine(clustered, server, name, more):
+    table, options = panel(), {"target": "y", "features": ["x", "z", "arm"], "name": name} | more
+    (folder := clustered.folder / name).mkdir()
+    for part in range(3):
+        table[300 * part : 300 * (part + 1)].to_parquet(folder / f"{part}.parquet")
+
+    clustered.fit(source=name, **options)
+    expect(server.send("/fit", table.to_csv(index=False), **options), 201)
+
+    there, here = (s.http.get(f"/models/{name}/summary").json() for s in (clustered, server))
+    for found, expected in zip(there["estimates"], here["estimates"], strict=True):
+        assert found["estimate"] == pytest.approx(expected["estimate"], rel=1e-9)
+        assert found["std_error"] == pytest.approx(expected["std_error"], rel=1e-9)

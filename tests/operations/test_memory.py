@@ -144,6 +144,23 @@ def test_a_lasso_stays_within_its_claim(call, shape, options):
     assert call("POST /fit", body, media.NPY, name="m", **options) == 201
 
 
+@pytest.mark.parametrize(
+    ("shape", "levels", "options"),
+    [
+        ((600_000, 2), 60_000, {"absorb": ["a", "b"], "cluster": ["a", "b"]}),
+        ((100_000, 2), 1400, {"absorb": ["a", "b"]}),
+        ((50_000, 100), 20_000, {"absorb": "a", "cluster": "b"}),
+    ],
+)
+def test_effects_and_clusters_stay_within_their_claim(call, shape, levels, options):
+    rng = np.random.default_rng(1)
+    keys = dict(zip("ab", rng.integers(levels, size=(2, shape[0])), strict=True))
+    body = written(numbers(rng, *shape) | keys, media.PARQUET)
+
+    assert call("POST /fit", body, media.PARQUET, target="y", name="m", **options) == 201
+    assert call("GET /models/m/summary") == 200
+
+
 def test_sparse_rows_and_their_long_replies(call):
     X = sparse.random_array((20_000, 20_000), density=0.001, format="csr", rng=0)
 

@@ -153,6 +153,11 @@ class Dataset(Rows):
         )
         self._blocks: list[Block] = []
 
+    def keep_blocks(self, keys: int) -> None:
+        """Code the keys once and not on every pass, if there is memory to spare."""
+        if self._runner is None and not self.sparse and not self._keeps_blocks:
+            self._keeps_blocks = self.workspace.try_hold(8 * self.count * (self.terms + keys + 2))
+
     def reduce(
         self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:

@@ -16,7 +16,6 @@ from service.model.scoring import defined
 from service.model.spec import Obstacle, Spec
 from service.model.stored import Parameters
 from service.model.training import Trained
-from service.runtime.errors import UnusableError
 from solvers.absorbing.fitting import within_r2
 from solvers.rows.splits import Folds
 from solvers.solution import Options
@@ -71,10 +70,6 @@ class Absorbed(Kind):
     def summary(self, model: Model, options: SummaryOptions) -> dict[str, Any]:
         share = within_r2(model.system, model.statistics.squared_error)
         return super().summary(model, options) | {"within_r2": defined(share)}
-
-    def onnx(self, predictor: Predictor) -> bytes:
-        detail = "format=onnx cannot hold a model with absorb. Use format=json."
-        raise UnusableError("conflicting_option", detail)
 
     def check_import(self, model: Model) -> None:
         check_effects(model)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from service.design.matrix import Design
-from service.design.recentring import change_of, refilled
+from service.design.recentring import change_of, recentred, refilled
 from service.design.rows.dataset import Dataset
 from service.design.rows.keys import KeyIndex
 from service.model.conflicts import conflict
 from service.model.model import Model
-from service.model.sandwiches import cluster_keys
+from service.model.sandwiches import check_clusters
 from service.model.spec import Spec
 from service.model.stored import Statistics, StoredSummary
 from service.model.stored_effects import AbsorbedColumn, Effects, LevelMeans
@@ -32,13 +32,18 @@ def train_absorbed(spec: Spec, dataset: Dataset, parent: Model | None) -> Traine
         raise conflict("absorb", "a formula with no intercept", "the effects are intercepts")
     keys, factors, clusters = _keys(dataset, parent)
     first = Design(spec.formula.with_levels(dataset.profile))
-    rows = dataset.encoded(refilled(first, dataset) if parent else first, keys)
+    rows = dataset.encoded(first, keys)
     solving = Options(solver="closed_form", ridge=spec.ridge)
     with guarded(rows, spec, solving, None, parent), blas_threads(1):
-        within = Within.of(rows, factors)
-        if parent is not None:
-            earlier, change = _inherited(parent, first), change_of(first, rows.design)
-            within = (earlier if change is None else earlier.transformed(change)).merge(within)
+        if parent is None:
+            rows.keep_blocks(len(keys))
+            within = Within.of(rows, factors)
+        else:
+            earlier = _inherited(parent, first)
+            design = refilled(recentred(first, rows, earlier.summary), dataset)
+            rows, change = dataset.encoded(design, keys), change_of(first, design)
+            earlier = earlier if change is None else earlier.transformed(change)
+            within = earlier.merge(Within.of(rows, factors))
             check_summary_range(rows, within.summary)
         solution = solve_within(within, spec.ridge, rows.design.basis)
         effects = _effects(within, solution, keys[: len(factors)])
@@ -68,7 +73,7 @@ def train_absorbed(spec: Spec, dataset: Dataset, parent: Model | None) -> Traine
         parameters,
         statistics,
         reply={"absorbed": counts},
-        notices=_notices(within, names),
+        notices=_notices(within, solution, rows.design, names),
     )
 
 
@@ -84,10 +89,11 @@ def _keys(
     factors = [KeyColumn(index, len(key.labels)) for index, key in enumerate(keys)]
     by_name = {schema.columns[key.position]: each for key, each in zip(keys, factors, strict=True)}
     clusters = []
-    for key in cluster_keys(dataset):
-        if (column := by_name.get(schema.columns[key.position])) is None:
-            column = KeyColumn(len(keys), len(key.labels))
-            keys.append(key)
+    for position in schema.positions("cluster"):
+        if (column := by_name.get(schema.columns[position])) is None:
+            keys.append(dataset.key_index(position))
+            column = KeyColumn(len(keys) - 1, len(keys[-1].labels))
+        check_clusters(schema.columns[position], column.size)
         clusters.append(column)
     return keys, factors, clusters
 
@@ -114,9 +120,19 @@ def _effects(within: Within, solution: Solution, keys: Sequence[KeyIndex]) -> Ef
     return Effects(columns=columns, null=checks.null, slack=checks.slack)
 
 
-def _notices(within: Within, names: list[str]) -> list[Notice]:
-    message = (
-        f"The rows do not link all the values of {listing(names)} to each other. The coefficients "
-        "are not affected, but a row that joins unlinked values cannot be predicted."
-    )
-    return [] if within.null_effects is None else [notice("disconnected_effects", message)]
+def _notices(within: Within, solution: Solution, design: Design, names: list[str]) -> list[Notice]:
+    assert solution.system is not None
+    notices = []
+    if explained := [design.names[j] for j in np.flatnonzero(solution.system.norms == 0)]:
+        message = (
+            f"The effects of {listing(names)} leave nothing of {listing(explained)} to estimate. "
+            "Drop such a term, or do not absorb the column that fixes its value."
+        )
+        notices.append(notice("absorbed_terms", message))
+    if within.null_effects is not None:
+        message = (
+            f"The rows do not link all the values of {listing(names)} to each other. Coefficients "
+            "are not affected, but a row that joins unlinked values is not estimable."
+        )
+        notices.append(notice("disconnected_effects", message))
+    return notices
