@@ -170,3 +170,15 @@ def test_sparse_rows_and_their_long_replies(call):
 
     assert call("POST /fit", body(X, y=X.sum(axis=1), ridge=1, name="m")) == 201
     assert call("POST /predict", body(X[:300], model="m", explain=True)) == 200
+
+
+def test_sorting_splitting_and_ranking_stay_within_their_claims(call):
+    rng = np.random.default_rng(0)
+    columns = dict(zip("abcy", rng.normal(size=(4, 1_000_000)), strict=True))
+    stream = io.BytesIO()
+    pq.write_table(pa.table(columns | {"t": rng.integers(0, 300_000, 1_000_000)}), stream)
+    rows, options = (stream.getvalue(), media.PARQUET), {"target": "y", "time_column": "t", "cv": 3}
+
+    assert call("POST /fit", *rows, name="m", split="forward", **options) == 201
+    assert call("POST /fit", *rows, name="n", features="a", test_size=0.2, **options) == 201
+    assert call("POST /evaluate/models", *rows, models=["m", "n"]) == 200
