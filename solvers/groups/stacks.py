@@ -112,7 +112,7 @@ def joint_triangle(rows: Floats) -> Floats:
     if factor is None or not triangular.condition(factor) < _GRAM_CONDITION:
         return triangles(rows[None].copy("K"))[0]
     gram[used] = factor
-    return np.triu(gram)
+    return np.asarray(np.triu(gram))
 
 
 def cholesky(grams: Floats) -> Floats:
