@@ -9,6 +9,7 @@ from solvers.errors import (
     SolverError,
     TooMuchWorkError,
 )
+from solvers.groups.in_memory import GroupedSolution, fit_groups
 from solvers.in_memory import fit
 from solvers.losses.in_memory import LossSolution, fit_huber, fit_logistic, fit_poisson
 from solvers.losses.separation import SeparationError
@@ -16,6 +17,7 @@ from solvers.solution import Options, Solution
 
 __all__ = [
     "DivergedError",
+    "GroupedSolution",
     "InvalidDataError",
     "InvalidOptionError",
     "LossSolution",
@@ -27,6 +29,7 @@ __all__ = [
     "SolverError",
     "TooMuchWorkError",
     "fit",
+    "fit_groups",
     "fit_huber",
     "fit_logistic",
     "fit_panel",

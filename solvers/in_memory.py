@@ -1,5 +1,7 @@
 """`fit` for arrays in memory."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -35,12 +37,18 @@ def fit(
     rows = ArrayRows(X, target, checked_weights)
     if gpu.takes_gpu(rows, settings.device):
         rows = ArrayRows(X, target, checked_weights, gpu.BLOCK_CELLS)
-    try:
+    with naming_bad_values(X, target):
         if not settings.tune_lasso:
             return fit_rows(rows, settings)
         if not 2 <= cv <= rows.count:
             raise InvalidOptionError(f"cv must be from 2 to the number of rows, {rows.count:,}.")
         return summarize_folds(rows, Folds(rows.count, cv, seed)).fit(rows, settings)
+
+
+@contextmanager
+def naming_bad_values(X: Matrix, target: Floats) -> Iterator[None]:
+    try:
+        yield
     except OutOfRangeError as error:
         # Looking for NaN only now saves clean data a pass.
         for name, values in [("X", X.data if is_sparse(X) else X), ("y", target)]:

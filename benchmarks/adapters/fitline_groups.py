@@ -1,6 +1,6 @@
 """Fitline's fit for each group."""
 
-from solvers.groups.in_memory import fit_groups
+from solvers import fit_groups
 
 
 def fit(X, y, keys, **options):

@@ -15,7 +15,7 @@ from benchmarks.harness.processes import CORES, run
 _LIBRARIES = {
     *("fitline", "numpy", "scipy", "pyarrow", "pandas", "fastapi", "uvicorn", "distributed"),
     *("scikit-learn", "scikit-learn-intelex", "glum", "statsmodels", "pyspark"),
-    *("mlserver", "kserve", "bentoml", "mosec"),
+    *("mlserver", "kserve", "bentoml", "mosec", "polars", "polars_ds"),
 }
 _ASK_BLAS = "import json, numpy, threadpoolctl as t; print(json.dumps(t.threadpool_info()))"
 

@@ -13,7 +13,7 @@ from solvers.groups.refining import refine_groups
 from solvers.groups.separate import solve_groups
 from solvers.groups.shrinking import Population, fit_population, shrink_groups
 from solvers.groups.summarize import summarize_groups
-from solvers.in_memory import checked_arrays
+from solvers.in_memory import checked_arrays, naming_bad_values
 from solvers.linalg.arrays import Floats, Indices, Matrix, is_sparse
 from solvers.rows.fading import Fading
 from solvers.rows.source import ArrayRows
@@ -70,7 +70,8 @@ def fit_groups(
     X, target, checked_weights = checked_arrays(X, y, weights)
     labels, codes = _coded(np.asarray(keys), len(target))
     rows = ArrayRows(X, target, checked_weights, _BLOCK_CELLS, keys=(codes,))
-    summaries = summarize_groups(rows, None if half_life is None else Fading(half_life))
+    with naming_bad_values(X, target):
+        summaries = summarize_groups(rows, None if half_life is None else Fading(half_life))
     found = summaries.codes if labels is None else labels[summaries.codes]
     if not shrink:
         refine_groups(summaries, rows, fit_intercept=fit_intercept, ridge=ridge)

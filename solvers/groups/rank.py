@@ -1,7 +1,6 @@
 """Which columns each group's rows can tell apart, by the rules of `solvers.summary.rank`."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from solvers.linalg.arrays import Floats, Indices, Mask
 from solvers.summary.basis import PowerBasis
 from solvers.summary.rank import FADED_RESOLUTION, noise_levels
 from solvers.summary.summarize import SMALLEST_SQUARE
-from solvers.summary.system import _FADED_NORM as FADED_NORM
+from solvers.summary.system import FADED_NORM
 
 
 @dataclass(frozen=True)
@@ -109,10 +108,7 @@ def _eliminate(
 
 def _spanned(factor: Floats, noise: Floats, basis: PowerBasis) -> Mask:
     spanned = np.zeros_like(noise, bool)
-    old: Any = basis
-    runs = getattr(basis, "runs", None)
-    for run in [range(j, j + old.degree) for j, _ in old.groups] if runs is None else runs:
-        powers = list(run)
+    for powers in map(list, basis.runs):
         own = stacks.triangles(stacks.copied(factor[:, :, [*powers, -1]]))
         kept = _eliminate(own, noise[:, powers], ~spanned[:, powers], len(powers))[0]
         spanned[:, powers] = ~np.logical_and.accumulate(kept, axis=1)

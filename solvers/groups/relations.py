@@ -6,13 +6,10 @@ import numpy as np
 
 from solvers.groups import stacks
 from solvers.groups.rank import Systems
+from solvers.inference.estimates import CANCELLED
 from solvers.linalg.arrays import Floats, Indices, Mask, Matrix, densify
 from solvers.linalg.threads import spans
-from solvers.summary.relations import TOLERANCE
-
-_LEAST_SLACK = 1e-100
-# What may be left of a sum that is zero but for rounding.
-_CANCELLED = 1e-8
+from solvers.summary.relations import LEAST_SLACK, TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -81,7 +78,7 @@ class NullSpaces:
         rng, size = np.random.default_rng(0), terms.shape[1]
         shares = rng.uniform(1, 2, size) * rng.choice([-1, 1], size) * terms
         each = np.sqrt(stacks.squares(self.vectors * self.leeway[:, :, None]))
-        return shares / np.maximum(each, _LEAST_SLACK), 3 * np.sqrt(stacks.squares(shares))
+        return shares / np.maximum(each, LEAST_SLACK), 3 * np.sqrt(stacks.squares(shares))
 
     def relations(self, terms: Mask) -> GroupRelations:
         weights, slack = self._mix(terms)
@@ -100,6 +97,6 @@ class NullSpaces:
             known[:, 1:] = null == 0
         else:
             slopes = to_caller[1:, 1:].T
-            known[:, 1:] = np.abs(null @ slopes) <= _CANCELLED * (np.abs(null) @ np.abs(slopes))
+            known[:, 1:] = np.abs(null @ slopes) <= CANCELLED * (np.abs(null) @ np.abs(slopes))
         known[:, 1:] &= ~spanned
         return known

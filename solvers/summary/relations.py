@@ -9,7 +9,7 @@ from solvers.summary.rank import Dependence, mixed_noise
 
 # A row may miss a relation by this share of its terms' distances from the origin.
 TOLERANCE = 1e-11
-_LEAST_SLACK = 1e-100
+LEAST_SLACK = 1e-100
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Relations:
                 leeway[dependence.dependent], leeway[dependence.independent], dependence.mixture
             )
             shares = rng.uniform(1, 2, len(each)) * rng.choice([-1, 1], len(each))
-            weights = shares / np.maximum(each, _LEAST_SLACK)
+            weights = shares / np.maximum(each, LEAST_SLACK)
             null[dependence.dependent] += weights
             null[dependence.independent] -= dependence.mixture @ weights
             squares += float(shares @ shares)

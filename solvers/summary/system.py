@@ -26,7 +26,7 @@ from solvers.summary.summarize import SMALLEST_SQUARE
 from solvers.summary.summary import Summary, intercept_for
 
 # A term that is this short has faded so far that the squares of its weights would underflow.
-_FADED_NORM = 1e-65
+FADED_NORM = 1e-65
 # What making the answer short may do to the fitted values, as a share of the target's spread.
 _HARMLESS = 1e-7
 
@@ -73,7 +73,7 @@ class System:
             raw_norms = np.hypot(norms, offsets)
             noise = noise_levels(norms, raw_norms)
             if squared is not None:
-                noise = np.maximum(noise, _FADED_NORM)
+                noise = np.maximum(noise, FADED_NORM)
             held = np.array(spanned or [], np.intp)
             if spanned is None and basis is not None:
                 # A category's constant can span a power, just as an intercept can.

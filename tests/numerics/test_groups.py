@@ -1,6 +1,7 @@
 """Each group's answer is the one that it gets alone."""
 
 import pickle
+import tracemalloc
 from functools import reduce
 
 import cloudpickle
@@ -9,25 +10,27 @@ import pytest
 from scipy import sparse
 
 import solvers
+from solvers import fit_groups
 from solvers.fitting import fit_summary
 from solvers.groups import (
     MAX_GROWTH,
     GroupSummaries,
     exchanged,
     passes,
+    peak_bytes,
     record_width,
     refine_groups,
     solve_groups,
     summarize_groups,
 )
-from solvers.groups.in_memory import fit_groups
+from solvers.groups import summarize as grouped_summarize
 from solvers.inference import estimates
 from solvers.inference.intervals import Inference
 from solvers.rows.fading import Fading
 from solvers.rows.source import ArrayRows
 from solvers.summary.basis import PowerBasis, working_powers
 from solvers.summary.summarize import summarize
-from tests.oracles import assert_near, exact_fit, theta_of
+from tests.oracles import assert_near, exact_fit, lstsq, theta_of
 
 TERMS = 5
 
@@ -317,3 +320,61 @@ def test_powers_are_reported_about_zero_and_spanned_ones_spoil_no_other(options)
 
     for at, (X, y) in enumerate(groups):
         assert_alone(fits, at, X, y, basis=basis, **options)
+
+
+@pytest.mark.parametrize(
+    "labels", [["b", "a b", "ü"], [-5, 2**40, 0], [2.5, -1.0, 0.0], [7, 900, 3]]
+)
+def test_keys_of_any_kind_send_rows_to_their_own_lines(labels):
+    X, y, codes = random_table(np.random.default_rng(11), groups=3)
+    keys = np.array(labels)[codes]
+    X[codes == 0, 1], weights = 4.0, 1.0 * (codes != 2)
+
+    solution = fit_groups(X, y, keys, weights=weights)
+
+    assert solution.keys.tolist() == sorted(labels[:2])
+    for rows in (X, sparse.csr_array(X)):
+        predicted = solution.predict(rows, keys)
+        for own in (codes == 0, codes == 1):
+            assert_near(
+                predicted[own], np.insert(X[own], 0, 1, axis=1) @ lstsq(X[own], y[own]), 1e-12
+            )
+        assert np.isnan(predicted[codes == 2]).all()
+    assert np.isnan(solution.predict(np.ones((2, 3)), labels[:2])).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"keys": [1, 2]}, "one value for each"),
+        ({"keys": [1.0, np.nan, 1.0]}, "none missing"),
+        ({"keys": ["a", None, "a"]}, "none missing"),
+        ({"y": [1, np.nan, 3]}, "y holds NaN"),
+        ({"X": [[1], [np.inf], [3]]}, "X holds NaN"),
+        ({"X": [[1e200], [1], [3]]}, "too large"),
+        ({"X": [[1e-200], [0], [3e-200]]}, "too small"),
+        ({"half_life": 0}, "half_life"),
+        ({"ridge": -1}, "ridge"),
+    ],
+)
+def test_bad_input_is_refused_by_name(change, words):
+    with pytest.raises(solvers.SolverError, match=words):
+        fit_groups(**{"X": [[1], [2], [3]], "y": [1, 2, 4], "keys": [0, 1, 0]} | change)
+
+
+@pytest.mark.parametrize("half_life", [None, 5])
+@pytest.mark.parametrize(("groups", "terms"), [(3, 4), (20_000, 4), (300, 30)])
+def test_memory_stays_within_the_claim(monkeypatch, groups, terms, half_life):
+    for module in (passes, grouped_summarize):
+        monkeypatch.setattr(module, "WAITING_CELLS", 1 << 16)
+    X, y, keys = random_table(np.random.default_rng(12), 600_000 // terms, groups, terms)
+    rows = blocks_of(X, y, keys, cells=1 << 14)
+
+    tracemalloc.start()
+    solve_groups(summarize_groups(rows, half_life and Fading(half_life)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert peak < peak_bytes(groups, terms, len(y), bool(half_life))
+    if groups == 3:
+        assert peak < X.nbytes

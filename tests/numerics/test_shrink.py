@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from scipy import sparse, stats
 
-from solvers import InvalidDataError, InvalidOptionError, TooMuchWorkError
+from solvers import InvalidDataError, InvalidOptionError, TooMuchWorkError, fit_groups
 from solvers.groups import Population, fit_population, shrink_groups, stacks, summarize_groups
-from solvers.groups.in_memory import fit_groups
 from solvers.rows.source import ArrayRows
 from solvers.summary.basis import PowerBasis, working_powers
 from tests.oracles import assert_near, lstsq
