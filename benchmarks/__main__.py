@@ -14,13 +14,8 @@ from benchmarks.harness.wording import console_lines
 
 GROUPS = (
     *("fits", "sparse", "serving", "uploads", "small_fits", "callers", "large"),
-<<<<<<< Updated upstream
-    *("statistics", "panels", "choosing", "lasso", "losses", "fleet", "operations", "cluster"),
-||||||| Stash base
-    *("statistics", "panels", "choosing", "lasso", "fleet", "operations", "cluster"),
-=======
-    *("statistics", "groups", "panels", "choosing", "lasso", "fleet", "operations", "cluster"),
->>>>>>> Stashed changes
+    *("statistics", "groups", "panels", "choosing", "lasso", "losses"),
+    *("fleet", "operations", "cluster"),
 )
 
 
