@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import Formatter, MaxNLocator
 
+from fitline.tables import labelled
 from service.features.pages import figures
 from service.features.pages.effects import Effect
 from solvers.linalg.arrays import Floats
@@ -65,7 +66,7 @@ def render(
         draw(axes)
         if _longest_tick(axes) > 6:
             axes.locator_params(axis="x", nbins=3 if _longest_tick(axes) < 11 else 2)
-        axes.set(xlabel=_label(x), ylabel=_label(y))
+        axes.set(xlabel=shortened(x), ylabel=shortened(y))
         stream = io.StringIO()
         figure.savefig(
             stream, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
@@ -79,7 +80,7 @@ def _longest_tick(axes: Axes) -> int:
     return max((len(tick.get_text()) for tick in axes.get_xticklabels() if automatic), default=0)
 
 
-def _label(text: str, longest: int = _LONGEST_LABEL) -> str:
+def shortened(text: str, longest: int = _LONGEST_LABEL) -> str:
     text = "".join(filter(str.isprintable, text))
     # Long names often differ only at their ends.
     return text if len(text) <= longest else text[: longest // 2] + "…" + text[1 - longest // 2 :]
@@ -104,7 +105,7 @@ def _dots_and_bars(axes: Axes, names: Sequence[str], values: Floats) -> None:
     places, (middle, lower, upper) = range(len(names)), _drawable(values)
     axes.hlines(places, lower, upper, color=_ORANGE, alpha=0.6, lw=4, zorder=3, gid="band")
     axes.plot(middle, places, "o", markersize=5, color=_DARK_ORANGE, zorder=4, gid="fitted")
-    axes.set_yticks(places, [_label(name, _LONGEST_TICK) for name in names])
+    axes.set_yticks(places, [shortened(name, _LONGEST_TICK) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
 
 
@@ -112,13 +113,27 @@ def _size_for(lines: int) -> tuple[float, float]:
     return _SIZE[0], max(_SIZE[1], 0.8 + 0.24 * lines)
 
 
-def coefficients(names: Sequence[str], values: Floats, log_target: bool) -> str:
+def coefficients(names: Sequence[str], values: Floats, scale: str) -> str:
     def draw(axes: Axes) -> None:
         axes.axvline(0, color=_GREY, lw=1)
         _dots_and_bars(axes, names, values)
 
-    x = "Change in the log, per unit" if log_target else "Change per unit of the term"
-    return render(draw, x, "", _size_for(len(names)))
+    return render(draw, labelled("Change per unit", scale), "", _size_for(len(names)))
+
+
+def spread(values: Floats, scale: str) -> str:
+    """A box plot of the lowest value, percentiles 5, 25, 50, 75 and 95, and the highest."""
+
+    def draw(axes: Axes) -> None:
+        shown = _drawable(values)
+        axes.hlines(0, shown[1], shown[5], color=_BLUE, lw=2)
+        axes.hlines(0, shown[2], shown[4], color=_BLUE, lw=16, alpha=0.35)
+        axes.plot(shown[[0, 6]], [0, 0], "o", color=_BLUE, ms=4)
+        axes.plot(shown[3], 0, "|", color=_DARK_ORANGE, ms=18, mew=3)
+        axes.yaxis.set_visible(False)
+        axes.spines["left"].set_visible(False)
+
+    return render(draw, scale, "", (_SIZE[0], 1.1))
 
 
 def effect(shown: Effect, feature: str, target: str, is_date: bool) -> str:
@@ -175,6 +190,17 @@ def loss_curve(steps: Sequence[int], loss: Floats) -> str:
             _plain_log_ticks(axes.yaxis)
 
     return render(draw, "Step", "Loss (SSE / 2n)")
+
+
+def lasso_path(lassos: Floats, errors: Floats, chosen: float) -> str:
+    def draw(axes: Axes) -> None:
+        axes.plot(np.where(lassos > 0, _drawable(lassos), np.nan), _drawable(errors), color=_BLUE)
+        axes.axvline(chosen, color=_ORANGE, label="Chosen")
+        axes.set_xscale("log")
+        _plain_log_ticks(axes.xaxis)
+        axes.legend(frameon=False)
+
+    return render(draw, "Lasso", "Cross-validated RMSE")
 
 
 def labelled_bars(

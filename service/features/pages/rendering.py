@@ -8,9 +8,8 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 from fitline import media
-from fitline.tables import labelled
+from fitline.tables import labelled, scale_of
 from service.features.pages import figures
-from service.features.pages.wording import brief_scores
 from service.http.call import Call
 from service.http.negotiation import negotiate
 from service.http.reply import Reply, problem_reply
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     import jinja2
 
 _HTML = "text/html"
-_PAGES = re.compile(r"/|/models/[^/]*/(report|try|history)")
+_PAGES = re.compile(r"/|/models/[^/]*/(report|try|groups|history)")
 
 
 @cache
@@ -32,7 +31,7 @@ def _templates() -> "jinja2.Environment":
     )
     filters = (figures.number, figures.short, figures.score, figures.p_value, figures.percent)
     environment.filters |= {each.__name__: each for each in (*filters, figures.moment, labelled)}
-    environment.globals |= {"brief_scores": brief_scores, "script": static_text("forms.js")}
+    environment.globals |= {"scale_of": scale_of, "script": static_text("forms.js")}
     return environment
 
 

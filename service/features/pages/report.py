@@ -5,119 +5,141 @@ from typing import Any
 import numpy as np
 
 from fitline.options import SummaryOptions
-from fitline.tables import labelled, scale_of
+from service.design.rows.chunks import Chunk
 from service.features.models.loading import load_for_inference
-from service.features.pages import wording
+from service.features.pages import report_plots, report_tables, wording
 from service.features.pages.effects import Effects
-from service.features.pages.figures import UNKNOWN, distinct, number, p_value, score
-from service.features.pages.report_plots import plots, plotting_bytes
-from service.features.pages.row_form import fields_for
-from service.features.pages.typical import spreads
+from service.features.pages.row_form import fields_for, key_of
+from service.features.pages.typical import Typical
 from service.http.call import Call
+from service.model.intervals import LinearIntervals
 from service.model.kinds import kind_named
+from service.model.kinds.grouped import views
 from service.model.model import Model
 from service.model.predictor import Predictor
+from service.model.spread import feature_spread
+from service.runtime.errors import UnusableError
 from service.storage.browsing import browse_versions
 
-_RANKED_FEATURES, _SHOWN_TERMS, _SHOWN_VERSIONS = 8, 500, 10
+_RANKED_FEATURES, _SHOWN_VERSIONS, _FOUND_GROUPS = 8, 10, 20
 
 
 @np.errstate(all="ignore")
-def report_values(call: Call, reference: str) -> dict[str, Any]:
+def report_values(call: Call, reference: str, group: list[str]) -> dict[str, Any]:
     model = load_for_inference(call, reference, "This report")
-    call.workspace.reserve(plotting_bytes(model), "This report")
-    description, kind = model.description, kind_named(model.spec.kind)
-    predictor = kind.predictor(description["name"], description["version"], model.parameters)
-    kept = model.statistics.sample
-    sample = kept.chunk() if kept is not None and call.may_write else None
-    summary = {} if model.statistics.summary is None else kind.summary(model, SummaryOptions())
-    estimates = summary.get("estimates") or _bare_estimates(description)
-    has_intervals = any(row.get("lower") is not None for row in estimates)
-    effects = Effects(predictor, sample)
-    sizes = effects.sizes(spreads(model, predictor))
-    ranked = list(sizes)[:_RANKED_FEATURES]
-    inference = model.inference() if has_intervals else None
+    call.workspace.reserve(report_plots.plotting_bytes(model), "This report")
+    description, predictor = (
+        model.description,
+        call.services.cache.get(model.description["model"])[0],
+    )
+    # With groups, the figures are of one group's line, or of the overall one.
+    line, keys, summary = model, wording.columns_for(predictor.schema, "group_by"), {}
+    if keys or group:
+        _require_groups(model)
+        line = views.group_model(model, group) if group else views.overall_model(model)
+    if model.spec.has_statistics:
+        summary = kind_named(model.spec.kind).summary(model, SummaryOptions(group=group or None))
+    estimates = summary.get("estimates") or _bare_estimates(model)
     terms = estimates[-len(description["terms"]) :]
-    database = call.services.store.database
+    kept = None if group else model.statistics.sample
+    sample = kept.chunk() if kept is not None and call.may_write else None
+    typical = Typical.of(predictor, feature_spread(line) or feature_spread(model))
+    worst = views.worst(model) if keys and not group else []
+    chosen = summary.get("group") or (worst[0]["key"] if worst else [])
+    scale, scale_meaning = wording.coefficient_scale(model)
     return {
         "model": description,
         "reference": predictor.reference,
+        "schema": predictor.schema,
+        "kind": model.spec.kind,
+        "facts": list(wording.facts(model)),
         "accuracy": wording.accuracy(model),
-        "ranking": [(predictor.schema.features[j], sizes[j]) for j in ranked],
-        "warnings": description["warnings"],
-        "fields": fields_for(predictor, {}),
-        "plots": plots(model, predictor, effects, ranked, terms, inference, sample),
-        "has_intervals": has_intervals,
-        "sampled": 0 if sample is None else len(sample),
+        "fields": fields_for(predictor, typical, dict(zip(map(key_of, keys), chosen, strict=True))),
+        "rows": line.description["rows"],
+        **_effects(line, typical, terms, sample),
         "withheld": kept is not None and sample is None,
-        "coefficients": _coefficient_table(estimates[:_SHOWN_TERMS], summary),
-        "hidden": max(0, len(estimates) - _SHOWN_TERMS),
-        "references": _reference_values(predictor),
         "summary": summary,
-        "metrics": _metric_table(model),
-        "statistics": _statistics(summary),
-        "versions": browse_versions(database, description["name"], _SHOWN_VERSIONS),
+        "keys": keys,
+        "worst": worst,
+        "spread": report_tables.spread(summary),
+        "spread_plots": list(report_plots.spread_plots(summary.get("spread", []), scale)),
+        "scale": scale,
+        "scale_meaning": scale_meaning,
+        "errors_note": wording.errors_note(model, summary),
+        "references": _reference_values(predictor),
+        "coefficients": report_tables.coefficients(estimates),
+        "hidden": max(0, len(estimates) - report_tables.SHOWN_TERMS),
+        "coefficient_plots": list(report_plots.coefficient_plots(terms, scale)),
+        "feature_tests": report_tables.feature_tests(summary),
+        "metrics": report_tables.metrics(line if group else model),
+        "statistics": report_tables.statistics(summary),
+        "outliers": report_tables.outliers(summary),
+        "check_plots": list(report_plots.check_plots(model, predictor, sample)),
+        "versions": browse_versions(call.services.store.database, predictor.name, _SHOWN_VERSIONS),
     }
 
 
-def _bare_estimates(description: dict[str, Any]) -> list[dict[str, Any]]:
+@np.errstate(all="ignore")
+def search_values(call: Call, reference: str, text: str) -> dict[str, Any]:
+    model = load_for_inference(call, reference, "This search")
+    _require_groups(model)
+    found = views.search(model, text, _FOUND_GROUPS)
+    return {
+        "reference": model.description["model"],
+        "keys": views.key_columns(model),
+        "found": found,
+        "more": len(found) == _FOUND_GROUPS,
+        "q": text,
+    }
+
+
+def _require_groups(model: Model) -> None:
+    if model.spec.kind != "grouped":
+        raise UnusableError("invalid_option", "This model has no groups. Fit one with group_by.")
+
+
+def _effects(
+    model: Model, typical: Typical, terms: list[dict[str, Any]], sample: Chunk | None
+) -> dict[str, Any]:
+    """The ranking of the features, and a plot for each."""
+    kind, inference = kind_named(model.spec.kind), None
+    predictor = kind.predictor("", 0, model.parameters)
+    if not model.spec.shrink and any(row.get("lower") is not None for row in terms):
+        intervals = kind.intervals(model)
+        inference = intervals.inference if isinstance(intervals, LinearIntervals) else None
+    # On the scale of log odds or log counts, a row of 0 has no residual.
+    sample = sample if model.spec.loss in ("squared", "huber") else None
+    effects, ranking, plots = Effects(predictor, typical, sample), [], []
+    sizes = list(effects.sizes().items())[:_RANKED_FEATURES]
+    for position, size in sizes:
+        determined = all(terms[term]["estimate"] is not None for term in effects.terms_of(position))
+        effect = effects.of(position, inference)
+        plots.append(report_plots.effect_plot(predictor, position, effect, determined))
+        name, share = predictor.design.variables[position], size / sizes[0][1]
+        ranking.append((name, wording.effect_size(model, size), share, determined))
+    return {
+        "ranking": ranking,
+        "outcome": wording.outcome(predictor),
+        "effect_plots": plots,
+        "has_bands": inference is not None,
+        "sampled": 0 if sample is None else len(sample),
+        "takes_points": model.spec.loss in ("squared", "huber"),
+    }
+
+
+def _bare_estimates(model: Model) -> list[dict[str, Any]]:
+    description = model.description
     values = [description["intercept"], *description["coefficients"]]
     pairs = zip(["intercept", *description["terms"]], values, strict=True)
     return [{"term": term, "estimate": value} for term, value in pairs]
 
 
-def _table(
-    heading: str, columns: dict[str, Any], rows: list[tuple[str, dict[str, Any]]]
-) -> tuple[list[str], list[list[str]]]:
-    """`columns` give a label and a format for each key. One with no figures is left out."""
-    used = {k: v for k, v in columns.items() if any(row.get(k) is not None for _, row in rows)}
-    cells = [[name, *(form(row.get(k)) for k, (_, form) in used.items())] for name, row in rows]
-    return [heading, *(label for label, _ in used.values())], cells
-
-
-def _coefficient_table(estimates: list[dict[str, Any]], summary: dict[str, Any]) -> Any:
-    columns = {
-        "estimate": ("Estimate", number),
-        "interval": ("95% interval", lambda ends: " to ".join(distinct(ends)) if ends else UNKNOWN),
-        "std_error": ("HC3 error" if summary.get("robust_errors") else "Std. error", number),
-        "p_value": ("p value", p_value),
-        "vif": ("VIF", lambda value: number(value, 3)),
-    }
-    return _table("Term", columns, [(row["term"], row | _interval(row)) for row in estimates])
-
-
-def _interval(row: dict[str, Any]) -> dict[str, Any]:
-    return {} if row.get("lower") is None else {"interval": (row["lower"], row["upper"])}
-
-
 def _reference_values(predictor: Predictor) -> list[tuple[str, str]]:
     """The value of each category that has no term, and that the others are compared with."""
-    names, features = set(predictor.design.names), predictor.schema.features
-    firsts = ((features[j], labels[0]) for j, labels in predictor.design.levels.labels.items())
-    return [(name, label) for name, label in firsts if f"{name}[{label}]" not in names]
-
-
-def _metric_table(model: Model) -> Any:
-    parts = {"train": "Training", "test": "Held out", "cv": "Cross-validated"}
-    columns = {"r2": ("R²", score), "rmse": ("RMSE", number), "mae": ("MAE", number)}
-    metrics = model.description["metrics"]
-    rows = [
-        (labelled(title, scale_of(model.options, part)), metrics[part])
-        for part, title in parts.items()
-        if metrics.get(part)
+    design = predictor.design
+    main = {key[0] for key in design.keys() if len(key) == 1}  # noqa: SIM118
+    return [
+        (design.variables[j], labels[0])
+        for j, labels in design.levels.labels.items()
+        if (j, f"[{labels[-1]}]") in main and (j, f"[{labels[0]}]") not in main
     ]
-    return _table("Rows", columns | {"mse": ("MSE", number)}, rows)
-
-
-def _statistics(summary: dict[str, Any]) -> wording.Scores:
-    forms = {
-        "adjusted_r2": ("Adjusted R²", score),
-        "sigma": ("Residual std. deviation", number),
-        "df_residual": ("Degrees of freedom", lambda value: number(round(value))),
-        "f_statistic": ("F", number),
-        "f_p_value": ("p value of F", p_value),
-        "aic": ("AIC", number),
-        "bic": ("BIC", number),
-    }
-    known = ((key, each) for key, each in forms.items() if summary.get(key) is not None)
-    return [(label, form(summary[key])) for key, (label, form) in known]

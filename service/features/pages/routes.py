@@ -12,6 +12,7 @@ from service.features.fit.routes import write_once
 from service.features.pages.api_docs import with_file_pickers
 from service.features.pages.rendering import page, static_text
 from service.features.pages.row_form import answer_for, fields_for
+from service.features.pages.typical import Typical
 from service.features.pages.uploading import column_names, fit_form
 from service.http.call import Call, CurrentCall
 from service.http.parameters import ModelName, Reference
@@ -24,6 +25,8 @@ from service.storage.browsing import browse_models, browse_versions
 router = APIRouter(tags=[PAGES_TAG], default_response_class=HTMLResponse)
 
 PageNumber = Annotated[int, Query(alias="page", ge=1)]
+Search = Annotated[str, Query(max_length=200)]
+Group = Annotated[list[str] | None, Query(description="A value for each key column.")]
 _PAGE_SIZE = 50
 
 
@@ -34,9 +37,7 @@ def _address(call: Call) -> str:
 
 
 @router.get("/")
-async def index(
-    call: CurrentCall, q: Annotated[str, Query(max_length=200)] = "", number: PageNumber = 1
-) -> Response:
+async def index(call: CurrentCall, q: Search = "", number: PageNumber = 1) -> Response:
     """The list of models, with search, and a form that fits a file."""
     search, database = "".join(filter(str.isprintable, q)).strip(), call.services.store.database
     listing = await call.look_up(partial(browse_models, database, search, _PAGE_SIZE, number))
@@ -61,13 +62,23 @@ async def list_columns(call: CurrentCall) -> Response:
 
 
 @router.get("/models/{ref}/report")
-async def report(call: CurrentCall, ref: Reference) -> Response:
+async def report(call: CurrentCall, ref: Reference, group: Group = None) -> Response:
     """One model: what it predicts, how well, from what, and then the detail."""
 
     def work() -> Reply:
         from service.features.pages.report import report_values
 
-        return page(call, "report.html", **report_values(call, ref))
+        return page(call, "report.html", **report_values(call, ref, group or []))
+
+    return await call.run(call.services.reads, work)
+
+
+@router.get("/models/{ref}/groups", include_in_schema=False)
+async def find_groups(call: CurrentCall, ref: Reference, q: Search = "") -> Response:
+    def work() -> Reply:
+        from service.features.pages.report import search_values
+
+        return page(call, "groups.html", **search_values(call, ref, q))
 
     return await call.run(call.services.reads, work)
 
@@ -79,7 +90,7 @@ async def try_row(call: CurrentCall, ref: Reference) -> Response:
     @np.errstate(all="ignore")
     def work() -> Reply:
         predictor, stale = call.services.cache.get(ref)
-        fields = fields_for(predictor, typed := dict(call.query))
+        fields = fields_for(predictor, Typical.of(predictor), typed := dict(call.query))
         show = partial(page, call, "try.html", reference=predictor.reference, fields=fields)
         if not any(each.key in typed for each in fields):
             return show()

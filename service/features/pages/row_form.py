@@ -4,13 +4,15 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fitline.options import PredictOptions
+from service.design.columns.schema import MISSING_LEVEL, Kind
 from service.features.pages import figures, wording
-from service.features.pages.typical import typical_values
+from service.features.pages.typical import Typical
 from service.features.predict.answering import prepare_prediction
 from service.http.call import Call
 from service.http.reply import dumps
@@ -18,29 +20,36 @@ from service.model.predictor import Predictor
 from service.runtime.errors import ServiceError, UnavailableError
 from service.runtime.notices import Notice, notice
 from service.runtime.timing import Stopwatch
+from service.tables.cells.zones import DAY, local_seconds, zone_named
 from service.tables.payload import Payload
 from service.tables.request import decode
+from solvers.linalg.arrays import Floats
 
 _MOST_FIELDS, _MOST_CHOICES = 120, 300
+_BOOLEANS = {"false": False, "true": True}
 _BEYOND = notice(
     "extrapolated", "This row has a value beyond those seen in training, so trust it less."
 )
 
 
+def key_of(column: str) -> str:
+    """Prefixed, since a field named `action` or `method` would hide the form's own."""
+    return f"x.{column}"
+
+
 @dataclass
 class Field:
     column: str
+    kind: Kind
     # An HTML input's type, or "choice".
     type: str
     value: str
     hint: str = ""
     choices: list[str] = field(default_factory=list)
-    is_boolean: bool = False
 
     @property
     def key(self) -> str:
-        """Prefixed, since a field named `action` or `method` would hide the form's own."""
-        return f"x.{self.column}"
+        return key_of(self.column)
 
     @property
     def is_long(self) -> bool:
@@ -50,56 +59,69 @@ class Field:
     @property
     def cell(self) -> Any:
         """Browsers send numbers in one style, which may not be that of the training text."""
-        if self.is_boolean and self.value in self.choices:
-            return self.value == "true"
+        if self.value in ("", MISSING_LEVEL):
+            return None
         with suppress(ValueError):
-            if self.type == "number" and math.isfinite(number := float(self.value)):
+            if self.kind == "number" and math.isfinite(number := float(self.value)):
                 return number
-        return self.value or None
+        return _BOOLEANS.get(self.value, self.value) if self.kind == "boolean" else self.value
 
 
-def fields_for(predictor: Predictor, typed: Mapping[str, str]) -> list[Field]:
+def fields_for(predictor: Predictor, typical: Typical, typed: Mapping[str, str]) -> list[Field]:
     """With a typical value wherever none was `typed`. None at all for a very wide model."""
     schema = predictor.schema
     if len(schema.inputs) > _MOST_FIELDS:
         return []
-    positions, typical = (
-        {name: j for j, name in enumerate(schema.columns)},
-        typical_values(predictor),
-    )
-    fields = [_field(predictor, positions[name], typical) for name in schema.inputs]
+    positions = map(schema.columns.index, schema.inputs)
+    fields = [_field(predictor, j, float(typical.values[j])) for j in positions]
     for each in fields:
         each.value = typed.get(each.key, each.value)
     return fields
 
 
-def _field(predictor: Predictor, position: int, typical: Any) -> Field:
-    name, kind = predictor.schema.columns[position], predictor.schema.kind_at(position)
-    if labels := predictor.labels.get(position):
-        shares = predictor.design.levels.shares.get(position)
+def _field(predictor: Predictor, position: int, value: float) -> Field:
+    schema, design = predictor.schema, predictor.design
+    kind = schema.kind_at(position)
+    make = partial(Field, schema.columns[position], kind)
+    parts = {d.part: j for j, d in design.derived_categories.items() if position in d.sources}
+    category = parts.get("value", position) if kind == "number" else position
+    if labels := design.levels.labels.get(category) or predictor.labels.get(position):
+        shares = design.levels.shares.get(category)
         usual = labels[0 if shares is None else shares.argmax()]
         if len(labels) > _MOST_CHOICES:
-            return Field(name, "text", usual, f"One of {len(labels):,} values")
-        return Field(name, "choice", usual, choices=labels)
-    value = float(typical[position])
+            return make("text", usual, f"One of {len(labels):,} values")
+        return make("choice", usual, choices=labels)
+    if position in schema.positions("group_by"):
+        return make("text", "", "The group")
     if kind == "boolean":
-        choices = ["false", "true"]
-        return Field(name, "choice", choices[value > 0.5], choices=choices, is_boolean=True)
+        return make("choice", [*_BOOLEANS][value > 0.5], choices=[*_BOOLEANS])
+    if predictor.parameters.spec.kind == "imported":
+        return make("number", "0")
     low, high = (
         float(predictor.parameters.low[position]),
         float(predictor.parameters.high[position]),
     )
-    whole = low.is_integer() and high.is_integer()
     if kind == "date":
-        ends = " to ".join(figures.dates([low, high], "D"))
-        [text] = figures.dates([value], "D" if whole else "m")
-        return Field(name, "date" if whole else "datetime-local", text, ends)
-    if whole:
+        # The last training row's hour, weekday and month are ones that the model knows.
+        days = np.array([low, high, high if parts else value])
+        return make(
+            *_date_input(days, schema.timezone, bool(parts.keys() & {"hour", "hour_of_week"}))
+        )
+    if low.is_integer() and high.is_integer():
         value = round(value, 0)
     elif 0 < (scale := min(high - low, abs(value) or math.inf)) < math.inf:
         value = round(value, max(0, 2 - math.floor(math.log10(scale))))
     hint = " to ".join(figures.distinct([low, high], figures.short))
-    return Field(name, "number", repr(value).removesuffix(".0"), hint)
+    return make("number", repr(min(max(value, low), high)).removesuffix(".0"), hint)
+
+
+def _date_input(days: Floats, timezone: str, has_hours: bool) -> tuple[str, str, str]:
+    """The type, value and hint, from the first date, the last and a typical one."""
+    low, high, value = (local_seconds(days, zone_named(timezone)) / DAY).tolist()
+    ends = " to ".join(figures.dates([low, high], "D"))
+    if low.is_integer() and high.is_integer() and not has_hours:
+        return "date", figures.dates([value], "D")[0], ends
+    return "datetime-local", figures.dates([value], "m")[0], f"{ends}, {timezone}"
 
 
 @np.errstate(all="ignore")
@@ -108,10 +130,11 @@ def answer_for(
 ) -> dict[str, Any]:
     """The row's prediction, with the most telling interval that the model can give."""
     body = {"model": predictor.reference, "records": [{f.column: f.cell for f in fields}]}
+    has_range = predictor.parameters.spec.kind != "imported"
 
     def predict(interval: str | None) -> tuple[dict[str, float], list[Notice]]:
         spool = call.workspace.spool()
-        spool.write(dumps(body | {"interval": interval, "check_range": True}))
+        spool.write(dumps(body | {"interval": interval, "check_range": has_range}))
         request = decode(Payload(spool), PredictOptions, call.workspace)
         prediction = prepare_prediction(request, predictor, stale, call.services)
         [output] = prediction.outputs(call.services.settings, Stopwatch())
@@ -125,9 +148,9 @@ def answer_for(
             (found, notices), given = predict(interval), interval
             break
         except ServiceError as error:
-            why_not = why_not or error.detail
+            why_not = error.detail
             if isinstance(error, UnavailableError):
                 break
     scores, meaning = wording.prediction(predictor, found, given)
-    notices = notices + [_BEYOND] * bool(found["extrapolated"])
+    notices = notices + [_BEYOND] * bool(found.get("extrapolated"))
     return {"scores": scores, "meaning": meaning if given else why_not, "notices": notices}

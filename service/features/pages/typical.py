@@ -1,33 +1,45 @@
-"""Where a model's number features lay in training, and how widely."""
+"""Where a model's number columns lay in training, and how widely."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from service.model.model import Model
 from service.model.predictor import Predictor
-from solvers.linalg.arrays import Floats, column_norms, densify
+from service.model.stored_spread import Spread
+from solvers.linalg.arrays import Floats
 
 
-def _own_terms(predictor: Predictor) -> tuple[list[int], list[int]]:
-    """The features that are terms themselves, less any centre, and those terms."""
-    keys = enumerate(predictor.design.keys())
-    own = {key[0][0]: column for column, key in keys if len(key) == 1 and key[0][1] == ""}
-    return list(own), list(own.values())
+class Typical(NamedTuple):
+    """For each column: its mean and standard deviation, or else its range's middle and NaN."""
 
+    values: Floats
+    deviations: Floats
 
-def typical_values(predictor: Predictor) -> Floats:
-    """For each column: its training mean or, failing that, the middle of its range."""
-    parameters, (features, terms) = predictor.parameters, _own_terms(predictor)
-    values = parameters.low / 2 + parameters.high / 2
-    codes = {j: np.zeros(1, np.intp) for j in predictor.labels}
-    at_middle = densify(predictor.design.matrix(values[None], codes))[0]
-    values[features] += parameters.means[terms] - at_middle[terms]
-    return values
+    @staticmethod
+    def of(predictor: Predictor, spread: Spread | None = None) -> "Typical":
+        parameters = predictor.parameters
+        low, high, deviations = (
+            parameters.low,
+            parameters.high,
+            np.full(len(parameters.low), np.nan),
+        )
+        values = parameters.means.copy() if predictor.design.plain else low / 2 + high / 2
+        if spread is not None:
+            means, count = spread.means, len(spread.means)
+            # A spread need not cover a date, and then holds zeros for it.
+            known = np.flatnonzero(np.isclose(means.clip(low[:count], high[:count]), means, atol=0))
+            values[known], deviations[known] = means[known], spread.deviations[known]
+        return Typical(values, deviations)
 
+    def usual_values(self, position: int, low: float, high: float, count: int) -> Floats:
+        """A stratified sample of the beta distribution that has this range, mean and deviation."""
+        from scipy.special import betaincinv
 
-def spreads(model: Model, predictor: Predictor) -> Floats:
-    """Each feature's standard deviation, or NaN."""
-    found = np.full(len(predictor.schema.features), np.nan)
-    if (stored := model.statistics.summary) is not None:
-        features, terms = _own_terms(predictor)
-        found[features] = column_norms(stored.summary().factor)[terms] / np.sqrt(stored.weight)
-    return found
+        deviation, mean = self.deviations[position], (self.values[position] - low) / (high - low)
+        total = mean * (1 - mean) * ((high - low) / deviation) ** 2 - 1
+        # Even steps could fall in time with a cycle.
+        chances = (np.arange(count) + np.random.default_rng(0).random(count)) / count
+        shares = betaincinv(mean * total, (1 - mean) * total, chances)
+        # Not if the deviation is unknown, or nearly all of it comes from a few rows.
+        shares = shares if (high - low) * shares.std() > deviation / 2 else chances
+        return np.asarray(low + (high - low) * shares)

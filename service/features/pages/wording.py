@@ -1,16 +1,30 @@
-"""A model's figures in words. What differs between kinds of model is here, not in templates."""
+"""A model in words. What differs between kinds of model is here, not in the templates."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from fitline.tables import scale_of
-from service.features.pages.figures import UNKNOWN, distinct, number, percent, score
+from fitline.tables import error_words
+from service.design.columns.schema import Schema, Use
+from service.features.pages.figures import distinct, number, percent, score, short
 from service.model.model import Model
 from service.model.predictor import Predictor
+from service.runtime.notices import counted
 
 # Figures as (label, text).
 Scores: TypeAlias = list[tuple[str, str]]
+
+_LOSSES = {
+    "logistic": "This is logistic regression.",
+    "poisson": "This is Poisson regression.",
+    "huber": "This is Huber regression, which gives outliers less weight.",
+}
+_SCALES = {
+    "log odds": "Each adds to the log odds, so exp(estimate) multiplies the odds.",
+    "log count": "Each adds to the log of the count, so exp(estimate) multiplies the count.",
+    "log rate": "Each adds to the log of the rate, so exp(estimate) multiplies the rate.",
+    "log units": "Each adds to the log of the target, so exp(estimate) multiplies the target.",
+}
 
 
 class Accuracy(NamedTuple):
@@ -19,51 +33,134 @@ class Accuracy(NamedTuple):
     method: str
 
 
+def columns_for(schema: Schema, use: Use) -> list[str]:
+    return [each.name for each in schema.extras if each.use == use]
+
+
+def facts(model: Model) -> Iterator[str]:
+    """What sets it apart from plain least squares."""
+    spec, description = model.spec, model.description
+    schema, coefficients = spec.formula.reading, description["coefficients"]
+    if spec.loss in _LOSSES:
+        yield _LOSSES[spec.loss]
+    if schema.log_target:
+        yield "It fits the target's logarithm, so effects multiply."
+    for column in columns_for(schema, "exposure_column"):
+        yield f"The count is in proportion to {column}."
+    if groups := description.get("groups"):
+        keys = " and ".join(columns_for(schema, "group_by"))
+        pull = ", each pulled towards the rest (shrink)" * spec.shrink
+        yield f"It holds a fit for each {keys}: {counted(groups, 'group')}{pull}."
+    if effects := model.parameters.effects:
+        for name, absorbed in zip(columns_for(schema, "absorb"), effects.columns, strict=True):
+            yield f"Each of the {len(absorbed.labels):,} values of {name} has its own intercept."
+    if spec.lasso:
+        kept, terms = sum(map(bool, coefficients)), counted(len(coefficients), "term")
+        yield f"A lasso of {short(spec.lasso)} kept {kept:,} of {terms}."
+    if spec.ridge:
+        yield f"A ridge of {short(spec.ridge)} pulls the coefficients towards 0."
+    if spec.non_negative:
+        yield "No coefficient may be negative."
+    if bounds := model.options.get("bounds"):
+        yield f"Its bounds are {', '.join(bounds[:10])}{' and more' * (len(bounds) > 10)}."
+    if schema.imputes:
+        yield "It fills in gaps, so a row may leave values out."
+    if spec.half_life:
+        yield f"A row's weight halves every {short(spec.half_life)} rows."
+
+
 def accuracy(model: Model) -> Accuracy | None:
     """On rows that the fit had not seen, if that was measured."""
-    metrics, options = model.description["metrics"], model.options
+    metrics, spec = model.description["metrics"], model.spec
     part = next((each for each in ("test", "cv") if metrics.get(each)), None)
     if part is None:
         return None
-    found, in_logs = metrics[part], part == "cv" and model.spec.formula.reading.log_target
-    rmse, r2 = found["rmse"], found["r2"]
-    miss = number(rmse)
+    if spec.loss == "logistic":
+        scores, meaning = _of_probabilities(metrics[part])
+    else:
+        scores, meaning = _of_amounts(
+            metrics[part], part == "cv" and spec.formula.reading.log_target
+        )
+    return Accuracy(scores, meaning, _method(model.options, part))
+
+
+def _of_probabilities(metrics: Mapping[str, Any]) -> tuple[Scores, str]:
+    labels = {"auc": "AUC", "brier": "Brier score", "log_loss": "Log loss"}
+    meaning = "These rows all had one outcome, so there is no AUC."
+    if (auc := metrics.get("auc")) is not None:
+        meaning = (
+            f"Given a row with each outcome, it put them in the right order {percent(auc)} of the "
+            "time. A coin would manage 50%. For the other two figures, lower is better."
+        )
+    return [(label, score(metrics.get(key))) for key, label in labels.items()], meaning
+
+
+def _of_amounts(metrics: Mapping[str, Any], in_logs: bool) -> tuple[Scores, str]:
+    rmse, r2 = metrics["rmse"], metrics["r2"]
     if in_logs and rmse is not None:
-        miss = f"\N{MULTIPLICATION SIGN}{number(math.exp(min(rmse, 700)), 3)}"
-    meaning = f"On rows that it had not seen, it was typically off by {miss}."
-    if in_logs:
-        meaning = meaning.replace("by \N{MULTIPLICATION SIGN}", "by a factor of ")
-    if r2 is not None and r2 > 0:
-        what = "the target's logarithm" if in_logs else "the target"
-        meaning += f" It explained {percent(r2)} of the variation in {what}."
-    elif r2 is not None:
-        meaning += " That is no better than always predicting the mean."
-    scores = [("Typical error (RMSE" + ", as a factor)" * in_logs + ")" * (not in_logs), miss)]
-    scores.append(("R² of the logarithm" if in_logs else "R²", score(r2)))
-    return Accuracy(scores, meaning, _method(options, part))
+        factor = number(math.exp(min(rmse, 700)), 3)
+        scores = [("Typical error, as a factor", f"\N{MULTIPLICATION SIGN}{factor}")]
+        meaning = f"Its predictions were typically off by a factor of {factor}."
+    else:
+        scores = [("Typical error (RMSE)", number(rmse))]
+        meaning = f"Its predictions were typically off by {number(rmse)}."
+    if r2 is None:
+        return scores, meaning
+    what = "the target's logarithm" if in_logs else "the target"
+    explained = f"It explained {percent(r2)} of the variation in {what}."
+    meaning += f" {explained}" if r2 > 0 else " That is no better than always predicting the mean."
+    return [*scores, ("R² of the logarithm" if in_logs else "R²", score(r2))], meaning
 
 
 def _method(options: Mapping[str, Any], part: str) -> str:
+    scope = " It covers all the groups together." * bool(options.get("group_by"))
     if part == "cv":
-        how = "earlier rows only" if options.get("split") == "forward" else "the other folds"
-        return f"Measured by cross-validation: each of {options.get('cv', 5)} folds from {how}."
-    which = "Random" if options.get("split", "random") == "random" else "The last"
-    refit = ", which was then made again on all the rows" if options.get("refit") else ""
-    return f"{which} rows were held out of the fit{refit}."
+        how = "earlier rows only" if options.get("split") == "forward" else "the others"
+        folds = options.get("cv", 5)
+        return f"Measured by cross-validation: {folds} folds, each predicted from {how}.{scope}"
+    which = "random" if options.get("split", "random") == "random" else "the last"
+    refit = " The model was then fitted again on all the rows." * bool(options.get("refit"))
+    return f"Measured on {which} rows, held out of the fit.{refit}{scope}"
 
 
-def brief_scores(brief: Mapping[str, Any]) -> Scores:
-    """A list's two columns, for training rows and unseen ones, each with any remark."""
-    return [(f"R² {score(brief['r2'])}", scale_of(brief)), (UNKNOWN, "")]
+def outcome(predictor: Predictor, *, of_a_row: bool = False, briefly: bool = False) -> str:
+    """What a prediction is. An effect is for one unit of any exposure, but a row has its own."""
+    schema, loss = predictor.schema, predictor.parameters.spec.loss
+    if loss == "logistic":
+        event = "of" if briefly else f"that {schema.target} is"
+        return f"probability {event} {schema.outcomes[1]}"
+    exposures = [] if of_a_row else columns_for(schema, "exposure_column")
+    return (" per " if briefly else " per unit of ").join([schema.target, *exposures])
+
+
+def effect_size(model: Model, size: float) -> str:
+    if model.spec.loss == "logistic":
+        return f"±{number(100 * size, 3)} points"
+    return f"±{number(size, 3)}"
+
+
+def coefficient_scale(model: Model) -> tuple[str, str]:
+    """Their units, if not the target's, and what those mean."""
+    scale = model.description.get("scale") or "log units" * model.spec.formula.reading.log_target
+    return scale, _SCALES.get(scale, "")
+
+
+def errors_note(model: Model, summary: Mapping[str, Any]) -> str:
+    if not any(row["std_error"] is not None for row in summary.get("estimates", ())):
+        return ""
+    if clusters := summary.get("clusters"):
+        by = " and ".join(columns_for(model.spec.formula.reading, "cluster"))
+        return f"Standard errors are clustered by {by} ({counted(clusters, 'cluster')})."
+    return f"Standard errors are {error_words(summary)}." if summary["robust_errors"] else ""
 
 
 def prediction(
     predictor: Predictor, found: Mapping[str, float], interval: str | None
 ) -> tuple[Scores, str]:
     """One row's figures, and what its interval means."""
-    label = f"Predicted {predictor.schema.target}"
+    label = f"Predicted {outcome(predictor, of_a_row=True)}"
     if interval is None:
-        return [(label, number(found["predictions"], 6))], ""
+        return [(label, short(found["predictions"], 6))], ""
     middle, lower, upper = distinct([found[key] for key in ("predictions", "lower", "upper")])
     meaning = (
         "For 95 in 100 rows like this one, the real value should lie in that interval."
