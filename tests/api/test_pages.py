@@ -292,6 +292,29 @@ def test_a_missing_model_gets_a_page_that_leads_back(page, behind_proxy):
     refusal(server.http.get("/models/nobody", headers={"Accept": "text/html, */*; q=.2"}), 404)
 
 
+@pytest.mark.parametrize("scripts", [True, False])
+def test_a_group_is_found_by_part_of_its_keys_and_has_a_report(browser, behind_proxy, scripts):
+    server, url = behind_proxy
+    keys = [("a&b=c #1", 7), (HOSTILE, 8), ("plain", 8)]
+    rows = [[*keys[k % 3], k, k * k % 7] for k in range(24)]
+    records = [dict(zip(["shop", "till", "x", "y"], row, strict=True)) for row in rows]
+    server.fit(records=records, target="y", group_by=["shop", "till"], name="m")
+
+    with opened_page(browser, java_script_enabled=scripts) as page:
+        page.goto(f"{url}/models/m/report")
+        expect(page.locator("#worst tbody tr")).to_have_count(3)
+        expect(page.locator("main img, main script")).to_have_count(0)
+        assert fits_the_screen(page)
+        page.get_by_label("Find a group").fill("A&B")
+        page.keyboard.press("Enter")
+        page.locator(".outcome a").click()
+        expect(page.locator("h1")).to_have_text("m@1 · a&b=c #1, 7")
+        page.get_by_label("x", exact=True).fill("3")
+        press(page, "Predict")
+
+        assert shown_prediction(page) == api_prediction(server, "m", shop="a&b=c #1", till=7, x=3)
+
+
 def test_versions_and_aliases_are_linked_with_their_metrics(page, server, name):
     fits = [server.fit(X=[[1], [2], [3]], y=[1, 2, 4 + k], name=name) for k in range(52)]
     server.http.put(f"/models/{name}/aliases/live?version=2")
@@ -458,7 +481,7 @@ def test_a_report_for_one_feature_has_its_line_band_and_loss(page, server, name)
     page.goto(f"{server.url}/models/{name}/report")
 
     assert page.locator("figcaption").all_text_contents() == [
-        f"Effect of {HOSTILE}"[:117] + "...",
+        f"Effect of {HOSTILE[:40]}…{HOSTILE[-39:]}",
         "Coefficients",
         "Predicted against actual",
         "Residuals",

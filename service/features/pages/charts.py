@@ -87,7 +87,10 @@ def shortened(text: str, longest: int = _LONGEST_LABEL) -> str:
 
 
 def _points(axes: Axes, x: Floats, y: Floats) -> None:
-    axes.plot(_drawable(x), _drawable(y), "o", ms=4.5, mew=0, alpha=0.45, color=_BLUE, gid="points")
+    alpha = min(0.8, 6 / max(len(x), 1) ** 0.5)
+    axes.plot(
+        _drawable(x), _drawable(y), "o", ms=4.5, mew=0, alpha=alpha, color=_BLUE, gid="points"
+    )
 
 
 def _plain_log_ticks(axis: Any) -> None:
@@ -104,7 +107,7 @@ def _dots_and_bars(axes: Axes, names: Sequence[str], values: Floats) -> None:
     """One line for each name. The rows of `values` are estimates, lower ends and upper ends."""
     places, (middle, lower, upper) = range(len(names)), _drawable(values)
     axes.hlines(places, lower, upper, color=_ORANGE, alpha=0.6, lw=4, zorder=3, gid="band")
-    axes.plot(middle, places, "o", markersize=5, color=_DARK_ORANGE, zorder=4, gid="fitted")
+    axes.plot(middle, places, "o", ms=8, mec="white", color=_DARK_ORANGE, zorder=4, gid="fitted")
     axes.set_yticks(places, [shortened(name, _LONGEST_TICK) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
 
@@ -148,7 +151,7 @@ def effect(shown: Effect, feature: str, target: str, is_date: bool) -> str:
         if shown.points is not None:
             _points(axes, *shown.points)
         axes.fill_between(shown.x, lower, upper, color=_ORANGE, alpha=0.25, lw=0, gid="band")
-        axes.plot(shown.x, fitted, color=_DARK_ORANGE, gid="fitted")
+        axes.plot(shown.x, fitted, color=_DARK_ORANGE, lw=2, gid="fitted")
         if is_date:
             days = np.linspace(shown.x[0], shown.x[-1], 3)
             axes.set_xticks(days, _dates(days))

@@ -109,12 +109,14 @@ class Effects:
     def _grid(self, position: int) -> Floats:
         """Over the feature's range or, if it has more cycles than can be drawn, the last few."""
         low, high = self._range(position)
-        factors = (factor for term in self._design.formula.terms for factor in factors_of(term))
-        cycles = [f for f in factors if isinstance(f, Fourier) and position in f.features]
+        design = self._design
+        factors = (factor for term in design.formula.terms for factor in factors_of(term))
+        waves = (each for each in factors if isinstance(each, Fourier))
+        cycles = [each for each in waves if position in design.sources(each.features[0])]
         if not cycles:
             return np.linspace(low, high, CURVE_POINTS)
         span = self._points_allowed * min(f.period / f.pairs for f in cycles) / _POINTS_A_WAVE
-        if position in self._design.unbounded:
+        if position in design.unbounded:
             span = min(span, max(each.period for each in cycles))
         return np.linspace(max(low, high - span), high, self._points_allowed)
 

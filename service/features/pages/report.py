@@ -1,6 +1,6 @@
 """What a model's report says."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,13 @@ from service.runtime.errors import UnusableError
 from service.storage.browsing import browse_versions
 
 _RANKED_FEATURES, _SHOWN_VERSIONS, _FOUND_GROUPS = 8, 10, 20
+
+
+class Ranked(NamedTuple):
+    name: str
+    # In the units of a prediction.
+    size: float
+    determined: bool
 
 
 @np.errstate(all="ignore")
@@ -56,7 +63,7 @@ def report_values(call: Call, reference: str, group: list[str]) -> dict[str, Any
         "accuracy": wording.accuracy(model),
         "fields": fields_for(predictor, typical, dict(zip(map(key_of, keys), chosen, strict=True))),
         "rows": line.description["rows"],
-        **_effects(line, typical, terms, sample),
+        **_effects(line, typical, terms, sample, {} if group else _key_sizes(model, line)),
         "withheld": kept is not None and sample is None,
         "summary": summary,
         "keys": keys,
@@ -73,7 +80,7 @@ def report_values(call: Call, reference: str, group: list[str]) -> dict[str, Any
         "feature_tests": report_tables.feature_tests(summary),
         "metrics": report_tables.metrics(line if group else model),
         "statistics": report_tables.statistics(summary),
-        "outliers": report_tables.outliers(summary),
+        "outliers": report_tables.outliers(summary, scale),
         "check_plots": list(report_plots.check_plots(model, predictor, sample)),
         "versions": browse_versions(call.services.store.database, predictor.name, _SHOWN_VERSIONS),
     }
@@ -87,6 +94,7 @@ def search_values(call: Call, reference: str, text: str) -> dict[str, Any]:
     return {
         "reference": model.description["model"],
         "keys": views.key_columns(model),
+        "scale": wording.coefficient_scale(model)[0],
         "found": found,
         "more": len(found) == _FOUND_GROUPS,
         "q": text,
@@ -98,8 +106,27 @@ def _require_groups(model: Model) -> None:
         raise UnusableError("invalid_option", "This model has no groups. Fit one with group_by.")
 
 
+def _key_sizes(model: Model, overall: Model) -> dict[str, float]:
+    """How far absorbed columns, or a group's own line, typically move a fitted value."""
+    schema = model.spec.formula.reading
+    if effects := model.parameters.effects:
+        deviations = (float(column.effects.std()) for column in effects.columns)
+        return dict(zip(wording.columns_for(schema, "absorb"), deviations, strict=True))
+    if overall is model:
+        return {}
+    # The groups' lines remove just the error that lies between them and the overall line.
+    apart, together = (
+        each.description["metrics"]["train"]["mse"] or 0 for each in (model, overall)
+    )
+    return {", ".join(views.key_columns(model)): max(together - apart, 0) ** 0.5}
+
+
 def _effects(
-    model: Model, typical: Typical, terms: list[dict[str, Any]], sample: Chunk | None
+    model: Model,
+    typical: Typical,
+    terms: list[dict[str, Any]],
+    sample: Chunk | None,
+    key_sizes: dict[str, float],
 ) -> dict[str, Any]:
     """The ranking of the features, and a plot for each."""
     kind, inference = kind_named(model.spec.kind), None
@@ -110,15 +137,16 @@ def _effects(
     # On the scale of log odds or log counts, a row of 0 has no residual.
     sample = sample if model.spec.loss in ("squared", "huber") else None
     effects, ranking, plots = Effects(predictor, typical, sample), [], []
-    sizes = list(effects.sizes().items())[:_RANKED_FEATURES]
-    for position, size in sizes:
+    for position, size in list(effects.sizes().items())[:_RANKED_FEATURES]:
         determined = all(terms[term]["estimate"] is not None for term in effects.terms_of(position))
         effect = effects.of(position, inference)
         plots.append(report_plots.effect_plot(predictor, position, effect, determined))
-        name, share = predictor.design.variables[position], size / sizes[0][1]
-        ranking.append((name, wording.effect_size(model, size), share, determined))
+        ranking.append(Ranked(predictor.design.variables[position], size, determined))
+    for name, size in key_sizes.items():
+        ends = predictor.in_target_units(predictor.baseline + np.array([-size, size]))
+        ranking += [Ranked(name, np.ptp(ends) / 2, True)] * bool(0 < np.ptp(ends) < np.inf)
     return {
-        "ranking": ranking,
+        "ranking": sorted(ranking, key=lambda each: -each.size)[:_RANKED_FEATURES],
         "outcome": wording.outcome(predictor),
         "effect_plots": plots,
         "has_bands": inference is not None,

@@ -54,7 +54,6 @@ _METRICS: Columns = {
     "mse": ("MSE", number),
     "mae": ("MAE", number),
 }
-_OUTLIERS: Columns = {"residual": ("Actual minus fitted", number), "weight": ("Weight", score)}
 _STATISTICS: Columns = {
     "within_r2": ("Within R²", score),
     "adjusted_r2": ("Adjusted R²", score),
@@ -110,9 +109,13 @@ def metrics(model: Model) -> Table | None:
     return _table("Rows", _METRICS, ((titles[p], found[p]) for p in _PARTS if found.get(p)))
 
 
-def outliers(summary: Figures) -> Table | None:
-    rows = summary.get("outliers", ())
-    return _table("Row", _OUTLIERS, ((labelled(number(r["row"]), r.get("file")), r) for r in rows))
+def outliers(summary: Figures, scale: str) -> Table | None:
+    columns: Columns = {
+        "residual": (labelled("Actual minus fitted", scale), number),
+        "weight": ("Weight", score),
+    }
+    rows = summary.get("outliers", ())[:SHOWN_TERMS]
+    return _table("Row", columns, ((labelled(number(r["row"]), r.get("file")), r) for r in rows))
 
 
 def statistics(summary: Figures) -> Scores:

@@ -52,8 +52,9 @@ def facts(model: Model) -> Iterator[str]:
         pull = ", each pulled towards the rest (shrink)" * spec.shrink
         yield f"It holds a fit for each {keys}: {counted(groups, 'group')}{pull}."
     if effects := model.parameters.effects:
-        for name, absorbed in zip(columns_for(schema, "absorb"), effects.columns, strict=True):
-            yield f"Each of the {len(absorbed.labels):,} values of {name} has its own intercept."
+        pairs = zip(columns_for(schema, "absorb"), effects.columns, strict=True)
+        each = (f"each {name} ({counted(len(c.labels), 'value')})" for name, c in pairs)
+        yield f"It has an intercept for {' and '.join(each)}."
     if spec.lasso:
         kept, terms = sum(map(bool, coefficients)), counted(len(coefficients), "term")
         yield f"A lasso of {short(spec.lasso)} kept {kept:,} of {terms}."
@@ -81,7 +82,9 @@ def accuracy(model: Model) -> Accuracy | None:
         scores, meaning = _of_amounts(
             metrics[part], part == "cv" and spec.formula.reading.log_target
         )
-    return Accuracy(scores, meaning, _method(model.options, part))
+    if spec.loss == "poisson":
+        scores.append(("Deviance", number(metrics[part].get("deviance"))))
+    return Accuracy(scores, meaning, " ".join(_method(model.options, part)))
 
 
 def _of_probabilities(metrics: Mapping[str, Any]) -> tuple[Scores, str]:
@@ -112,15 +115,22 @@ def _of_amounts(metrics: Mapping[str, Any], in_logs: bool) -> tuple[Scores, str]
     return [*scores, ("R² of the logarithm" if in_logs else "R²", score(r2))], meaning
 
 
-def _method(options: Mapping[str, Any], part: str) -> str:
-    scope = " It covers all the groups together." * bool(options.get("group_by"))
+def _method(options: Mapping[str, Any], part: str) -> Iterator[str]:
+    split = options.get("split", "random")
     if part == "cv":
-        how = "earlier rows only" if options.get("split") == "forward" else "the others"
-        folds = options.get("cv", 5)
-        return f"Measured by cross-validation: {folds} folds, each predicted from {how}.{scope}"
-    which = "random" if options.get("split", "random") == "random" else "the last"
-    refit = " The model was then fitted again on all the rows." * bool(options.get("refit"))
-    return f"Measured on {which} rows, held out of the fit.{refit}{scope}"
+        how = "earlier rows only" if split == "forward" else "the others"
+        yield f"Measured by cross-validation: {options.get('cv')} folds, each predicted from {how}."
+        if options.get("tune_lasso"):
+            yield "The same folds chose the lasso, so the figures are a little kind."
+    else:
+        which = "random" if split == "random" else "the last"
+        yield f"Measured on {which} rows, held out of the fit."
+        if options.get("refit"):
+            yield "The model was then fitted again on all the rows."
+    if cluster := options.get("cluster"):
+        yield f"Each {cluster[0][:80]} was kept whole, so the figures are for a new one."
+    if options.get("group_by"):
+        yield "The figures are for all the groups together."
 
 
 def outcome(predictor: Predictor, *, of_a_row: bool = False, briefly: bool = False) -> str:
@@ -131,12 +141,6 @@ def outcome(predictor: Predictor, *, of_a_row: bool = False, briefly: bool = Fal
         return f"probability {event} {schema.outcomes[1]}"
     exposures = [] if of_a_row else columns_for(schema, "exposure_column")
     return (" per " if briefly else " per unit of ").join([schema.target, *exposures])
-
-
-def effect_size(model: Model, size: float) -> str:
-    if model.spec.loss == "logistic":
-        return f"±{number(100 * size, 3)} points"
-    return f"±{number(size, 3)}"
 
 
 def coefficient_scale(model: Model) -> tuple[str, str]:
