@@ -7,15 +7,20 @@ import statsmodels.formula.api as smf
 from patsy import build_design_matrices
 
 from service.features.pages.effects import Effects
+from service.features.pages.typical import Typical
 from service.model.exchange import read_export
 from service.model.predictor import Predictor
+from service.model.spread import feature_spread
 from service.runtime.settings import Settings
 
 
 def effects_of(server, name):
     model = read_export(server.http.get(f"/models/{name}/export").json(), Settings())
     sample = model.statistics.sample and model.statistics.sample.chunk()
-    return Effects(Predictor(name, 1, model.parameters), sample), model.inference()
+    predictor = Predictor(name, 1, model.parameters)
+    return Effects(
+        predictor, Typical.of(predictor, feature_spread(model)), sample
+    ), model.inference()
 
 
 @pytest.mark.parametrize("log_target", [False, True])
@@ -50,6 +55,6 @@ def test_points_are_the_rows_less_the_effects_of_the_other_features(server, name
 
     effects, _ = effects_of(server, name)
 
-    assert list(effects.sizes(X.std(axis=0))) == [1, 0]
+    assert list(effects.sizes()) == [1, 0]
     x, y = effects.of(0).points
     np.testing.assert_allclose(y[np.argsort(x)], X[:, 0] + 10 * X[:, 1].mean() + noise)
