@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from service.model.layers import Layer, NewPages, Part
-from service.runtime.errors import NotFoundError, quote
+from service.runtime.errors import ConflictError, NotFoundError, quote
 from service.storage.database import Database, run, run_many
 from solvers.linalg.threads import checkpoint
 
@@ -45,10 +45,13 @@ class StoredPages:
             for low, high in _runs(positions):
                 checkpoint.get()()
                 pages += (data for (data,) in run(connection, _READ, **key, low=low, high=high))
-        if len(pages) < len(positions):
-            detail = f"This version of {quote(self.name)} has just been deleted. Use a newer one."
-            raise LayerGoneError("model_not_found", detail)
-        return pages
+            if len(pages) == len(positions):
+                return pages
+            if run(connection, _IS_USED, name=self.name, layer=self.layer):
+                detail = f"Some groups of {quote(self.name)} are missing from the store."
+                raise ConflictError("damaged_model", f"{detail} Restore it, or fit it again.")
+        detail = f"This version of {quote(self.name)} has just been deleted. Use a newer one."
+        raise LayerGoneError("model_not_found", detail)
 
 
 def _runs(positions: Sequence[int]) -> Iterator[tuple[int, int]]:

@@ -11,7 +11,16 @@ import pytest
 
 from fitline import media
 from service.model.layers import NewPages
-from tests.grouped import append, assert_close, coefficients, fit, fitted_alone, predict, stores
+from tests.grouped import (
+    append,
+    assert_close,
+    coefficients,
+    fit,
+    fitted_alone,
+    post,
+    predict,
+    stores,
+)
 from tests.operations.helpers import fork_fitline, set_alias, sql, together, version_numbers
 from tests.servers import expect, refusal
 from tests.tables import parquet
@@ -195,3 +204,11 @@ def test_groups_that_span_many_batches_and_pages_are_all_there(server):
     found = coefficients(server, expect(reply, 201)["model"])
     assert list(found.store[::2]) == list(map(str, range(30_000)))
     assert_close(found.estimate[::2], np.arange(30_000))
+
+
+def test_a_store_that_has_lost_a_page_says_so(each_store, name):
+    fit(each_store, ROWS, name=name)
+    sql(each_store, "DELETE FROM layer_pages WHERE name = :name AND position = 1", name=name)
+
+    for path, query in ("/predict", {"model": name}), (f"/models/{name}/append", {}):
+        refusal(post(each_store, path, ROWS[:50], **query), 409, "damaged_model", name)

@@ -40,6 +40,7 @@ class GroupedPredictor(Predictor):
         self._key_names = [schema.columns[j] for j in self.positions]
         self.explained = list(dict.fromkeys([*schema.features, *self._key_names]))
         self._first_codes = list(accumulate((layer.groups for layer in layers[:-1]), initial=1))
+        # The newest first: they are small, and appends may prune them while a large one loads.
         self.loaded = [
             Loaded(
                 layer,
@@ -47,8 +48,8 @@ class GroupedPredictor(Predictor):
                 first,
                 slice(None) if layer.places is None else np.array(layer.places),
             )
-            for layer, first in zip(layers, self._first_codes, strict=True)
-        ]
+            for layer, first in zip(layers[::-1], self._first_codes[::-1], strict=True)
+        ][::-1]
         self.held_bytes = sum(each.lines.nbytes for each in self.loaded)
         self._newest_first = [(each.lines.rows, each.first_code) for each in self.loaded[::-1]]
         self._has_ties = not parameters.spec.ridge and any(

@@ -71,10 +71,11 @@ class GroupTable:
 
     def working_bytes(self, groups: int, rows: int = 0) -> int:
         """To summarise or read so many groups, solve them and store them."""
-        terms = self.design.width
+        terms, faded = self.design.width, self.spec.half_life is not None
         stored = 8 * (self.record_width(terms) + terms + 1 + tie_width(terms))
-        solving = peak_bytes(groups, terms, rows, self.spec.half_life is not None)
-        return solving + groups * (2 * stored + _KEY_BYTES)
+        solving = peak_bytes(groups, terms, rows, faded)
+        storing = peak_bytes(groups, terms, 0, faded) + groups * stored
+        return max(solving, storing) + groups * _KEY_BYTES
 
     @property
     def batch_groups(self) -> int:

@@ -203,7 +203,7 @@ def _overall(
     if parent is not None:
         reason = f"Appended to {parent.description['model']}."
     if parent or population or pooled.fading:
-        solution = fit_summary(summary, solving, reason)
+        solution = replace(fit_summary(summary, solving, reason), device=rows.device)
     else:
         solution = replace(fit_rows(rows, solving, (summary, "qr")), reason=reason)
     return solution if population is None else with_line(solution, population.theta, solving)
