@@ -146,10 +146,11 @@ def _samples(dataset: Dataset, positions: list[int]) -> dict[int, Floats]:
     return samples
 
 
+@np.errstate(all="ignore")
 def _sample(
     schema: Schema, positions: list[int], rows: Indices, start: int, chunk: Chunk
 ) -> list[tuple[Floats, Floats, Floats]]:
-    values = with_derived(schema, chunk.values, positions)[:, positions]
+    values = with_derived(schema, chunk.values)[:, positions]
     chosen = rows[slice(*rows.searchsorted([start, start + len(chunk)]))] - start
     return [(values[chosen], np.fmin.reduce(values)[None], np.fmax.reduce(values)[None])]
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -21,12 +22,13 @@ from service.design.terms import (
     Product,
     factors_of,
 )
-from service.design.terms.category import DENSE_LEVELS
+from service.design.terms.category import DENSE_LEVELS, Indicators
 from service.design.terms.term import Codes, Effect, Key, Levels
 from service.runtime.errors import TooLargeError, UnusableError
 from service.runtime.settings import Settings
 from service.tables.cells.level_names import LevelIndex
-from solvers.linalg.arrays import Floats, Mask, Matrix, densify, dot, is_sparse
+from solvers.linalg.arrays import Floats, Mask, Matrix, densify, dot
+from solvers.linalg.coded import CodedMatrix, Indicated
 from solvers.summary.basis import PowerBasis
 
 _MAX_TABLES = 1 << 24
@@ -55,6 +57,8 @@ class Design:
         # Whether the matrix is a chunk's values themselves.
         self.plain = self._only_numbers and not self.schema.extras
         self.sparse = self.width > max(DENSE_LEVELS // 2, 16 * self.entries)
+        # Then counting gives the Gram matrix sooner than multiplying does.
+        self.mostly_indicators = self.width > 8 * self.entries
         if means is not None:
             self.levels.shares = self.level_shares(means)
 
@@ -174,7 +178,10 @@ class Design:
         return codes_among(self.known, chunk) | self.derived_codes(chunk.values)
 
     def derived_codes(self, values: Matrix) -> Codes:
-        return {j: each.codes(densify(values)) for j, each in self._derived_levels.items()}
+        if not self.derived_categories:
+            return {}
+        dense = densify(values)
+        return {j: each.codes(dense) for j, each in self._derived_levels.items()}
 
     def gaps_at(self, position: int, chunk: Chunk) -> Mask:
         """The rows whose category at this position is a gap, if the model imputes."""
@@ -212,6 +219,7 @@ class Design:
         moved = self.derived_codes(values).items()
         return values, codes | {j: new for j, new in moved if position in self.sources(j)}
 
+    @np.errstate(all="ignore")
     def _widened(self, values: Matrix) -> Floats:
         return with_derived(self.schema, values) if self._computes else densify(values)
 
@@ -224,24 +232,42 @@ class Design:
             return values
         if self._only_numbers:
             return values[:, : self.width]
+        labels = self.levels.labels.items()
+        if self.sparse and all(codes[j].max(initial=0) < len(known) for j, known in labels):
+            return self.coded(values, codes).tocsr()
         values = self._widened(values)
         with np.errstate(all="ignore"):
             blocks = [term.columns(self.levels, values, codes) for term in self.formula.terms]
         if self.sparse:
             from scipy import sparse
 
-            pairs = zip(self.formula.terms, blocks, strict=True)
-            parts = [
-                _every_entry(block)
-                if term.entries(self.levels) == block.shape[1] and not is_sparse(block)
-                else sparse.csr_array(block)
-                for term, block in pairs
-            ]
-            return sparse.hstack(parts, format="csr")
+            return sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr")
         matrix = np.empty((len(values), self.width), order="F")
         for (_, span), block in zip(self.spans, blocks, strict=True):
             matrix[:, span] = densify(block)
         return matrix
+
+    @np.errstate(all="ignore")
+    def coded(self, values: Matrix, codes: Codes) -> CodedMatrix:
+        """The matrix with no category expanded, for rows whose levels it knows."""
+        values, levels = self._widened(values), self.levels
+        dense, places, indicated = [np.empty((0, len(values)))], list[int](), []
+        for term, span in self.spans:
+            if not (isinstance(term, Indicators) and term.categories):
+                dense.append(term.columns(levels, values, codes).T)
+                places += range(span.start, span.stop)
+            elif span.stop > span.start:
+                scales: Any = [None]
+                if isinstance(term, Product) and term.numbers:
+                    scales = term.multipliers(levels, values).T
+                which, width = (
+                    term.column_codes(levels, codes),
+                    (span.stop - span.start) // len(scales),
+                )
+                for at, scale in zip(range(span.start, span.stop, width), scales, strict=True):
+                    indicated.append(Indicated(slice(at, at + width), which, scale))
+        shape = len(values), self.width
+        return CodedMatrix(shape, np.concatenate(dense), np.array(places, np.intp), indicated)
 
     def times(self, theta: Floats) -> Effect:
         """The fitted values for an intercept and coefficients, with no matrix built."""
@@ -261,8 +287,9 @@ class Design:
                 result = np.zeros(values.shape[0])
             else:
                 result = dot(values[:, :width] if extras else values, slopes)
+            dense = densify(values) if effects else values
             for effect in effects:
-                result += effect(densify(values), codes)
+                result += effect(dense, codes)
             result += intercept
             return result
 
@@ -289,13 +316,3 @@ def codes_among(known: Mapping[int, LevelIndex], chunk: Chunk) -> Codes:
             lookup = [*index.codes(chunk.levels[j]), len(index.labels)]
             codes[j] = np.array(lookup, np.intp)[codes[j]]
     return codes
-
-
-def _every_entry(dense: Floats) -> Matrix:
-    """As CSR, without the search for zeros, which takes longer than keeping them."""
-    from scipy import sparse
-
-    rows, width = dense.shape
-    columns = np.tile(np.arange(width, dtype=np.int32), rows)
-    starts = np.arange(rows + 1, dtype=np.int32) * width
-    return sparse.csr_array((dense.ravel(), columns, starts), dense.shape)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from solvers.linalg.arrays import Floats, Matrix, is_sparse
+from solvers.linalg.coded import CodedMatrix
 from solvers.linalg.compensated import Pair
 from solvers.linalg.threads import checkpoint, spans
 from solvers.rows.source import Block
@@ -29,7 +30,10 @@ def guess_shift(block: Block) -> Floats:
     target = block.y[::step]
     target_shift = target[:1] + (target - target[0]).sum() / len(target)
     if is_sparse(block.X):
-        return np.append(np.zeros(block.X.shape[1]), target_shift)
+        shift = np.append(np.zeros(block.X.shape[1]), target_shift)
+        if isinstance(block.X, CodedMatrix):
+            shift[block.X.places] = np.median(block.X.dense[:, ::step], axis=1)
+        return shift
     sample = block.X[::step] - block.X[0]
     offset = sample.sum(axis=0) / len(sample)
     shift = block.X[0] + offset

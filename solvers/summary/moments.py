@@ -1,10 +1,11 @@
 """The fast reduction: a block's means and centred Gram matrix, by BLAS 3."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from solvers.linalg.arrays import Floats, Matrix, add_gram, crossed, dot, is_sparse
+from solvers.linalg.coded import CodedMatrix
 from solvers.linalg.compensated import Pair
 from solvers.rows.centring import guess_shift, shifted_slices
 from solvers.rows.source import SLICE_CELLS, Block
@@ -89,6 +90,10 @@ def block_moments(block: Block, *, diagonal: bool = False) -> Moments:
 
 def _shifted_products(block: Block, shift: Floats, diagonal: bool) -> tuple[Floats, Floats]:
     """The weighted column sums and Gram matrix of [X y] - shift."""
+    if isinstance(coded := block.X, CodedMatrix):
+        if not (diagonal or np.delete(shift[:-1], coded.places).any()):
+            return coded.products(block.y, block.weights, shift)
+        block = replace(block, X=coded.tocsr())
     terms = block.X.shape[1]
     rows = max(2 * SLICE_CELLS // terms, 1 if diagonal else 4 * terms)
     # The sums and the products with the target come from one pass over each slice.

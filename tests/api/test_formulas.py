@@ -328,3 +328,25 @@ def test_a_formula_that_multiplies_out_too_far_is_refused(server):
         refusal(attempt(server, formula, wide), 413, "too_many_terms")
     deep = "y ~ " + ":".join(f"C({name})" for name in wide.columns[:14])
     refusal(attempt(server, deep, wide), 413, "too_many_terms")
+
+
+@pytest.mark.parametrize("options", [{}, {"cv": 3}, {"half_life": 1e15}])
+def test_products_with_many_levels_are_fitted_without_being_expanded(server, options):
+    rng, rows = np.random.default_rng(0), 4000
+    frame = pd.DataFrame({"a": rng.integers(70, size=rows), "b": rng.integers(3, size=rows)})
+    frame = frame.assign(x=rng.normal(size=rows), y=rng.normal(size=rows), n=rng.random(rows))
+    expected = smf.wls("y ~ C(a) * C(b) + (x + I(x**2)) * C(b)", frame, weights=frame.n).fit()
+
+    model = fit(server, "y ~ C(a) * C(b) + poly(x, 2) * C(b)", frame, weight_column="n", **options)
+
+    assert_near(predict(server, model, frame)["predictions"], expected.fittedvalues, 1e-10)
+
+
+def test_one_row_gets_what_it_gets_among_many(server):
+    model = fit(server, RICH + " + month(t)", timezone="America/Santiago")
+
+    each = [predict(server, model, NEW[at : at + 1])["predictions"][0] for at in range(len(NEW))]
+
+    np.testing.assert_allclose(
+        each, predict(server, model, explain=True)["predictions"], rtol=1e-12
+    )

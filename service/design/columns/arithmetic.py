@@ -1,6 +1,6 @@
 """Computing a derived column of numbers, such as log(x) or I(a / b), from its steps."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ OPERATIONS = {
 
 
 def run(derived: Derived, feature: Callable[[int], Any], apply: Callable[..., Any]) -> Any:
-    """`apply` takes an operation and its arguments. A malformed list raises a LookupError."""
+    """`apply` takes an operation and its arguments. A malformed list raises an exception."""
     stack: list[Any] = []
     for left, step in enumerate(derived.steps, 1 - len(derived.steps)):
         if not isinstance(step, str):
@@ -42,33 +42,42 @@ def run(derived: Derived, feature: Callable[[int], Any], apply: Callable[..., An
             stack.append(feature(int(step[1:])))
         else:
             operation = OPERATIONS[step]
-            result = apply(operation, *[stack.pop() for _ in range(operation.compute.nin)][::-1])
+            last = stack.pop()
+            binary = operation.compute.nin == 2
+            result = apply(operation, stack.pop(), last) if binary else apply(operation, last)
             if operation.has_poles and left:  # Infinity times zero is NaN, which spreads.
                 result = apply(OPERATIONS["+"], result, apply(OPERATIONS["*"], result, 0.0))
             stack.append(result)
-    return stack[2 * len(stack) - 2]
+    [result] = stack
+    return result
 
 
 def computed(derived: Derived, values: Floats) -> Floats:
     """Not finite outside a function's domain. The caller tells NumPy not to warn of that."""
-    result: Floats = run(derived, values.T.__getitem__, lambda each, *on: each.compute(*on))
+    result: Floats = run(derived, values.T.__getitem__, _applied)
     return result
+
+
+def _applied(operation: Operation, *arguments: Any) -> Any:
+    return operation.compute(*arguments)
 
 
 def gaps_in(derived: Derived, values: Floats) -> Mask:
     return np.asarray(np.isnan(values[:, derived.sources]).any(axis=1))
 
 
-@np.errstate(all="ignore")
-def with_derived(schema: Schema, values: Floats, only: Collection[int] | None = None) -> Floats:
-    """The features and then the derived numbers, each at its position. Other columns are zero."""
+def with_derived(schema: Schema, values: Floats) -> Floats:
+    """The features and then the derived numbers, each at its position. Other columns are zero.
+
+    The caller tells NumPy not to warn.
+    """
     if not schema.derived:
         return values
-    features, everything = len(schema.features), schema.derived_by_position
-    wide = np.zeros((len(values), max(everything) + 1), order="F")
+    features, first = len(schema.features), len(schema.features) + len(schema.extras)
+    wide = np.zeros((values.shape[0], first + len(schema.derived)), order="F")
     wide[:, :features] = densify(values)[:, :features]
-    for position, derived in everything.items():
-        if derived.part is None and (only is None or position in only):
+    for position, derived in enumerate(schema.derived, first):
+        if derived.part is None:
             column = computed(derived, wide)
             if schema.imputes:  # Only a gap may be NaN, since what is NaN gets filled.
                 column = np.where(gaps_in(derived, wide), np.nan, np.fmin(column, np.inf))

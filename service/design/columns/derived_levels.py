@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from service.design.columns.schema import MISSING_LEVEL, Derived, Schema
-from service.tables.cells.zones import DAY, local_seconds, zone_named
+from service.tables.cells.zones import DAY, local_second, local_seconds, zone_named
 from solvers.linalg.arrays import Floats, Indices
 
 _HOUR, _WEEK_HOURS = 3600, 168
@@ -42,19 +42,27 @@ class DerivedLevels:
         self._codes = np.array([*map(known.get, sorted(known)), self._unseen])
         if self._part != "value":
             self._step, self._cycle = _calendar(self._part)
-            self._table = self._look_up(np.arange(_WEEK_HOURS)).take(self._cycle)
+            self._table = self._look_up(np.arange(_WEEK_HOURS))
 
     def _look_up(self, values: Floats | Indices) -> Indices:
         places = self._values.searchsorted(values)
         return np.where(self._values[places] == values, self._codes[places], self._unseen)
 
-    def _places(self, days: Floats) -> Indices:
-        """In the calendar's cycle."""
-        steps = local_seconds(days, self._zone).astype(np.intp) // self._step
-        places: Indices = steps - steps // len(self._cycle) * len(self._cycle)  # Quicker than %.
-        return places
+    def _calendar_values(self, days: Floats) -> Indices:
+        steps, length = (
+            local_seconds(days, self._zone).astype(np.intp) // self._step,
+            len(self._cycle),
+        )
+        return self._cycle.take(steps - steps // length * length)  # Quicker than %.
 
     def codes(self, values: Floats) -> Indices:
+        if (
+            len(values) == 1
+            and self._part != "value"
+            and abs(day := values.item(self.source)) < 1e9
+        ):
+            value = self._cycle[local_second(day, self._zone) // self._step % len(self._cycle)]
+            return self._table[value : value + 1].copy()
         column = values[:, self.source]
         if self._imputes and (gaps := np.isnan(column)).any():
             codes = np.full(len(column), self._gap)
@@ -62,7 +70,7 @@ class DerivedLevels:
             return codes
         if self._part == "value":
             return self._look_up(column)
-        return self._table.take(self._places(column))
+        return self._table.take(self._calendar_values(column))
 
     def present(self, values: Floats) -> set[str]:
         """The labels of these rows, known or not."""
@@ -72,7 +80,7 @@ class DerivedLevels:
         if self._part == "value":
             found = np.unique(column).tolist()
         else:
-            found = np.flatnonzero(np.bincount(self._cycle.take(self._places(column)))).tolist()
+            found = np.flatnonzero(np.bincount(self._calendar_values(column))).tolist()
         labels = set(map(self._label, found))
         return labels | {MISSING_LEVEL} if gaps.any() else labels
 

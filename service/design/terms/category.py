@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
+from operator import itemgetter
 from typing import Literal
 
 import numpy as np
@@ -42,13 +43,21 @@ class Indicators(Term):
     def _shape(self, levels: Levels) -> dict[int, int]:
         return {each.feature: len(levels.labels[each.feature]) + 1 for each in self.categories}
 
+    def column_codes(self, levels: Levels, codes: Codes) -> Indices:
+        """Which combination each row has, or the code after the last. No level may be unseen."""
+        widths = [each.width(levels) for each in self.categories]
+        size, margins = math.prod(widths), [(each.skipped, 1) for each in self.categories]
+        table = np.pad(np.arange(size).reshape(widths), margins, constant_values=size)
+        return table.take(_lines(self._shape(levels), codes))
+
     def columns(self, levels: Levels, values: Matrix, codes: Codes) -> Matrix:
         table, lines = self._table(levels), _lines(self._shape(levels), codes)
         return table[lines] if is_sparse(table) else table.T.take(lines, axis=1).T
 
     def effect(self, levels: Levels, coefficients: Floats) -> Effect:
         effects: Floats = self._table(levels) @ coefficients
-        lines = partial(_lines, self._shape(levels))
+        position, *others = shape = self._shape(levels)
+        lines = partial(_lines, shape) if others else itemgetter(position)
         return lambda values, codes: effects.take(lines(codes), axis=0)
 
     def contributions(

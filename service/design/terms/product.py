@@ -82,7 +82,10 @@ class Product(Indicators):
     def effect(self, levels: Levels, coefficients: Floats) -> Effect:
         if not self.numbers:
             return super().effect(levels, coefficients)
-        multipliers = partial(self.multipliers, levels)
+        multipliers, (first, *others) = partial(self.multipliers, levels), self.numbers
+        if self.categories and isinstance(first, Numbers) and not (others or first.fill):
+            slope = super().effect(levels, coefficients)  # The usual case, made quick for one row.
+            return lambda values, codes: slope(values, codes) * values[:, first.first]
         if not self.categories:
             return lambda values, codes: multipliers(values).dot(coefficients)
         slopes = super().effect(levels, coefficients.reshape(self.entries(levels), -1).T)

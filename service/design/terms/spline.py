@@ -1,6 +1,7 @@
 """A natural cubic spline: cubic between its knots, and straight beyond the outer ones."""
 
 import math
+from bisect import bisect
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from service.design.terms.numeric import Numeric
-from service.design.terms.term import Graph, Levels
+from service.design.terms.term import Codes, Effect, Graph, Levels
 from solvers.linalg.arrays import Floats, Matrix
 from solvers.linalg.threads import spans
 from solvers.rows.source import SLICE_CELLS
@@ -39,6 +40,29 @@ class Spline(Numeric):
             squares = along[1:-1] * along[1:-1]
             result[:, span] = rises @ np.concatenate([along, squares, squares * along[1:-1]])
         return result.T
+
+    def effect(self, levels: Levels, coefficients: Floats) -> Effect:
+        """One row, as most predictions have, is quicker by Horner's rule on its own piece."""
+        many, knots, pieces = (
+            super().effect(levels, coefficients),
+            self.knots,
+            _pieces(tuple(self.knots)),
+        )
+        first, higher = np.split(coefficients @ pieces.rises, [len(knots) + 1])
+        second, third = np.pad(higher.reshape(2, -1), ((0, 0), (1, 1)))
+        heights = np.append([0.0, 0.0], (first + second + third)[1:-1].cumsum())
+        cubics = np.column_stack(
+            [pieces.starts, pieces.lengths, heights, first, second, third]
+        ).tolist()
+
+        def curve(values: Floats, codes: Codes) -> Floats:
+            if len(values) != 1 or not math.isfinite(x := values.item(self.first)):
+                return many(values, codes)
+            start, length, a, b, c, d = cubics[bisect(knots, x)]
+            along = (x - start) / length
+            return np.array([a + along * (b + along * (c + along * d))])
+
+        return curve
 
     def nodes(self, graph: Graph, position: int) -> Iterator[str]:
         starts, lengths, low, high, rises = _pieces(tuple(self.knots))

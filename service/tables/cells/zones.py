@@ -1,5 +1,6 @@
 """Time zones. A date is held as days since 1970-01-01 UTC, whatever zone it was written in."""
 
+import math
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache, partial
@@ -15,6 +16,8 @@ _EPOCH, _UTC_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 # Python's dates run from the year 1 to 9999.
 _EARLIEST, _LATEST = -62_135_000_000, 253_402_000_000
 _FEW_ROWS = 64
+# Dividing by a day may have left a whole second this much short.
+_ROUNDING = 2.3e-16
 
 
 @lru_cache(maxsize=64)
@@ -48,6 +51,12 @@ def local_seconds(days: Floats, zone: tzinfo) -> Floats:
     return seconds if zone is UTC else seconds + _offsets(seconds, partial(_offset_at, zone))
 
 
+def local_second(day: float, zone: tzinfo) -> int:
+    """The same for one moment, without NumPy's overhead."""
+    second = math.floor(day * DAY + abs(day * DAY) * _ROUNDING)
+    return second if zone is UTC else second + int(_offset_at(zone, second))
+
+
 def from_local(days: Floats, zone: tzinfo) -> Floats:
     """The moments when the zone's clocks show these times. Of two such, it is the first."""
     if zone is UTC:
@@ -59,9 +68,8 @@ def from_local(days: Floats, zone: tzinfo) -> Floats:
 
 
 def _whole_seconds(days: Floats) -> Floats:
-    """Dividing by a day may have left a whole second one rounding short."""
     seconds = days * DAY
-    whole: Floats = np.floor(seconds + np.abs(seconds) * 2.3e-16)
+    whole: Floats = np.floor(seconds + np.abs(seconds) * _ROUNDING)
     return whole
 
 
