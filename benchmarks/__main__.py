@@ -14,7 +14,7 @@ from benchmarks.harness.wording import console_lines
 
 GROUPS = (
     *("fits", "sparse", "serving", "uploads", "small_fits", "callers", "large"),
-    *("statistics", "groups", "panels", "choosing", "lasso", "losses"),
+    *("statistics", "groups", "panels", "choosing", "lasso", "formulas", "losses"),
     *("fleet", "operations", "cluster"),
 )
 

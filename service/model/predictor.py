@@ -101,9 +101,8 @@ class Predictor:
         """The values and codes of Python rows, unless a cell needs reading. See `clean_values`."""
         if (values := clean_values(rows, keys, self.known, self.style, self.dates)) is None:
             return None
-        return values, self.codes(
-            Chunk(values, self.labels)
-        ) if self.known or self.schema.derived else {}
+        has_codes = self.known or self.design.derived_categories
+        return values, self.codes(Chunk(values, self.labels)) if has_codes else {}
 
     @property
     def baseline(self) -> float:

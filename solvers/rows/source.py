@@ -125,6 +125,10 @@ class Rows(Shape, ABC):
         """`reduce`, for tasks that only multiply and so could run on a GPU."""
         return self.reduce(task, merge)
 
+    def reduce_coded(self, task: Task[Result], merge: Merge[Result]) -> Result:
+        """`reduce_products`, for tasks that can take a `CodedMatrix` too."""
+        return self.reduce_products(task, merge)
+
     def reduce_by(
         self, key: Callable[[Block], Indices], task: Task[Result], merge: Merge[Result]
     ) -> dict[int, Result]:

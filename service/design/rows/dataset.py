@@ -169,6 +169,16 @@ class Dataset(Rows):
         )
         return reduce(merge, ordered_map(task, self._blocks))
 
+    def reduce_coded(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        design = self.design
+        if not design.mostly_indicators:
+            return self.reduce(task, merge)
+        most = block_rows(design.width, design.entries)
+        sizes = min(self._sizes[0], most), most
+        return self.reduce_chunks(lambda *at: task(_coded_block(design, *at)), merge, sizes)
+
     def reduce_chunks(
         self,
         task: Callable[[int, Chunk], Result],
@@ -230,3 +240,8 @@ def _block(design: Design, keys: Sequence[KeyCoder], start: int, chunk: Chunk) -
         offset = np.log(chunk.values[:, position])
     codes = tuple(key(chunk) for key in keys)
     return Block(matrix, design.target(chunk), chunk.weights, start, codes, offset)
+
+
+def _coded_block(design: Design, start: int, chunk: Chunk) -> Block:
+    matrix = design.coded(chunk.values, design.codes(chunk))
+    return Block(matrix, design.target(chunk), chunk.weights, start)
