@@ -207,7 +207,8 @@ def test_groups_that_span_many_batches_and_pages_are_all_there(server):
 
 
 def test_a_store_that_has_lost_a_page_says_so(each_store, name):
-    fit(each_store, ROWS, name=name)
+    # Rows of its own, since a server loads equal layers once.
+    fit(each_store, ROWS.assign(y=ROWS.y + 1), name=name)
     sql(each_store, "DELETE FROM layer_pages WHERE name = :name AND position = 1", name=name)
 
     for path, query in ("/predict", {"model": name}), (f"/models/{name}/append", {}):
