@@ -6,7 +6,7 @@ import numpy as np
 
 from solvers.groups import stacks
 from solvers.groups.summaries import GroupSummaries
-from solvers.linalg.arrays import Floats, Indices, Mask
+from solvers.linalg.arrays import EPSILON, Floats, Indices, Mask
 from solvers.summary.basis import PowerBasis
 from solvers.summary.rank import FADED_RESOLUTION, noise_levels
 from solvers.summary.summarize import SMALLEST_SQUARE
@@ -102,7 +102,9 @@ def _eliminate(
         inverse[:, j, j] = stacks.reciprocal(R[:, j, j])
         inverse[:, :j, j] = -mixture * inverse[:, j, j, None]
     R[:, :, barred] = np.where(allowed[:, None, barred], R[:, :, barred], R[:, :, terms + 1 :])
-    floor = stacks.squares(columns[:, top:, terms]) * (rank < max_rank)
+    floor = stacks.squares(columns[:, top:, terms])
+    # What an exact fit leaves is only the factor's rounding.
+    floor *= (rank < max_rank) & (floor > (4 * EPSILON) ** 2 * stacks.squares(factor[:, :, terms]))
     return kept, R[:, :, :terms], R[:, :, terms], floor, inverse
 
 

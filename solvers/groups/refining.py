@@ -62,11 +62,12 @@ def refine_groups(
     slopes, inverse, _ = stacks.in_slices(lambda at: system(some.take(at)), *some.table.shape)
     task = partial(_block_gradients, some.mean * float(fit_intercept), slopes, some.fading)
     own_rows = MappedRows(rows, partial(_rows_of, some.codes))
-    gradient = reduce_groups(own_rows, task, _Gradients.merge).sums.high
+    total, gradient = np.hsplit(reduce_groups(own_rows, task, _Gradients.merge).sums.high, [1])
     metric = np.eye(some.terms) if to_caller is None else to_caller[1:, 1:]
     if ridge:
         gradient -= ridge * (slopes @ metric.T) @ metric
     step = stacks.applied(inverse, stacks.applied(inverse.mT, gradient))
+    step = np.hstack([fit_intercept * total / some.weight[:, None], step])
     finite = np.isfinite(step).all(axis=1, keepdims=True)
     summaries.corrections[chosen] = np.where(finite, step, 0.0)
 
@@ -87,7 +88,7 @@ def _rows_of(codes: Indices, block: Block) -> Block:
 
 @dataclass(frozen=True)
 class _Gradients:
-    """XᵀWr for each group, and the share that its rows here leave of earlier ones' weights."""
+    """[1 X]ᵀWr for each group, and the share that its rows here leave of earlier ones' weights."""
 
     sums: Pair
     shares: Floats
@@ -102,7 +103,7 @@ class _Gradients:
 def _block_gradients(
     origin: Pair, slopes: Floats, fading: Fading | None, block: Block
 ) -> _Gradients:
-    table = np.zeros((len(slopes), 2 * slopes.shape[1]))
+    table = np.zeros((len(slopes), 2 + 2 * slopes.shape[1]))
     if len(block):
         rows, task = SortedBlock(block), partial(_batch_gradients, origin, slopes, fading)
         table[rows.codes] = rows.map(lambda some: np.vstack([*map(task, rows.batches(some))]))
@@ -122,7 +123,8 @@ def _batch_gradients(origin: Pair, slopes: Floats, fading: Fading | None, batch:
     for j, column in enumerate(columns):
         residuals += column * -slopes[:, j]
     residuals *= batch.weights(fading)
-    sums = [_row_sums(residuals * x.high + residuals.high * x.low) for x in columns]
+    sums = [_row_sums(residuals)]
+    sums += [_row_sums(residuals * x.high + residuals.high * x.low) for x in columns]
     return np.column_stack([*(each.high for each in sums), *(each.low for each in sums)])
 
 

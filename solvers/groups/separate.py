@@ -42,7 +42,7 @@ def _solve(
     systems = Systems.of(summaries, fit_intercept, basis)
     origin = np.asfortranarray(summaries.mean.high[:, :-1]) * fit_intercept
     known, relations = np.ones((count, terms + 1), bool), np.zeros((count, 2 * terms + 1))
-    slopes = stacks.solve(*systems.with_ridge(ridge, to_caller)) + summaries.corrections
+    slopes = stacks.solve(*systems.with_ridge(ridge, to_caller)) + summaries.corrections[:, 1:]
     shortest, error = slopes, systems.floor
     if ridge:
         error = error + stacks.squares(stacks.applied(systems.triangle, slopes) - systems.target)
@@ -77,6 +77,7 @@ def _solve(
 def _theta(summaries: GroupSummaries, slopes: Floats, fit_intercept: bool) -> Floats:
     intercepts = np.zeros(len(slopes))
     if fit_intercept:
+        intercepts += summaries.corrections[:, 0]
         for part in (summaries.mean.high, summaries.mean.low):
             intercepts += part[:, -1] - np.einsum("gi,gi->g", part[:, :-1], slopes)
     return np.column_stack([intercepts, slopes + 0.0])  # Adding zero turns -0.0 into 0.0.

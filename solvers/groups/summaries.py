@@ -20,11 +20,11 @@ _ROWS, _LOG_WEIGHTS, _FADED_ROWS, _WEIGHT, _TOTALS = range(5)
 
 
 def record_width(terms: int, faded: bool = False) -> int:
-    return (1 + faded) * (_TOTALS + (terms + 1) * (terms + 6) // 2 + terms)
+    return (1 + faded) * (_TOTALS + (terms + 1) * (terms + 8) // 2)
 
 
 def _table_width(terms: int) -> int:
-    return _TOTALS + (terms + 1) * (terms + 3) + terms
+    return _TOTALS + (terms + 1) * (terms + 4)
 
 
 def table_of(totals: list[Any], mean: Pair, factor: Floats) -> Floats:
@@ -40,7 +40,7 @@ def table_of(totals: list[Any], mean: Pair, factor: Floats) -> Floats:
 
 def _vectors(table: Floats, size: int) -> Floats:
     """A view of the mean's two parts, above the factor."""
-    return table[:, _TOTALS : 1 - size].reshape(len(table), size + 2, size)
+    return table[:, _TOTALS:-size].reshape(len(table), size + 2, size)
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,8 @@ class GroupSummaries:
 
     @property
     def corrections(self) -> Floats:
-        """To the slopes, from `refine_groups`. More rows or other terms set them back to zero."""
-        return self.table[:, -self.terms :]
+        """To θ, from `refine_groups`. More rows or other terms set them back to zero."""
+        return self.table[:, -1 - self.terms :]
 
     def _changed(
         self, change: Callable[["GroupSummaries"], Floats], **new: Any
@@ -104,7 +104,7 @@ class GroupSummaries:
     @staticmethod
     def _stored_columns(terms: int) -> Indices:
         upper = np.triu(np.ones((terms + 3, terms + 1), bool), -2)
-        return np.flatnonzero(np.pad(upper.ravel(), (_TOTALS, terms), constant_values=True))
+        return np.flatnonzero(np.pad(upper.ravel(), (_TOTALS, terms + 1), constant_values=True))
 
     def records(self) -> Floats:
         """`record_width` numbers for each group."""
@@ -194,7 +194,8 @@ class GroupSummaries:
 
         def widen(each: GroupSummaries) -> Floats:
             table = np.zeros((len(each), _table_width(terms)))
-            table[:, :_TOTALS], table[:, positions - terms] = each.totals, each.corrections
+            table[:, :_TOTALS] = each.totals
+            table[:, np.append(-1, positions) - terms] = each.corrections
             _vectors(table, terms + 1)[:, rows, columns] = _vectors(each.table, self.terms + 1)
             return table
 
@@ -216,7 +217,7 @@ class GroupSummaries:
         def whole(each: GroupSummaries) -> Floats:
             return stacks.in_slices(lambda at: transform(each.table[at]), *each.table.shape)[0]
 
-        return self._changed(whole, terms=len(change.T) - 1)
+        return self._changed(whole)
 
     def summary(self, position: int) -> Summary:
         """Of one group."""

@@ -30,7 +30,7 @@ from solvers.rows.fading import Fading
 from solvers.rows.source import ArrayRows
 from solvers.summary.basis import PowerBasis, working_powers
 from solvers.summary.summarize import summarize
-from tests.oracles import assert_near, exact_fit, lstsq, theta_of
+from tests.oracles import assert_near, exact_fit, lstsq, nist, theta_of
 
 TERMS = 5
 
@@ -378,3 +378,17 @@ def test_memory_stays_within_the_claim(monkeypatch, groups, terms, half_life):
     assert peak < peak_bytes(groups, terms, len(y), bool(half_life))
     if groups == 3:
         assert peak < X.nbytes
+
+
+def test_nists_polynomials_get_their_certified_values_as_groups(reference_data):
+    sets = [nist(reference_data, f"Wampler{number}") for number in range(1, 6)]
+    groups = [(x ** np.arange(1, 6), y) for _, x, y in sets]
+
+    fits = fit_groups(*mixed_table(np.random.default_rng(13), groups)).fits
+
+    for at, (certified, _, _) in enumerate(sets):
+        np.testing.assert_allclose(
+            fits.estimates[at], np.array(certified["estimates"], float), 1e-9
+        )
+        errors = np.array(certified["std_errors"], float)
+        np.testing.assert_allclose(fits.std_errors[at], errors, 1e-9, atol=1e-12)
