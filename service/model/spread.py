@@ -35,7 +35,9 @@ def spread_to_store(trained: Trained, rows: Dataset, parent: Model | None) -> Sp
     """It takes a pass over the rows, unless the sufficient statistics already hold it."""
     spec, statistics = trained.parameters.spec, trained.statistics
     earlier = None if parent is None else parent.statistics.spread
-    plain = spec.kind in ("least_squares", "penalized") and statistics.summary is not None
+    plain = (
+        spec.kind in ("least_squares", "penalized", "grouped") and statistics.summary is not None
+    )
     if earlier is None and (parent or (plain and _own_columns(trained.design) is not None)):
         return None
     # Each group fades by its own rows, so none is older than another.

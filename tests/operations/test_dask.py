@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests import grouped
 from tests.operations.helpers import line, log_entries, read_job, submit_job, wait_for_job
 from tests.operations.programs import DaskCluster
 from tests.operations.shards import (
@@ -229,3 +230,16 @@ def test_effects_and_related_errors_match_one_machine(clustered, server, name, m
     for found, expected in zip(there["estimates"], here["estimates"], strict=True):
         assert found["estimate"] == pytest.approx(expected["estimate"], rel=1e-9)
         assert found["std_error"] == pytest.approx(expected["std_error"], rel=1e-9)
+
+
+def test_groups_that_span_files_get_their_own_fits(clustered, name):
+    rows, folder = grouped.stores([30] * 8), clustered.folder / name
+    folder.mkdir()
+    rows[:100].to_parquet(folder / "a.parquet")
+    rows[100:].to_parquet(folder / "b.parquet")
+
+    model = clustered.fit(source=name, target="y", group_by=["store"], test_size=20, split="last")
+
+    expected = grouped.fitted_alone(rows[:-20], rows[-20:])
+    assert model["solver"]["device"] == "dask"
+    grouped.assert_close(model["metrics"]["test"]["mse"], ((rows.y[-20:] - expected) ** 2).mean())
