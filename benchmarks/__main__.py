@@ -15,7 +15,7 @@ from benchmarks.harness.wording import console_lines
 GROUPS = (
     *("fits", "sparse", "serving", "uploads", "small_fits", "callers", "large"),
     *("statistics", "groups", "panels", "choosing", "lasso", "formulas", "losses"),
-    *("fleet", "operations", "cluster"),
+    *("group_serving", "fleet", "operations", "cluster"),
 )
 
 
