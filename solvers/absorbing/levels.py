@@ -21,8 +21,9 @@ from solvers.rows.source import BLOCK_CELLS
 
 _Operator = Callable[[Floats], Floats]
 
+_PURPOSE = "solving for its effects"
 _DENSE_LEVELS = 1500
-_BAND_CELLS, _BAND_WORK = 20_000_000, 2_000_000_000
+_BAND_CELLS, _BAND_WORK = 8_000_000, 2_000_000_000
 # How many multiplications of BLAS take as long as one of a sparse product.
 _SPARSE_COST = 200
 # Three factors can be collinear in ways that pinning misses. This share of each level's weight
@@ -56,14 +57,16 @@ class Levels:
         # Adding up repeated entries takes a sort, which does not pay if they are to be made dense.
         cross.has_canonical_format = _dense_wins(cross.shape, cross.nnz**2 / cross.shape[0])
         self._cross = cross.tocsr()
-        self._own = sparse.block_array([[link(i, j) for j in self._others] for i in self._others])
-        self._own = self._own.tocsr()
+        among_others = [[link(i, j) for j in self._others] for i in self._others]
+        self._own = sparse.block_array(among_others).tocsr()
         self._pinned = np.zeros(len(self._weights))
+        # The connected set of each level of the last factor.
+        self._sets = np.zeros(0, np.intp)
         self._matrix: Floats | None = None
         self._precondition = self._whole() if ends[-1] <= _DENSE_LEVELS else self._by_factor()
 
     def _whole(self) -> _Operator:
-        reserve.get()(8 * (2 * thread_count() + 6) * len(self._weights) ** 2, "absorb")
+        reserve.get()(8 * (2 * thread_count() + 6) * len(self._weights) ** 2, _PURPOSE)
         shared = _dense_shared(self._cross, self._large_weights)
         for span in self._spans:
             self._pin(span, shared[span, span] > 0)
@@ -98,7 +101,8 @@ class Levels:
         from scipy.sparse.csgraph import connected_components
 
         weights = self._weights[span]
-        sets = connected_components(graph, directed=False)[1][: len(weights)]
+        labels = connected_components(graph, directed=False)[1][: len(weights)]
+        sets = self._sets = np.unique(labels, return_inverse=True)[1]
         heavy_first = np.argsort(-weights, kind="stable")
         chosen = heavy_first[np.unique(sets[heavy_first], return_index=True)[1]]
         self._pinned[span][chosen] = weights[chosen]
@@ -143,8 +147,11 @@ class Levels:
     def null_effects(self) -> list[Floats]:
         """Random effects, of about size 1, that add up to zero in every training row."""
         probe = np.random.default_rng(0).uniform(-1, 1, len(self._weights))
-        sums = self._times(probe) - self._pinned * probe
-        probe -= self._solve_column((sums, self._weights.sum() ** 0.5))
+        if len(self._others) == 1:  # Exactly: each connected set can move by itself.
+            probe = probe[self._sets]
+        else:
+            sums = self._times(probe) - self._pinned * probe
+            probe -= self._solve_column((sums, self._weights.sum() ** 0.5))
         effects = [probe[span] for span in self._spans]
         effects.insert(self._largest, -dot(self._cross, probe) / self._large_weights)
         return effects
@@ -192,8 +199,9 @@ def _factor_solver(cross: Matrix, weights: Floats, own: Floats, order: Indices) 
     width = (np.maximum.reduceat(met, starts) - np.minimum.reduceat(met, starts)).max(initial=0)
     width = int(width) + 1
     counts = np.diff(cross.indptr).astype(float)
-    if size * width <= _BAND_CELLS and size * width**2 <= _BAND_WORK >= counts @ counts:
-        reserve.get()(80 * size * width, "absorb")
+    cells, pairs = size * width, int(counts @ counts)
+    if cells <= _BAND_CELLS and max(cells * width, 10 * pairs) <= _BAND_WORK:
+        reserve.get()(8 * cells + 60 * min(2 * cells, pairs), _PURPOSE)
         entries, band = _shared(cross, weights).tocoo(), np.zeros((width, size), order="F")
         rows, columns = places[entries.row], places[entries.col]
         lower = rows >= columns

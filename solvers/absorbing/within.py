@@ -21,7 +21,7 @@ from solvers.summary.summarize import summarize
 from solvers.summary.summary import Summary
 
 # The share of a column's spread that may be left when the effects explain all of it.
-_ONE_FACTOR_NOISE, _SOLVED_NOISE = 1e-11, 1e-9
+_ONE_FACTOR_NOISE, _SOLVED_NOISE = 1e-11, 1e-8
 # Below this, random effects that cancel in every training row cancel in another too.
 DISCONNECTED = 1e-6
 
