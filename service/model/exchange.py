@@ -181,6 +181,15 @@ def _check_spec(model: Model, description: replies.Model, options: FitOptions) -
         == (description.solver.converged, statistics.summary is not None),
         "its options do not match its contents",
     )
+    schema, plain = spec.formula.reading, spec.loss == "squared"
+    require(
+        (spec.kind != "losses") == plain == (model.parameters.loss is None)
+        and plain == (statistics.loss is None)
+        and len(schema.outcomes) == 2 * (spec.loss == "logistic")
+        and schema.counts == (spec.loss == "poisson")
+        and (schema.counts or not schema.positions("exposure_column")),
+        "its loss does not match its contents",
+    )
     require(history is None or len(history.loss) == len(history.iterations), "its history is cut")
 
 

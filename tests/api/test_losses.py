@@ -9,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
 
 from tests.servers import expect, refusal
 from tests.visits import FEATURES, design, visits
@@ -186,6 +187,43 @@ def test_clustered_huber_errors_are_the_sandwich_of_its_scores(server):
     assert_allclose(column(summary, "std_error"), expected, rtol=1e-7)
 
 
+def test_newey_west_errors_are_those_of_statsmodels(server):
+    summary = summary_of(server, fit(server, **LOGISTIC, hac_lags=3))
+    rows = sm.Logit(FRAME.bought, design(FRAME))
+
+    expected = rows.fit(disp=0, tol=1e-14, cov_type="HAC", cov_kwds={"maxlags": 3})
+    assert_allclose(column(summary, "std_error"), expected.bse, rtol=1e-8)
+
+
+def test_a_standardised_ridge_keeps_every_level_and_scales_the_numbers(server):
+    model = fit(server, **LOGISTIC, ridge=30, standardize=True, degree=2)
+    numbers = np.c_[FRAME.x, FRAME.z, FRAME.x**2, FRAME.z**2]
+    X = np.c_[numbers / numbers.std(axis=0), FRAME.arm.to_numpy()[:, None] == ["a", "b", "c"]]
+    peer = LogisticRegression(C=1 / 30, solver="newton-cholesky", tol=1e-13).fit(X, FRAME.bought)
+
+    found = expect(post(server, "/predict", FRAME, model=model["model"]), 200)["predictions"]
+
+    assert_allclose(found, peer.predict_proba(X)[:, 1], rtol=1e-9)
+
+
+def test_ridge_is_on_the_powers_as_they_were_written(server):
+    model = fit(server, **LOGISTIC, features=["z"], ridge=30, degree=3)
+    X = np.vander(FRAME.z, 4, increasing=True)[:, 1:]
+
+    peer = LogisticRegression(C=1 / 30, solver="newton-cholesky", tol=1e-13).fit(X, FRAME.bought)
+
+    assert_allclose(model["coefficients"], peer.coef_[0], rtol=1e-8)
+
+
+def test_a_table_with_no_rows_to_spare_has_poisson_errors_but_no_robust_ones(server):
+    rows = {"X": [[0], [1]], "y": [25, 100], "loss": "poisson"}
+
+    plain, robust = (summary_of(server, server.fit(**rows, robust_errors=r)) for r in (False, None))
+
+    assert_allclose(column(plain, "std_error"), [25**-0.5, (1 / 25 + 1 / 100) ** 0.5])
+    assert column(robust, "std_error") == [None, None]
+
+
 def test_powers_of_epoch_times_fit_as_well_as_those_of_small_numbers(server):
     frame = FRAME.assign(t=1.7e9 + FRAME.week)
     model = fit(server, frame, **LOGISTIC, features=["t"], degree=3)
@@ -292,3 +330,11 @@ def test_an_export_whose_loss_was_altered_is_refused(server, path, value):
     part[path[-1]] = value
 
     refusal(server.http.post("/import", json=document), 422, "invalid_model")
+
+
+def test_a_linear_export_cannot_be_given_the_parts_of_a_loss(server):
+    reference = fit(server, target="spend")["model"]
+    document = expect(server.http.get(f"/models/{reference}/export"), 200)
+    document["parameters"]["spec"]["formula"]["reading"]["outcomes"] = ["1"]
+
+    refusal(server.http.post("/import", json=document), 422, "invalid_model", "loss")

@@ -20,6 +20,7 @@ from tests.operations.shards import (
 )
 from tests.panels import panel
 from tests.servers import Server, expect, free_port, refusal, wait_until
+from tests.visits import FEATURES, visits
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +85,36 @@ def test_options_that_read_the_rows_again_match_one_machine(clustered, launch, n
             for summary in (s.http.get(f"/models/{name}/summary") for s in (clustered, alone))
         ]
         np.testing.assert_allclose(*estimates, rtol=1e-10, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"loss": "logistic", "target": "bought", "cluster": ["user"]},
+        {"loss": "poisson", "target": "clicks", "exposure_column": "days", "test_size": 50},
+        {"loss": "huber", "target": "spend"},
+    ],
+    ids=lambda options: options["loss"],
+)
+def test_other_losses_match_one_machine(clustered, name, options):
+    table, options = visits(), options | {"features": FEATURES}
+    (clustered.folder / name).mkdir()
+    for part in range(2):
+        table[200 * part :][:200].to_parquet(clustered.folder / name / f"{part}.parquet")
+
+    there = clustered.fit(source=name, **options)
+    here = clustered.fit(records=table.to_dict("records"), **options)
+
+    assert (there["solver"]["device"], here["solver"]["device"]) == ("dask", "cpu")
+    for part, metrics in here["metrics"].items():
+        assert there["metrics"][part]["deviance"] == pytest.approx(metrics["deviance"], rel=1e-10)
+    summaries = [clustered.http.get(f"/models/{m['model']}/summary").json() for m in (there, here)]
+    errors = [[each["std_error"] for each in summary["estimates"]] for summary in summaries]
+    np.testing.assert_allclose(*errors, rtol=1e-9)
+    rows = [
+        200 * each["file"].endswith("1.parquet") + each["row"] for each in there.get("outliers", [])
+    ]
+    assert rows == [each["row"] for each in here.get("outliers", [])]
 
 
 def test_a_large_parquet_file_is_shared_out_by_row_groups(clustered, name):

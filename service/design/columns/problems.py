@@ -53,12 +53,18 @@ def find_problems(
 ) -> Problems:
     """`columns` are features; `numbers` may be labels too, and `dates` may have been left out."""
     problems = Problems()
-    _check_strays(problems, numbers, alone=len(choice.features) == 1)
+    yes_or_no = [each for each in numbers if each.name == choice.target and _has_two_words(each)]
+    others = [each for each in numbers if each not in yes_or_no]
+    _check_strays(problems, others, alone=len(choice.features) == 1)
+    for each in yes_or_no:
+        problems.add(
+            "not_a_number",
+            f"The target {quote(each.name)} holds {listing([*each.words], 4)}, which are not "
+            "numbers. Least squares could take them as true and false, but it would not predict "
+            "probabilities.",
+        )
+        problems.advise("loss", ["logistic"])
     _check_marks(problems, numbers, style)
-    for each in numbers:
-        words = {word.casefold() for word in each.words}
-        if each.name == choice.target and len(words) == 2 and each.counts["word"] == each.present:
-            problems.advise("loss", ["logistic"])
     if style.spreadsheet:  # A format with a null of its own would have used that for a gap.
         _ask_about_na(problems, [each for each in columns.values() if each.has_na_among_codes])
     if not choice.features and options.formula and not (left_out or dates):
@@ -79,6 +85,13 @@ def find_problems(
     if problems.causes and options.missing is None:
         _foresee_gaps(problems, columns)
     return problems
+
+
+def _has_two_words(column: "ColumnCounts") -> bool:
+    """Or one, if it is yes or no, since the other may be rare."""
+    words = {word.casefold() for word in column.words}
+    two = len(words) == 2 or words in ({"yes"}, {"no"})
+    return two and column.counts["word"] == column.present
 
 
 def _placed(cell: "Cell", name: str, detail: str) -> str:

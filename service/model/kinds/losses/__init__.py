@@ -79,9 +79,8 @@ class Losses(Kind):
             and spec.has_statistics
             and (own.scale is not None) == (spec.loss == "huber")
             and (spec.loss == "huber" or (stored.sigma == 1 and not schema.log_target))
-            and len(set(outcomes)) == len(outcomes) == 2 * (spec.loss == "logistic")
-            and schema.outcomes[1:] == [model.options.get("positive")][: len(outcomes)]
-            and schema.counts == (spec.loss == "poisson")
+            and len(set(outcomes)) == len(outcomes)
+            and (not outcomes or schema.outcomes[-1] == model.options.get("positive"))
             and model.description.get("scale") == scale_of(spec),
             "its loss does not match its contents",
         )
