@@ -81,7 +81,9 @@ def _joined(blocks: list[Block]) -> Block:
 
         X = sparse.vstack([sparse.csr_array(block.X) for block in blocks], format="csr")
     else:
-        X = np.concatenate([block.X for block in blocks])
+        # Row by row, whatever the blocks' order: gathering a row then costs one miss of the cache.
+        X = np.empty((sum(map(len, blocks)), blocks[0].X.shape[1]))
+        np.concatenate([block.X for block in blocks], out=X)
     y, keys = (
         np.concatenate(parts) for parts in zip(*((b.y, b.keys[0]) for b in blocks), strict=True)
     )
