@@ -10,20 +10,25 @@ bounds sticks at false zeros. Newton's method on a root of D does neither, provi
 is diagonal, with its zeros last. So each step starts by changing the basis to make it so.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
+from solvers.errors import InvalidDataError
 from solvers.groups import stacks
 from solvers.linalg import triangular
 from solvers.linalg.arrays import Floats
 from solvers.linalg.threads import ordered_map, spans
+from solvers.summary.summarize import SMALLEST_SQUARE
 
 _MOST_STEPS, _MOST_HALVINGS = 200, 30
 # Of the deviance, which a change of one standard error in any parameter raises by 1.
 _TOLERANCE = 1e-9
 _FEW_GROUPS, _SMALL_SPREAD, _LARGE_SPREAD = 30, 0.03, 1e7
+# Shares of the squared error of one line through all the rows.
+_NOISELESS, _ROUNDING = 0.03, 1e-24
 # Beyond this, adding I to R D Rᵀ rounds away too much of it.
 _CHOLESKY_VARIANCE = 1e5
 
@@ -75,6 +80,10 @@ class Point:
         stacks.solve_transposed(root, rows)
         flat = rows.reshape(-1, size + 1, order="A")
         return rows, 2 * float(np.log(stacks.diagonals(root)).sum()), stacks.joint_triangle(flat)
+
+    def plain_deviance(self, rows: float) -> float:
+        """For the true count of rows, which a power of σ takes away from."""
+        return self.deviance + (rows - self.groups.rows) * float(np.log(2 * np.pi * self.variance))
 
     def at(self, root: Floats) -> "Point":
         """Where D = root rootᵀ, in the basis that makes D diagonal and the information about I."""
@@ -141,8 +150,27 @@ class Point:
         return self.at(root)
 
 
-def maximize(groups: Groups) -> Point:
-    """The terms should be about orthonormal over the rows, so that D = I is a fair start."""
+def maximize(groups: Groups, pooled_error: float) -> Point:
+    """`pooled_error` is that of one line through all the rows, in about orthonormal terms.
+
+    With no rows to spare, the likelihood can run to σ = 0, and intervals to no width. It is then
+    multiplied by the first power of σ that stops that (as in Chung et al., Psychometrika, 2013).
+    """
+    # Rows that their lines fit exactly would leave the likelihood with no maximum.
+    floor = max(groups.floor, _ROUNDING * pooled_error, SMALLEST_SQUARE**0.5)
+    for power in takewhile(lambda power: power < groups.rows, (0, 1, 2, 4, 8)):
+        best = _highest_peak(replace(groups, floor=floor, rows=groups.rows - power))
+        # The fewer the groups, the more closely their lines can fit the rows by chance.
+        noiseless = best.variance * groups.rows < _NOISELESS / len(groups) ** 2 * pooled_error
+        if groups.spare_rows > 0 if noiseless else best.is_peak:
+            return best
+    raise InvalidDataError(
+        "The groups have too few rows for shrink to tell the noise from the differences "
+        "between them. Add rows, use fewer terms, or leave out shrink."
+    )
+
+
+def _highest_peak(groups: Groups) -> Point:
     size = groups.slices[0].shape[1]
 
     def peak(spread: float) -> Point:

@@ -16,15 +16,12 @@ from solvers.linalg.arrays import Floats, Mask, Matrix, densify, product
 from solvers.linalg.threads import blas_threads, reserve
 from solvers.summary.basis import PowerBasis
 from solvers.summary.relations import Relations
-from solvers.summary.summarize import SMALLEST_SQUARE
 
 # The covariance has terms² / 2 numbers to find, and each step costs terms⁴ for each group.
 MAX_SHRINK_TERMS = 40
 # For a new group: the mean line's covariance, once more for the spread's bias, and four times for
 # its uncertainty, which is about what Student's t on the number of groups would add at 95%.
 _UNSEEN_DOUBT = 6
-# Shares of the squared error of one line through all the rows.
-_NOISELESS, _ROUNDING = 1e-6, 1e-24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,23 +156,14 @@ def fit_population(
         task = partial(_triangles, summaries, origin, line, whitening)
         stack, floors = stacks.in_slices(task, *summaries.table.shape)
         spare = float(np.maximum(summaries.faded_rows - rank, 0.0).sum())
-        # Rows that their lines fit exactly would leave the likelihood with no maximum.
-        floor = max(floors.sum(), _ROUNDING * pooled.squared_error[0], SMALLEST_SQUARE**0.5)
-        groups = likelihood.Groups(likelihood.sliced(stack), floor, rows, spare)
-        best = likelihood.maximize(groups)
-    # Only rows to spare can show that there is no noise. The likelihood may then have no peak.
-    noiseless = best.variance * rows < _NOISELESS * pooled.squared_error[0]
-    if not (spare > 0 if noiseless else best.is_peak):
-        raise InvalidDataError(
-            "The groups have too few rows for shrink to tell the noise from the differences "
-            "between them. Add rows, use fewer terms, or leave out shrink."
-        )
+        groups = likelihood.Groups(likelihood.sliced(stack), floors.sum(), rows, spare)
+        best = likelihood.maximize(groups, pooled.squared_error[0])
     axes, padding = whitening @ best.basis, ((0, 0), (0, size - rank))
     return Population(
         groups=len(summaries),
         sigma=float(best.variance**0.5),
         df_residual=rows - rank,
-        log_likelihood=float(together.log_weights[0] - best.deviance) / 2,
+        log_likelihood=float(together.log_weights[0] - best.plain_deviance(rows)) / 2,
         origin=origin,
         line=line + axes @ best.mean,
         spread=np.pad(axes * best.spreads, padding),

@@ -110,9 +110,9 @@ def joint_triangle(rows: Floats) -> Floats:
     used = np.ix_(*[gram.diagonal() != 0] * 2)
     factor = triangular.cholesky(gram[used])
     if factor is None or not triangular.condition(factor) < _GRAM_CONDITION:
-        return triangles(rows[None].copy("K"))[0]
+        return np.asarray(triangles(rows[None].copy("K"))[0])
     gram[used] = factor
-    return np.asarray(np.triu(gram))
+    return np.triu(gram)
 
 
 def cholesky(grams: Floats) -> Floats:

@@ -211,7 +211,6 @@ def test_under_half_life_lines_follow_their_recent_rows_and_noise_keeps_its_size
     [
         ([20], 2, {}, InvalidDataError, "two groups"),
         ([1, 2], 2, {}, InvalidDataError, "more rows"),
-        ([2, 3], 3, {}, InvalidDataError, "too few rows"),
         ([50, 50], 41, {}, TooMuchWorkError, "at most 40 terms"),
         ([9, 9], 2, {"ridge": 1.0}, InvalidOptionError, "ridge or shrink"),
     ],
@@ -221,3 +220,17 @@ def test_what_cannot_be_shrunk_is_refused(sizes, terms, options, error, words):
 
     with pytest.raises(error, match=words):
         fit_groups(X, y, keys, shrink=True, **options)
+
+
+def test_groups_with_no_rows_to_spare_never_get_intervals_of_no_width():
+    for seed in range(10):
+        X, y, keys, _ = simulated(np.random.default_rng(seed), np.arange(8) % 3 + 1, spread=3)
+
+        assert fit_groups(X, y, keys, shrink=True).population.sigma > 0.02
+
+
+def test_exact_rows_with_none_to_spare_are_refused():
+    X, _, keys, lines = simulated(np.random.default_rng(9), np.full(20, 2))
+
+    with pytest.raises(InvalidDataError, match="too few rows"):
+        fit_groups(X, X[:, 0] + lines[keys, 0], keys, shrink=True)
