@@ -158,7 +158,8 @@ def fit_population(
         spare = float(np.maximum(summaries.faded_rows - rank, 0.0).sum())
         groups = likelihood.Groups(likelihood.sliced(stack), floors.sum(), rows, spare)
         best = likelihood.maximize(groups, pooled.squared_error[0])
-    axes, padding = whitening @ best.basis, ((0, 0), (0, size - rank))
+        axes, padding = whitening @ best.basis, ((0, 0), (0, size - rank))
+        doubt = triangular.solve(best.information, axes.T, transposed=True).T
     return Population(
         groups=len(summaries),
         sigma=float(best.variance**0.5),
@@ -167,7 +168,7 @@ def fit_population(
         origin=origin,
         line=line + axes @ best.mean,
         spread=np.pad(axes * best.spreads, padding),
-        doubt=np.pad(triangular.solve(best.information, axes.T, transposed=True).T, padding),
+        doubt=np.pad(doubt, padding),
         known=np.isfinite(pooled.estimates[0]).astype(float),
         relation=pooled.relation_table[0],
     )
