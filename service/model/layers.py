@@ -5,7 +5,7 @@ of the groups that it touched, and those hide their copies in the older layers.
 """
 
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, Self, get_args
 
@@ -16,6 +16,9 @@ from xxhash import xxh3_128
 from service.design.columns.schema import Stored
 from service.model.bad_export import require
 from service.model.packed import Packed
+from solvers.linalg.threads import spans
+
+PAGES_AT_ONCE = 128
 
 # `firsts` is a single page, which lists the first key of each page of the other parts.
 # A prediction loads `keys`, `lines` and `ties`. Only groups with relations among their terms have a
@@ -70,6 +73,11 @@ class Layer(Stored):
 
     def positions(self, part: Part) -> range:
         return range(1 if part == "firsts" else -(-self.groups // self.page_groups))
+
+    def stretches(self) -> Iterator[range]:
+        """The positions of its pages, a few at a time."""
+        pages = self.positions("keys")
+        return (pages[span] for span in spans(len(pages), PAGES_AT_ONCE))
 
     def whole(self, part: Part) -> list[bytes]:
         return self._pages.read(part, self.positions(part))

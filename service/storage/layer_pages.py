@@ -6,12 +6,10 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from service.model.layers import Layer, NewPages, Part
+from service.model.layers import PAGES_AT_ONCE, Layer, NewPages, Part
 from service.runtime.errors import ConflictError, NotFoundError, quote
 from service.storage.database import Database, run, run_many
 from solvers.linalg.threads import checkpoint
-
-_PAGES_AT_ONCE = 256
 
 _OF_LAYER = "name = :name AND layer = :layer"
 _IS_USED = f"SELECT 1 FROM version_layers WHERE {_OF_LAYER} LIMIT 1"
@@ -58,7 +56,7 @@ def _runs(positions: Sequence[int]) -> Iterator[tuple[int, int]]:
     """The first and last of each stretch without a gap."""
     start = 0
     for end, position in enumerate(positions, 1):
-        if end in (len(positions), start + _PAGES_AT_ONCE) or positions[end] != position + 1:
+        if end in (len(positions), start + PAGES_AT_ONCE) or positions[end] != position + 1:
             yield positions[start], position
             start = end
 

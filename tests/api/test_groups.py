@@ -438,3 +438,17 @@ def test_gaps_are_imputed_in_each_group_but_never_in_a_key(server, name):
     for key in range(3):
         own = (rows.store == key).to_numpy(bool)
         assert_close(found[own], sm.OLS(rows.y[own], X[own]).fit().fittedvalues)
+
+
+def test_an_outlier_that_has_faded_leaves_no_trace_in_the_overall_fit(server, name):
+    batches = [stores([20] * 3), *(stores([40], seed=seed) for seed in range(1, 7))]
+    batches[0].loc[batches[0].store.idxmin(), "y"] = 1e9
+    fit(server, batches[0], name=name, half_life=2)
+
+    *_, model = (append(server, name, batch) for batch in batches[1:])
+
+    rows = pd.concat(batches, ignore_index=True)
+    expected = alone(rows, 0.5 ** (rows.groupby("store").cumcount(ascending=False) / 2))
+    assert_close([model["intercept"], *model["coefficients"]], expected.params)
+    whole = fit(server, rows, half_life=2)
+    assert_close(model["metrics"]["train"]["mse"], whole["metrics"]["train"]["mse"])

@@ -12,9 +12,7 @@ from service.model.layers import Layer, NewPages, Part
 from service.model.model import Model
 from solvers.groups import GroupSummaries
 from solvers.linalg.arrays import Floats
-from solvers.linalg.threads import spans
 
-_PAGES_AT_ONCE = 64
 _WRONG_SIZE = "its groups have the wrong size"
 
 
@@ -57,16 +55,13 @@ def _check_layer(table: GroupTable, layer: Layer) -> None:
         and max(places, default=0) < table.design.width,
         "its groups do not match its terms",
     )
-    pages = layer.positions("keys")
-    if not isinstance(layer.pages, NewPages):
-        pages = range(1)
-    else:
+    is_new, step = isinstance(layer.pages, NewPages), layer.page_groups
+    if isinstance(layer.pages, NewPages):
         counts = [len(each) for each in layer.pages.parts.values()]
-        require(sorted(counts) == [1, *[len(pages)] * 4], _WRONG_SIZE)
+        require(sorted(counts) == [1, *[len(layer.positions("keys"))] * 4], _WRONG_SIZE)
         _check_keys(table, layer)
     widths: dict[Part, int] = {"lines": terms + 1, "summaries": table.record_width(terms)}
-    for span in spans(len(pages), _PAGES_AT_ONCE):
-        some, step = pages[span], layer.page_groups
+    for some in layer.stretches() if is_new else [range(1)]:
         sizes = [min(step, layer.groups - position * step) for position in some]
         for part, width in widths.items():
             read = layer.pages.read(part, some)

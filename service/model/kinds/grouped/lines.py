@@ -12,9 +12,8 @@ from service.model.kinds.grouped.table import keys_in, records_in, tie_width
 from service.model.layers import Layer
 from solvers.groups import GroupRelations
 from solvers.linalg.arrays import Indices
-from solvers.linalg.threads import reserve, spans
+from solvers.linalg.threads import reserve
 
-_PAGES_AT_ONCE = 256
 # A key's entry in a dict, and its number.
 _ENTRY_BYTES = 70
 
@@ -31,13 +30,13 @@ class Lines:
         self.theta = np.empty((layer.groups, terms + 1))
         # Each group's index among the relations. Most have the first, which no row breaks.
         self.tie = np.zeros(layer.groups, np.intp)
-        ties, pages, self.nbytes = [bytes(8 * tie_width(terms))], layer.positions("keys"), 0
-        for span in spans(len(pages), _PAGES_AT_ONCE):
-            keys, start = keys_in(layer.pages.read("keys", pages[span])), len(self.rows)
+        ties, self.nbytes = [bytes(8 * tie_width(terms))], 0
+        for pages in layer.stretches():
+            keys, start = keys_in(layer.pages.read("keys", pages)), len(self.rows)
             self.rows.update(zip(keys, count(start)))
-            lines = layer.pages.read("lines", pages[span])
+            lines = layer.pages.read("lines", pages)
             self.theta[start : len(self.rows)] = records_in(lines, terms + 1)
-            ties += layer.pages.read("ties", pages[span])
+            ties += layer.pages.read("ties", pages)
             self.nbytes += sum(map(sys.getsizeof, keys)) + _ENTRY_BYTES * len(keys)
         records = records_in(ties, tie_width(terms))
         self.tie[records[1:, 0].astype(np.intp)] = np.arange(1, len(records))

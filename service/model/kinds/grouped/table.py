@@ -11,7 +11,7 @@ import orjson
 
 from service.design.matrix import Design
 from service.design.rows.keys import codes_in, in_key_order, key_order
-from service.model.layers import Layer, NewPages, Part
+from service.model.layers import PAGES_AT_ONCE, Layer, NewPages, Part
 from service.model.model import Model
 from service.model.spec import Spec
 from solvers.groups import (
@@ -29,7 +29,6 @@ from solvers.solution import Options
 
 # To read one group is to read its page of summaries.
 _PAGE_BYTES = 48 << 10
-_PAGES_AT_ONCE = 256
 # A key's text, and its places in a few lists and dicts.
 _KEY_BYTES = 250
 
@@ -126,7 +125,7 @@ class GroupTable:
         terms, (page, within) = self.terms_in(layer), np.divmod(rows, layer.page_groups)
         records = np.empty((len(rows), self.record_width(terms)))
         pages = np.unique(page)
-        for span in spans(len(pages), _PAGES_AT_ONCE):
+        for span in spans(len(pages), PAGES_AT_ONCE):
             some = pages[span]
             read = records_in(layer.pages.read("summaries", some.tolist()), records.shape[1])
             part = slice(*page.searchsorted([some[0], some[-1] + 1]))

@@ -22,12 +22,10 @@ from service.tables.cells.key_names import key_name
 from solvers.fitting import fit_summary
 from solvers.groups import GroupFits, GroupSummaries
 from solvers.linalg.compensated import Pair
-from solvers.linalg.threads import spans
 from solvers.rows.fading import Fading
 from solvers.solution import Options, Solution
 
 _PERCENTILES = {"min": 0, "p05": 5, "p25": 25, "median": 50, "p75": 75, "p95": 95, "max": 100}
-_PAGES_AT_ONCE = 256
 
 
 def key_columns(model: Model) -> list[str]:
@@ -181,9 +179,8 @@ def search(model: Model, text: str, count: int = 20) -> list[dict[str, Any]]:
 
 def _all_keys(table: GroupTable) -> Iterator[list[str]]:
     for layer in table.layers:
-        pages = layer.positions("keys")
-        for span in spans(len(pages), _PAGES_AT_ONCE):
-            yield keys_in(layer.pages.read("keys", pages[span]))
+        for pages in layer.stretches():
+            yield keys_in(layer.pages.read("keys", pages))
 
 
 def _briefs(
