@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from solvers.linalg.arrays import Floats, Matrix, dot
+from solvers.linalg.arrays import Floats, Matrix, crossed, dot, is_sparse
 from solvers.rows.centring import shifted_slices
 from solvers.rows.source import SLICE_CELLS, Block
 
@@ -32,11 +32,19 @@ class Line:
         return shifted_slices(block.X, self.shift, rows)
 
     def times(self, shifted: Matrix) -> Floats:
-        values = dot(shifted, self.slopes)
+        short = isinstance(shifted, np.ndarray) and shifted.strides[1] < shifted.strides[0] <= 256
+        # BLAS is slow along short rows, and `dot` would copy a slice of Fortran-ordered ones.
+        values: Floats = np.einsum("ij,j", shifted, self.slopes) if short else shifted @ self.slopes
         values += self.level
         return values
 
     def at(self, block: Block) -> Floats:
         """Each row's linear predictor, with its offset."""
-        eta = np.concatenate([self.times(shifted) for _, shifted in self.pieces(block)])
+        parts = [self.times(shifted) for _, shifted in self.pieces(block)]
+        eta = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return eta if block.offset is None else eta + block.offset
+
+
+def column_sums(factors: Floats, X: Matrix) -> Floats:
+    """factors @ X, with no copy of X, and without holding the GIL."""
+    return dot(factors, X) if is_sparse(X) else crossed(factors[:, None], X)[0]

@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from solvers.linalg.arrays import Floats, dot
+from solvers.linalg.arrays import Floats
 from solvers.linalg.threads import reserve
 from solvers.losses.fit import Fitted, LossFit
+from solvers.losses.line import column_sums
 from solvers.losses.logistic import Logistic
 from solvers.losses.loss import Likelihood, total
 from solvers.losses.scores import EXACT_ROWS, RANKING_BYTES, LossScores
@@ -65,5 +66,5 @@ def _measure(fitted: Fitted, null_level: float, block: Block) -> tuple[LossScore
         figures[2:] = (
             total(block, each) for each in (loss.deviance(y, null), pearson, loss.saturated(y))
         )
-    sums = sum(dot(weights[span], X) for span, X in fitted.line.pieces(block))
+    sums = sum(column_sums(weights[span], X) for span, X in fitted.line.pieces(block))
     return LossScores.of(loss, y, eta, block.weights), np.append(figures, sums)

@@ -14,10 +14,10 @@ from functools import partial
 import numpy as np
 
 from solvers.errors import NotConvergedError, TooMuchWorkError
-from solvers.linalg.arrays import Floats, dot
+from solvers.linalg.arrays import Floats
 from solvers.linalg.threads import reserve
 from solvers.losses.curvature import curvature_summary
-from solvers.losses.line import Line
+from solvers.losses.line import Line, column_sums
 from solvers.losses.loss import Loss
 from solvers.losses.ridge import Ridge
 from solvers.losses.sample import SAMPLE_CELLS
@@ -117,7 +117,7 @@ def _point(loss: Loss, line: Line, block: Block) -> Point:
         if block.weights is not None:
             values, residuals = values * block.weights[span], residuals * block.weights[span]
         value, total = value + float(values.sum()), total + float(residuals.sum())
-        products += dot(residuals, X)
+        products += column_sums(residuals, X)
     return Point(value, total, products)
 
 
@@ -143,6 +143,7 @@ def minimize(
     """`system` is any curvature to start with, and `point` the objective at `line`, if known.
 
     With `exact_curvature` the last step takes it afresh, which makes it fit for standard errors.
+    Without it, `system` must have the rank of the rows.
     `watch` sees the number, end and direction of each long step, and may refuse to go on.
     """
     ridge, limit = objective.ridge, min(objective.options.max_iterations, MAX_STEPS)
@@ -221,5 +222,5 @@ def not_converged(steps: int | None) -> NotConvergedError:
     remedy = ", or raise max_iterations" if steps is not None and steps < MAX_STEPS else ""
     return NotConvergedError(
         f"Newton's method did not converge{after}, so nothing was fitted. Some terms may be "
-        f"nearly collinear, or a few rows extreme. Add ridge{remedy}."
+        f"nearly collinear, or a few rows extreme. Add more ridge{remedy}."
     )

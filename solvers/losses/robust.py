@@ -21,6 +21,7 @@ from solvers.losses.median import median_residual
 from solvers.losses.newton import MAX_STEPS, Objective, minimize, not_converged, require_room
 from solvers.losses.ridge import Ridge
 from solvers.losses.sample import Sample, sampled, stride_for
+from solvers.losses.scale_search import ScaleSearch
 from solvers.rows.source import Block, MappedRows, Rows
 from solvers.solution import Options
 from solvers.summary.system import System
@@ -28,7 +29,6 @@ from solvers.summary.system import System
 # The median of |z|, for a standard normal z.
 _NORMAL_MEDIAN = 0.6744897501960817
 _MANY_ROWS_TOLERANCE, _TOLERANCE, _SAMPLE_TOLERANCE = 1e-9, 1e-11, 1e-2
-_ROUNDING_GAP = 1e-5
 _FEW_ROWS, _REWEIGHTINGS = 1000, 50
 # A scale that is this share of the target's spread is rounding.
 _NO_SCALE = 1e-10
@@ -93,9 +93,12 @@ def _start(objective: Objective, plain: System, sample: Sample, middle: float) -
         return guess
     try:
         small, whole = replace(objective, rows=sample.rows), replace(sample, stride=1)
-        return replace(_settle(small, guess, whole, middle, _SAMPLE_TOLERANCE), steps=0)
+        found = _settle(small, guess, whole, middle, _SAMPLE_TOLERANCE)
     except SolverError:
         return guess
+    # Steps on the sample's curvature would never move a term that the sample lacks.
+    complete = found.curvature is not None and found.curvature.rank == plain.rank
+    return _Guess(found.line, found.scale, found.curvature if complete else None)
 
 
 def _least_squares(objective: Objective, system: System, shift: Floats) -> Line:
@@ -122,46 +125,33 @@ def _trust(loss: Huber, line: Line, block: Block) -> Floats:
 def _settle(
     objective: Objective, guess: _Guess, sample: Sample, middle: float, tolerance: float
 ) -> _Guess:
-    """Secant steps on the scale, which bisect once they have tried both sides and overshoot."""
     rows, line, curvature, steps = objective.rows, guess.line, guess.curvature, 0
-    scale = guess.scale or median_residual(rows, line, sample) / _NORMAL_MEDIAN
-    low, high, earlier, accuracy = 0.0, np.inf, None, 1e-3
+    first = guess.scale or median_residual(rows, line, sample) / _NORMAL_MEDIAN
+    search = ScaleSearch(first, tolerance)
     for _ in range(MAX_STEPS):
         spread = _spread(sample.block, line)
         rounding = EPSILON * (abs(middle) + 100 * spread)
-        if not scale > rounding + _NO_SCALE * spread:
+        if not search.scale > rounding + _NO_SCALE * spread:
             raise ZeroScaleError
-        # While the scale is still far off, its line need not be exact.
-        current = replace(objective, loss=Huber(scale))
-        found = minimize(current, line, accuracy, system=curvature, exact_curvature=False)
+        current = replace(objective, loss=Huber(search.scale))
+        found = minimize(current, line, search.accuracy, system=curvature, exact_curvature=False)
         line, curvature, steps = found.line, found.system, steps + found.steps
-        gap = median_residual(rows, line, sample) / _NORMAL_MEDIAN - scale
-        slack = tolerance * scale + rounding
-        # Where the residuals' own rounding is larger than that, the two sides meet first.
-        met = high - low <= slack and abs(gap) <= _ROUNDING_GAP * scale
-        if (met or abs(gap) <= slack) and accuracy <= tolerance:
-            return _Guess(line, scale, curvature, steps)
-        if high - low <= abs(gap) * 1e-3 and abs(gap) > _ROUNDING_GAP * scale:
-            low, high = 0.0, np.inf  # A rough line misjudged one of them.
+        gap = median_residual(rows, line, sample) / _NORMAL_MEDIAN - search.scale
+        if search.is_done(gap, rounding):
+            return _Guess(line, search.scale, curvature, steps)
         if steps >= objective.options.max_iterations:
-            break
-        if abs(gap) > 10 * accuracy * scale:
-            low, high = (scale, high) if gap > 0 else (low, scale)
-        proposal = scale + gap
-        if earlier is not None and (slope := (gap - earlier[1]) / (scale - earlier[0])) < 0:
-            proposal = np.clip(scale - gap / slope, proposal / 10, proposal * 10)
-        if not low <= proposal <= high:
-            proposal = (low + min(high, 4 * scale)) / 2
-        accuracy = max(tolerance, min(accuracy, 1e-3 * min(abs(gap), high - low) / scale))
-        earlier, scale = (np.float64(scale), gap), float(proposal)
-    raise not_converged(steps)
+            raise not_converged(objective.options.max_iterations)
+        search.advance(gap)
+    raise not_converged(None)
 
 
 def _spread(block: Block, line: Line) -> float:
     """The size of the parts that a typical residual is the difference of."""
     few = block.take(slice(None, None, len(block) // _FEW_ROWS + 1))
     parts = np.concatenate([dot(abs(X), np.abs(line.slopes)) for _, X in line.pieces(few)])
-    return float(np.median(parts + np.abs(few.y)) or np.abs(block.y).mean())
+    # If most targets are 0, the line may shrink towards them along with the scale.
+    targets = np.abs(block.y[block.y != 0])
+    return float(np.median(parts) + (np.median(targets) if len(targets) else 0.0))
 
 
 def _sigma(rows: Rows, fitted: Fitted, plain: System) -> float:

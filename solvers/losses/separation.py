@@ -11,7 +11,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from solvers.errors import InvalidDataError
-from solvers.linalg.arrays import Floats, densify, dot
+from solvers.linalg.arrays import EPSILON, Floats, densify, dot
 from solvers.losses.line import Line
 from solvers.losses.loss import Likelihood
 from solvers.losses.newton import Objective
@@ -22,6 +22,8 @@ from solvers.summary.system import System
 _FIRST_STEP = 6
 # A row that moves by less than this share of its terms' own moves stays where it is.
 _STILL = 1e-10
+# And another must move so many times as far as that.
+_CLEARLY = 1e4
 _NEGLIGIBLE = 1e-6
 
 
@@ -40,9 +42,9 @@ class SeparationError(InvalidDataError):
         if len(self.terms) > 1:
             subject = f"The terms {names} " + ("together" if self.together else "each") + " predict"
         return (
-            f"{subject} some rows perfectly, as a category value does that has only one outcome "
-            "or only zero counts. The best coefficients would be infinite. Add ridge, such as "
-            "ridge=1, or leave out those rows or terms."
+            f"{subject} some rows perfectly, so the best coefficients would be infinite. A "
+            "category value with only one outcome, or only zero counts, does that. Add ridge, "
+            "such as ridge=1, or leave out those rows or terms."
         )
 
 
@@ -76,7 +78,8 @@ class SeparationCheck:
         self.refuse_single_terms()
         directions = [self._without_noise(step), step, line]
         wrong, right = self.objective.rows.reduce(partial(_moves, self.loss, directions), _greater)
-        for direction, proves in zip(directions, (wrong <= _STILL) & (right > 1e-6), strict=True):
+        proofs = (wrong <= _STILL) & (right > _CLEARLY * (wrong + 4 * EPSILON))
+        for direction, proves in zip(directions, proofs, strict=True):
             if proves:
                 sizes = self._sizes(self._without_noise(direction))
                 order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]

@@ -134,6 +134,14 @@ def test_huber_ignores_the_size_of_an_outlier_and_the_level_of_the_target(rows):
     assert_allclose(fit_huber(X, y + 2.0**40).coefficients, expected.params[1:], rtol=1e-8)
 
 
+@pytest.mark.parametrize("rows", [300, 8000, 45_000])
+def test_huber_has_no_scale_for_a_target_that_is_mostly_zero(rows):
+    X, y = draw(fit_huber, rows)
+
+    with pytest.raises(InvalidDataError, match="median residual is 0"):
+        fit_huber(X, y * (np.arange(rows) % 5 == 0))
+
+
 def is_separated(A, sides):
     """By linear programming: whether some direction helps a row and harms none."""
     free, held = A[sides != 0] * sides[sides != 0, None], A[sides == 0]
