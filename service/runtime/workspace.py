@@ -27,8 +27,9 @@ class Workspace:
         return Workspace(self._resources, self)
 
     @property
-    def _needed(self) -> int:
-        return self._memory - self._held + (self._within._needed if self._within else 0)
+    def _claimed(self) -> int:
+        """By the whole request. A retry would claim it again, so it cannot be waited out."""
+        return self._memory + (self._within._claimed if self._within else 0)
 
     def check(self) -> None:
         if self.abandoned:
@@ -42,7 +43,7 @@ class Workspace:
     def reserve(self, amount: int, purpose: str) -> None:
         """Claim memory that the request cannot do without."""
         if amount > TRIVIAL_BYTES:
-            self._resources.memory.take(amount, self._needed, purpose)
+            self._resources.memory.take(amount, self._claimed, purpose)
             self._memory += amount
 
     def reserve_at_least(self, amount: int, purpose: str) -> None:

@@ -43,3 +43,10 @@ def test_a_later_file_counts_while_it_is_read_and_no_longer(resources):
         workspace.reserve(memory.total - needed + 1, "The fit")
         with pytest.raises(TooLargeError, match=r"b\.csv"):
             read_again()
+
+
+def test_a_request_is_not_told_to_wait_for_memory_that_it_holds_itself(resources):
+    with closing(Workspace(resources)) as workspace:
+        assert workspace.try_hold(70 * MIB)
+        with pytest.raises(TooLargeError, match="220 MiB"):
+            workspace.reserve(150 * MIB, "The fit")
