@@ -70,14 +70,12 @@ def _constant_agrees(formula: Formula) -> bool:
     complete = [term for term in formula.terms if isinstance(term, Category) and term.complete]
     powers = [term for term in formula.terms if isinstance(term, Powers)]
     origins, powered = {t.through_origin for t in powers}, [j for t in powers for j in t.features]
-    multiplied = (f for t in formula.terms for f in factors_of(t) if f is not t)
     has_categories = any(isinstance(term, Category) for term in formula.terms)
     return (
         len(complete) == (has_categories and not formula.intercept)
         and len(origins) <= 1
         and len(powered) == len(set(powered))
         and all(not formula.intercept if o else formula.intercept or complete for o in origins)
-        and all(each.through_origin for each in multiplied if isinstance(each, Powers))
     )
 
 

@@ -23,6 +23,7 @@ from service.design.terms.gap import GAP_SUFFIX
 from service.design.terms.term import Key, Levels
 from service.runtime.errors import UnusableError
 from solvers.linalg.arrays import Matrix
+from solvers.linalg.threads import checkpoint
 
 Item = TypeVar("Item")
 
@@ -76,12 +77,14 @@ def _wider(first: Factor, second: Factor) -> Factor:
     """Of two factors of one column, that which holds the other's columns."""
     if isinstance(first, Category) and isinstance(second, Category):
         return second if second.complete else first
-    if isinstance(first, Powers) and isinstance(second, Powers):
-        if first.centres != second.centres:
-            detail = "missing=impute cannot fill this formula's products of poly(). Use fewer."
-            raise UnusableError("conflicting_option", detail)
-        return second if second.degree > first.degree else first
-    return second if isinstance(second, Powers) else first
+    if _centring(first) != _centring(second):
+        detail = "missing=impute cannot fill a formula that multiplies both x and poly(x) by gaps."
+        raise UnusableError("conflicting_option", f"{detail} Use the same one in each product.")
+    return max(first, second, key=lambda factor: factor.width(Levels({})))
+
+
+def _centring(factor: Factor) -> tuple[list[float], bool] | None:
+    return (factor.centres, factor.through_origin) if isinstance(factor, Powers) else None
 
 
 def fill_change(
@@ -98,6 +101,7 @@ def fill_change(
     entries = [(column, column, 1.0) for column in range(len(keys) + 1)]
     for before, after in zip(old, new, strict=True):
         fills = _fills(before, levels), _fills(after, levels)
+        checkpoint.get()()
         for key in before.keys(levels) if fills[0] != fills[1] else ():
             for source, step in _steps(key, marks, *(each.__getitem__ for each in fills)):
                 entries.append((columns[source], columns[frozenset(key)], step))

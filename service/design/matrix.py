@@ -143,12 +143,7 @@ class Design:
     @cached_property
     def basis(self) -> PowerBasis | None:
         own = [term for term in self.formula.terms if isinstance(term, Powers)]
-        products = tuple(
-            (tuple(columns), centre)
-            for term, span in self.spans
-            if isinstance(term, Product)
-            for columns, centre in term.centred_powers(self.levels, span)
-        )
+        products = tuple(self._multiplied_powers())
         if not (own or products):
             return None
         # The parameters whose columns add up to 1 in every row: the intercept, or a category's.
@@ -159,6 +154,21 @@ class Design:
         degrees = tuple(term.degree for term in own for _ in term.features)
 
         return PowerBasis(tuple(self.powers.values()), degrees, constant, products)
+
+    def _multiplied_powers(self) -> Iterator[tuple[list[int], float, list[int]]]:
+        """As `PowerBasis.products`."""
+        columns: dict[frozenset[tuple[int, str]], int] = {}
+        for term in self.formula.terms:
+            for factor in term.factors if isinstance(term, Product) else ():
+                if not (isinstance(factor, Powers) and factor.centres[0]):
+                    continue
+                columns = columns or {frozenset(key): at for at, key in enumerate(self.keys())}
+                powers = [set(key) for key in factor.keys(self.levels)]
+                for key in filter(powers[0].issubset, term.keys(self.levels)):
+                    rest = frozenset(key) - powers[0]
+                    centred = not factor.through_origin and rest in columns
+                    constant = [columns[rest] + 1] if centred else []
+                    yield [columns[rest | power] for power in powers], factor.centres[0], constant
 
     @cached_property
     def known(self) -> dict[int, LevelIndex]:

@@ -6,8 +6,8 @@ Each is a linear change of the terms, so a summary follows it without its rows.
 from dataclasses import replace
 from functools import partial
 
+from service.design.fills import fill_totals, filled_from, with_fills
 from service.design.imputing import fill_change, gap_marks
-from service.design.learning import fill_totals, filled_from, with_fills
 from service.design.matrix import Design
 from service.design.rows.dataset import Dataset
 from solvers.linalg.arrays import Matrix, column_norms

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from service.design.building import term_notices
 from service.design.matrix import Design
 from service.model.model import Model
 from service.model.scoring import defined, fit_metrics
@@ -43,7 +44,7 @@ def _short_rank(solution: Solution, design: Design) -> str | None:
 
 
 def solution_notices(solution: Solution, design: Design) -> list[Notice]:
-    notices, system = [], solution.system
+    notices, system = term_notices(design), solution.system
     if system is None:
         message = (
             "Descent ran over the rows and kept no sufficient statistics, so this model has no "

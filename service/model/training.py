@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fitline.options import DesignOptions
-from service.design.learning import new_formula
+from service.design.building import new_formula
 from service.design.matrix import Design
 from service.design.recentring import fold_changes, moved, recentred, refilled
 from service.design.rows.dataset import Dataset

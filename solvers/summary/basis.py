@@ -3,7 +3,7 @@
 x, x², x³ of epoch seconds are collinear to the last bit; the powers of x - centre are not.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal, localcontext
 from fractions import Fraction
@@ -25,15 +25,15 @@ class PowerBasis:
     constant part: the intercept, 0, or the indicators of all a category's levels. If there are
     none it is x (x - centre)^(k-1), which keeps the curve through the origin.
 
-    `products` are (terms, centre) for powers that multiply something else. Those always have the
-    second form, since what they multiply may not be a term.
+    `products` are (terms, centre, constant) for powers that multiply something else, which then
+    takes the place of the constant.
     """
 
     groups: tuple[tuple[int, float], ...]
     # One for all the groups, or one for each.
     degree: int | tuple[int, ...]
     constant: range
-    products: tuple[tuple[tuple[int, ...], float], ...] = ()
+    products: tuple[tuple[Sequence[int], float, Sequence[int]], ...] = ()
 
     @property
     def runs(self) -> list[range]:
@@ -44,17 +44,19 @@ class PowerBasis:
     @property
     def inverse(self) -> "PowerBasis":
         groups = tuple((first, -centre) for first, centre in self.groups)
-        return replace(self, groups=groups, products=tuple((j, -c) for j, c in self.products))
+        products = tuple((terms, -centre, rest) for terms, centre, rest in self.products)
+        return replace(self, groups=groups, products=products)
 
     def _entries(self) -> Iterator[tuple[int, int, Fraction]]:
         """(caller's parameter, working parameter, factor) off the diagonal; 0 is the intercept."""
         runs = zip(self.runs, self.groups, strict=True)
-        own = [(run, centre, 0 if self.constant else 1) for run, (_, centre) in runs]
-        for terms, centre, lead in (*own, *((*each, 1) for each in self.products)):
+        own = [(run, centre, self.constant) for run, (_, centre) in runs]
+        for terms, centre, constant in (*own, *self.products):
+            lead = 0 if constant else 1
             for k in range(1, len(terms) + 1 if centre else 0):
                 for power in range(lead, k):
                     factor = comb(k - lead, power - lead) * Fraction(-centre) ** (k - power)
-                    for row in [terms[power - 1] + 1] if power else self.constant:
+                    for row in [terms[power - 1] + 1] if power else constant:
                         yield row, terms[k - 1] + 1, factor
 
     def matrix(self, terms: int) -> Matrix:

@@ -12,7 +12,7 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 from fitline import Client
-from tests.oracles import assert_near, codes, theta_of
+from tests.oracles import assert_near, codes, exact_fit, exactly, theta_of
 from tests.servers import expect, refusal, wait_until
 
 R = json.loads((Path(__file__).parents[1] / "answers" / "formulas.json").read_text())
@@ -350,3 +350,32 @@ def test_one_row_gets_what_it_gets_among_many(server):
     np.testing.assert_allclose(
         each, predict(server, model, explain=True)["predictions"], rtol=1e-12
     )
+
+
+@pytest.mark.parametrize("formula", ["y ~ poly(x, 4) * b", "y ~ z * poly(x, 4)"])
+def test_powers_in_a_product_stay_accurate_far_from_zero(server, formula):
+    far = TRAIN.assign(x=1.7e9 + np.arange(150.0))
+    other = (far.b == "s") if "b" in formula else far.z
+    powers = [np.array([int(x) ** k for x in far.x], object) for k in range(5)]
+    X = np.column_stack([*powers[1:], *(exactly(other * 1.0) * power for power in powers)])
+
+    model = fit(server, formula, far)
+
+    expected, _ = exact_fit(X, far.y)
+    np.testing.assert_allclose(np.sort(theta_of(model)), np.sort(expected), rtol=1e-9)
+
+
+def test_a_calendar_term_with_one_value_is_pointed_out(server):
+    model = fit(server, "y ~ x + hour(t)", TRAIN.assign(t=TRAIN.t.str[:10]))
+
+    assert (model["terms"], codes(model)) == (["x"], ["single_value"])
+
+
+def test_columns_after_a_bar_are_absorbed(server):
+    expected = smf.ols("y ~ np.log(x) + x:b + a + C(k)", TRAIN).fit()
+
+    model = fit(server, "y ~ log(x) + x:b | a + k")
+
+    assert (model["options"]["absorb"], len(model["terms"])) == (["a", "k"], 3)
+    assert_near(predict(server, model)["predictions"], expected.predict(NEW), 1e-10)
+    refusal(attempt(server, "y ~ x | a", absorb=["k"]), 422, "conflicting_option", "absorb")

@@ -5,6 +5,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from sklearn.model_selection import KFold
+from statsmodels.api import Logit
 
 from tests.oracles import assert_near, codes, theta_of
 from tests.servers import expect, refusal
@@ -212,3 +213,28 @@ def test_ames_is_read_in_one_call_and_keeps_every_row(server, reference_data):
     assert model["metrics"]["train"]["mse"] == pytest.approx(
         np.mean((y - theta[0] - X @ theta[1:]) ** 2), rel=1e-9
     )
+
+
+def test_powers_in_products_append_exactly(server, name):
+    parts, formula = (
+        [draw(12, 200, 0.2), draw(13, 200, 0.2, 2)],
+        "y ~ poly(w, 3) * z + poly(x, 2):a",
+    )
+    fit(server, parts[0], name=name, formula=formula, ridge=3)
+
+    model = send(server, f"/models/{name}/append", parts[1], 201)
+
+    whole = fit(server, pd.concat(parts), formula=formula, ridge=3)
+    np.testing.assert_allclose(theta_of(model), theta_of(whole), rtol=1e-6, atol=1e-9)
+
+
+def test_other_losses_take_formulas_and_gaps(server):
+    frame = ROWS.assign(y=(ROWS.y > ROWS.y.median()).astype(int))
+    terms = ["log(x)", "w", "w^2", "x[missing]", "w[missing]"]
+    expected = Logit(frame.y, by_hand(frame, frame)[terms].assign(one=1)).fit(disp=0, tol=1e-12)
+
+    model = fit(server, frame, formula="y ~ log(x) + poly(w, 2)", loss="logistic")
+
+    assert model["terms"] == terms
+    np.testing.assert_allclose(theta_of(model), np.roll(expected.params, 1), rtol=1e-7)
+    assert_near(predict(server, model, frame)["predictions"], expected.predict(), 1e-8)

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests import grouped
+from tests.api.test_formula_fuzzing import GAPPY
 from tests.operations.helpers import line, log_entries, read_job, submit_job, wait_for_job
 from tests.operations.programs import DaskCluster
 from tests.operations.shards import (
@@ -274,3 +275,18 @@ def test_groups_that_span_files_get_their_own_fits(clustered, name):
     expected = grouped.fitted_alone(rows[:-20], rows[-20:])
     assert model["solver"]["device"] == "dask"
     grouped.assert_close(model["metrics"]["test"]["mse"], ((rows.y[-20:] - expected) ** 2).mean())
+
+
+def test_a_formula_learns_its_knots_and_fills_on_the_workers(clustered, name):
+    (folder := clustered.folder / name).mkdir()
+    for index, part in enumerate((GAPPY[:25], GAPPY[25:])):
+        part.to_parquet(folder / f"part{index}.parquet", index=False)
+    options = {"formula": "y ~ spline(z, 3) + log(x):b + weekday(t)", "missing": "impute"}
+    options |= {"timezone": "Asia/Tokyo", "ridge": 1, "cv": 3}
+
+    model = clustered.fit(source=name, **options)
+
+    alone = expect(clustered.send("/fit", GAPPY.to_csv(index=False), **options), 201)
+    assert (model["solver"]["device"], model["terms"]) == ("dask", alone["terms"])
+    np.testing.assert_allclose(model["coefficients"], alone["coefficients"], rtol=1e-9)
+    assert model["metrics"]["cv"]["mse"] == pytest.approx(alone["metrics"]["cv"]["mse"])

@@ -209,7 +209,9 @@ class ColumnCounts:
             for part in one_type_parts(column):
                 if is_nested(part):
                     raise unusable_type(part, self.name, "a number or a category")
-                if not self._see_plain_numbers(part):
+                if is_date(part) and part.null_count < len(part):
+                    self._see_typed("date", part, Cell(origin, rows_before, ""))
+                elif not self._see_plain_numbers(part):
                     values, positions = distinct(part)
                     self._see_values(as_text(values), positions, Cell(origin, rows_before, ""))
         except RowError as error:
@@ -243,6 +245,13 @@ class ColumnCounts:
         self.numbers.see_values(values[:_MOST_EXAMPLES])
         return True
 
+    def _see_typed(self, held: str | None, cells: Column, start: Cell) -> None:
+        """Cells whose type says what they hold. None is a number."""
+        self.codes.possible = False
+        self.counts[held or "number"] += len(cells) - cells.null_count
+        row = start.row + first_true(cells.is_valid())
+        self.first.setdefault(held or "number", start._replace(row=row, text=held or ""))
+
     def _see_values(self, values: Column, positions: Column, start: Cell) -> None:
         """`values` are the distinct ones, and `positions` each row's among them."""
         counts = np.bincount(positions.drop_null().to_numpy(), minlength=len(values))
@@ -252,9 +261,7 @@ class ColumnCounts:
                 self.numbers.signs[DURATION] += 1
             held = "date" if is_date(values) else "boolean" if values.type == pa.bool_() else None
             if held or is_number(values) or pa.types.is_duration(values.type):
-                self.counts[held or "number"] += int(counts.sum())
-                row = start.row + first_true(positions.is_valid())
-                self.first.setdefault(held or "number", start._replace(row=row, text=held or ""))
+                self._see_typed(held, positions, start)
                 return
         try:
             text = without_gaps(values, self._style)

@@ -126,9 +126,11 @@ def infer_schema(
     dates = {name: each for name, each in columns.items() if each.kind == "date"} | times
     if takes_defaults(options):
         _leave_out_unfit(choice, columns, options)
+    place = "in features" if options.formula is None else "in the formula"
     notices = [
-        notice("columns_left_out", f"Left out {listing(names)}, because {_LEFT_OUT[reason]}.")
+        notice("columns_left_out", f"Left out {listing(names)}, because {because}.")
         for reason, names in choice.left_out.items()
+        for because in [_LEFT_OUT[reason].replace("in features", place)]
     ]
     numbers = [each for each in columns.values() if each.kind in ("number", "boolean")] + labels
     style = _settle_marks(style, options, numbers)

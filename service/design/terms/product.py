@@ -56,15 +56,6 @@ class Product(Indicators):
         combinations = itertools.product(*(factor.keys(levels) for factor in ordered))
         return (tuple(keys[at][0] for at in written) for keys in combinations)
 
-    def centred_powers(self, levels: Levels, span: slice) -> Iterator[tuple[list[int], float]]:
-        """Each set of its columns that differ only in a centred power, with that centre."""
-        shape = [*(each.width(levels) for each in self.numbers), -1]
-        for axis, factor in enumerate(self.numbers if span.stop > span.start else ()):
-            if isinstance(factor, Powers) and factor.centres[0]:
-                columns = np.moveaxis(np.arange(span.start, span.stop).reshape(shape), axis, -1)
-                for run in columns.reshape(-1, factor.degree).tolist():
-                    yield run, factor.centres[0]
-
     def multipliers(self, levels: Levels, values: Floats) -> Floats:
         """The products of its numbers."""
         blocks = [each.columns(levels, values, {}) for each in self.numbers]

@@ -24,6 +24,8 @@ class Spline(Numeric):
 
     kind: Literal["spline"] = "spline"
     knots: list[float] = Field(min_length=2, max_length=MAX_DF + 1)
+    # Whether ties left it fewer knots than were asked for.
+    merged: bool = False
 
     @property
     def suffixes(self) -> list[str]:

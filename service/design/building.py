@@ -1,0 +1,162 @@
+"""From a bound formula to its terms, with the knots and centres that its training rows give."""
+
+from functools import partial
+
+import numpy as np
+
+from fitline.options import DesignOptions
+from service.design.columns.arithmetic import with_derived
+from service.design.columns.schema import Schema
+from service.design.fills import with_fills
+from service.design.formula import Formula, centre_near, formula_for
+from service.design.language.binding import BoundFormula
+from service.design.language.parsing import Variable, parse
+from service.design.matrix import Design
+from service.design.rows.chunks import Chunk
+from service.design.rows.dataset import Dataset
+from service.design.terms import (
+    AnyTerm,
+    Category,
+    Factor,
+    Fourier,
+    Numbers,
+    Powers,
+    Spline,
+    factors_of,
+    product_of,
+)
+from service.design.terms.spline import distinct_knots
+from service.runtime.errors import UnusableError, listing, quote
+from service.runtime.notices import Notice, notice
+from solvers.linalg.arrays import Floats, Indices
+from solvers.rows.source import block_rows
+
+EXACT_KNOT_ROWS = 100_000
+
+
+def new_formula(options: DesignOptions, dataset: Dataset, *, raw_powers: bool) -> Formula:
+    """From the option `formula`, or from its shorthand. Training adds the levels."""
+    schema, profile = dataset.schema, dataset.profile
+    if empty := [schema.features[j] for j in profile.gappy if profile.gaps[j] == profile.rows]:
+        detail = f"The training rows have no value of {listing(empty)} to impute. Leave that out."
+        raise UnusableError("too_many_gaps", detail)
+    if options.formula is None:
+        return with_fills(formula_for(options, schema, profile, raw_powers=raw_powers), dataset)
+    bound = BoundFormula(parse(options.formula), schema)
+    terms = _in_runs(_Builder(bound, dataset, raw_powers).terms())
+    formula = Formula(reading=schema, terms=terms, intercept=bound.intercept)
+    return with_fills(formula.with_baselines(bound.baselines, profile), dataset)
+
+
+def term_notices(design: Design) -> list[Notice]:
+    """Of the functions that gave fewer terms than the formula asks for."""
+    if not design.schema.derived:
+        return []
+    factors = (factor for term in design.formula.terms for factor in factors_of(term))
+    tied = {factor.first for factor in factors if isinstance(factor, Spline) and factor.merged}
+    single = {j for j, labels in design.formula.derived_levels.items() if len(labels) == 1}
+    found = [
+        ("knots_merged", "Tied values merged some knots of {}, which so has fewer terms.", tied),
+        ("single_value", "All the rows have the same value of {}, so it has no effect.", single),
+    ]
+    return [
+        notice(code, message.format(listing([design.variables[j] for j in sorted(positions)])))
+        for code, message, positions in found
+        if positions
+    ]
+
+
+class _Builder:
+    def __init__(self, bound: BoundFormula, dataset: Dataset, raw_powers: bool) -> None:
+        self._bound, self._raw_powers = bound, raw_powers
+        variables = {variable for term in bound.terms for variable in term}
+        shaped = sorted({bound.position(v) for v in variables if v.function in ("poly", "spline")})
+        self._samples = _samples(dataset, shaped) if shaped else {}
+        self._splines = {v: self._spline(v) for v in variables if v.function == "spline"}
+        # Each term's categories that keep every level. A constant is the term with no factors.
+        self._complete = dict(zip(map(frozenset, bound.terms), bound.complete, strict=True))
+        if bound.intercept or any(len(term) == 1 and c for term, c in self._complete.items()):
+            self._complete[frozenset()] = set()
+
+    def terms(self) -> list[AnyTerm]:
+        return [product_of([self._factor(v, frozenset(t)) for v in t]) for t in self._bound.terms]
+
+    def _factor(self, variable: Variable, term: frozenset[Variable]) -> Factor:
+        complete = variable in self._complete[term]
+        position = self._bound.position(variable, complete=complete)
+        if self._bound.is_category(variable, complete=complete):
+            return Category(feature=position, complete=complete)
+        match variable.function, variable.numbers:
+            case "spline", _:
+                return self._splines[variable]
+            case "fourier", (period, pairs):
+                return Fourier(first=position, period=period, pairs=int(pairs))
+            case "poly", _:
+                return self._powers(variable, term)
+        return Numbers(first=position)
+
+    @np.errstate(all="ignore")
+    def _powers(self, variable: Variable, term: frozenset[Variable]) -> Powers:
+        """Centring x adds multiples of whatever it multiplies, so that must be in the model too."""
+        position, rest = self._bound.position(variable), term - {variable}
+        # The caller's coefficients are recovered from the centred powers of one factor only.
+        alone = all(other.function != "poly" for other in rest)
+        has_rest = rest in self._complete and self._complete[rest] == self._complete[term]
+        sample = self._samples[position]
+        centre = centre_near(float(sample.mean()), float(np.ptp(sample)))
+        return Powers(
+            first=position,
+            centres=[centre if alone and not self._raw_powers else 0.0],
+            degree=int(*variable.numbers),
+            through_origin=not (alone and has_rest),
+        )
+
+    @np.errstate(all="ignore")
+    def _spline(self, variable: Variable) -> Spline:
+        df, position = int(*variable.numbers), self._bound.position(variable)
+        knots = distinct_knots(np.quantile(self._samples[position], np.arange(df + 1) / df))
+        if len(knots) < 2:
+            detail = f"{quote(variable.name)} needs values that vary. Leave it out."
+            raise UnusableError("constant_column", detail)
+        return Spline(first=position, knots=knots, merged=len(knots) <= df)
+
+
+def _in_runs(terms: list[AnyTerm]) -> list[AnyTerm]:
+    """Adjacent numbers become one term, so that `y ~ .` is as quick as no formula."""
+    runs = terms[:1]
+    for term in terms[1:]:
+        match runs[-1], term:
+            case Numbers(first=first, count=count), Numbers(first=at) if at == first + count:
+                runs[-1] = Numbers(first=first, count=count + 1)
+            case _:
+                runs.append(term)
+    return runs
+
+
+def _samples(dataset: Dataset, positions: list[int]) -> dict[int, Floats]:
+    """Each column's values, without gaps. Of many rows it is a sample, with the two extremes."""
+    count, size = dataset.count, min(dataset.count, EXACT_KNOT_ROWS)
+    # A random row from each stretch, since every 24th row of hourly data would be no sample.
+    rows = (np.arange(size) * count + np.random.default_rng(0).integers(count, size=size)) // size
+    dataset.workspace.reserve(24 * size * len(positions), "Placing the formula's knots")
+    task = partial(_sample, dataset.schema, positions, rows)
+    most = block_rows(1, len(dataset.schema.columns) + len(dataset.schema.derived))
+    pieces = dataset.reduce_chunks(task, list.__iadd__, (1, most))
+    drawn, lows, highs = (np.concatenate(part) for part in zip(*pieces, strict=True))
+    samples = {}
+    for position, column, low, high in zip(positions, drawn.T, lows.T, highs.T, strict=True):
+        if np.isnan(low).all():
+            name = quote(dataset.schema.name_at(position))
+            raise UnusableError("too_many_gaps", f"{name} has a gap in every row. Leave it out.")
+        extremes = [np.nanmin(low), np.nanmax(high)] * (size < count)
+        samples[position] = np.append(column[column == column], extremes)
+    return samples
+
+
+@np.errstate(all="ignore")
+def _sample(
+    schema: Schema, positions: list[int], rows: Indices, start: int, chunk: Chunk
+) -> list[tuple[Floats, Floats, Floats]]:
+    values = with_derived(schema, chunk.values)[:, positions]
+    chosen = rows[slice(*rows.searchsorted([start, start + len(chunk)]))] - start
+    return [(values[chosen], np.fmin.reduce(values)[None], np.fmax.reduce(values)[None])]
