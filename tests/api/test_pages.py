@@ -188,6 +188,18 @@ def test_a_refusal_keeps_the_file_and_its_advice_can_be_followed(page, server, n
     assert (model["target"], model["terms"]) == (HOSTILE, ["region[EU]", "region[NA]"])
 
 
+def test_the_columns_of_a_long_file_are_offered_once_it_can_be_read(page, server):
+    table = ("größe,y\n" + "1,2\n" * 300_000).encode("cp1252")
+    page.goto(server.url)
+    page.get_by_label("File").set_input_files({"name": "a.csv", "mimeType": "", "buffer": table})
+    page.get_by_text("More options").click()
+
+    page.get_by_label("Other options").fill("encoding=cp1252")
+    page.keyboard.press("Tab")
+
+    expect(page.locator("#target option")).to_have_text(["Choose a column", "größe", "y"])
+
+
 def test_a_typed_row_is_read_whatever_style_the_training_text_had(page, server, name):
     rows = "".join(f"{k}.{k**3 % 10}00,5;{k + 12}/03/2024;{k * k % 7}\n" for k in range(1, 10))
     options = {"features": ["action", "on"], "thousands": ".", "decimal": ","}

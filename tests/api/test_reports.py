@@ -244,6 +244,8 @@ def test_an_imported_model_claims_nothing_that_it_cannot_know(server, name):
     assert "cannot be told" in page.section("ranking")
     assert [row["Estimate"] for row in page.table("coefficients").values()] == [[1], [2], [-0.5]]
     assert answer.scores("try") == {"Predicted y": [5]}
+    misspelt = server.http.get(f"/models/{name}/try?x.a=3&x.bb=4")
+    assert (misspelt.status_code, "the value is missing" in misspelt.text) == (422, True)
 
 
 @pytest.mark.parametrize(

@@ -42,18 +42,20 @@ def static_text(name: str) -> str:
 
 @cache
 def _policy() -> bytes:
-    """No other script runs, whatever a name holds, and no other site can frame the forms."""
+    """No other script runs, whatever a name holds."""
     digest = base64.b64encode(hashlib.sha256(static_text("forms.js").encode()).digest())
     return (
         b"default-src 'none'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'; "
-        b"form-action 'self'; base-uri 'none'; frame-ancestors 'self'; script-src 'sha256-%s'"
+        b"form-action 'self'; base-uri 'none'; script-src 'sha256-%s'"
     ) % digest
 
 
 def page(call: Call, template: str, status: int = 200, **values: Any) -> Reply:
     root = "../" * (call.path.count("/") - 1) or "./"
     html = _templates().get_template(template).render(values, root=root, may_write=call.may_write)
-    headers = [(b"content-security-policy", _policy())]
+    # A report may go in a dashboard's frame, but no other site may dress up the form that writes.
+    framing = b"; frame-ancestors 'self'" * (call.path == "/")
+    headers = [(b"content-security-policy", _policy() + framing)]
     return Reply(html.encode(), f"{_HTML}; charset=utf-8", status, headers)
 
 

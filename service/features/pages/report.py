@@ -9,7 +9,7 @@ from service.design.rows.chunks import Chunk
 from service.features.models.loading import load_for_inference
 from service.features.pages import report_plots, report_tables, wording
 from service.features.pages.effects import Effects
-from service.features.pages.row_form import fields_for, key_of
+from service.features.pages.row_form import fields_for
 from service.features.pages.typical import Typical
 from service.http.call import Call
 from service.model.intervals import LinearIntervals
@@ -61,7 +61,7 @@ def report_values(call: Call, reference: str, group: list[str]) -> dict[str, Any
         "kind": model.spec.kind,
         "facts": list(wording.facts(model)),
         "accuracy": wording.accuracy(model),
-        "fields": fields_for(predictor, typical, dict(zip(map(key_of, keys), chosen, strict=True))),
+        "fields": fields_for(predictor, typical, chosen),
         "rows": line.description["rows"],
         **_effects(line, typical, terms, sample, {} if group else _key_sizes(model, line)),
         "withheld": kept is not None and sample is None,

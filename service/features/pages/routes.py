@@ -90,10 +90,12 @@ async def try_row(call: CurrentCall, ref: Reference) -> Response:
     @np.errstate(all="ignore")
     def work() -> Reply:
         predictor, stale = call.services.cache.get(ref)
-        fields = fields_for(predictor, Typical.of(predictor), typed := dict(call.query))
+        fields, typed = fields_for(predictor, Typical.of(predictor)), dict(call.query)
         show = partial(page, call, "try.html", reference=predictor.reference, fields=fields)
         if not any(each.key in typed for each in fields):
             return show()
+        for each in fields:
+            each.value = typed.get(each.key, "")  # A misspelt column must not get a guess.
         try:
             return show(answer=answer_for(call, predictor, stale, fields))
         except UnusableError as error:

@@ -1,7 +1,7 @@
 """The form that predicts one typed row."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -32,11 +32,6 @@ _BEYOND = notice(
 )
 
 
-def key_of(column: str) -> str:
-    """Prefixed, since a field named `action` or `method` would hide the form's own."""
-    return f"x.{column}"
-
-
 @dataclass
 class Field:
     column: str
@@ -49,7 +44,8 @@ class Field:
 
     @property
     def key(self) -> str:
-        return key_of(self.column)
+        """Prefixed, since a field named `action` or `method` would hide the form's own."""
+        return f"x.{self.column}"
 
     @property
     def is_long(self) -> bool:
@@ -67,16 +63,16 @@ class Field:
         return _BOOLEANS.get(self.value, self.value) if self.kind == "boolean" else self.value
 
 
-def fields_for(predictor: Predictor, typical: Typical, typed: Mapping[str, str]) -> list[Field]:
-    """With a typical value wherever none was `typed`. None at all for a very wide model."""
+def fields_for(predictor: Predictor, typical: Typical, group: Sequence[str] = ()) -> list[Field]:
+    """Filled in with a typical row, of this `group`. None at all for a very wide model."""
     schema = predictor.schema
     if len(schema.inputs) > _MOST_FIELDS:
         return []
     positions = map(schema.columns.index, schema.inputs)
-    fields = [_field(predictor, j, float(typical.values[j])) for j in positions]
-    for each in fields:
-        each.value = typed.get(each.key, each.value)
-    return fields
+    fields = {schema.columns[j]: _field(predictor, j, float(typical.values[j])) for j in positions}
+    for column, value in zip(wording.columns_for(schema, "group_by"), group, strict=False):
+        fields[column].value = value
+    return list(fields.values())
 
 
 def _field(predictor: Predictor, position: int, value: float) -> Field:
@@ -148,7 +144,8 @@ def answer_for(
             (found, notices), given = predict(interval), interval
             break
         except ServiceError as error:
-            why_not = error.detail
+            # That refusal's advice is for a table, and its warning says the rest.
+            why_not = "This row has no interval." if error.code == "not_estimable" else error.detail
             if isinstance(error, UnavailableError):
                 break
     scores, meaning = wording.prediction(predictor, found, given)

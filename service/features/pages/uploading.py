@@ -17,9 +17,19 @@ _MOST_COLUMNS = 2000
 
 
 def fit_form(payload: Payload, write: Write) -> Saved:
+    return fit(_with_lines_read(payload), write)
+
+
+def column_names(payload: Payload, workspace: Workspace) -> list[str]:
+    """What the form offers as the target."""
+    table = decode(_with_lines_read(payload.unwrapped(workspace)), FitOptions, workspace).table(())
+    return list(filter(None, table.names or ())) if table.width <= _MOST_COLUMNS else []
+
+
+def _with_lines_read(payload: Payload) -> Payload:
     pairs = [(key, value) for key, value in payload.pairs if key != _LINES]
     lines = "\n".join(value for key, value in payload.pairs if key == _LINES).splitlines()
-    return fit(replace(payload, pairs=[*pairs, *map(_option, filter(str.strip, lines))]), write)
+    return replace(payload, pairs=[*pairs, *map(_option, filter(str.strip, lines))])
 
 
 def _option(line: str) -> tuple[str, str]:
@@ -28,9 +38,3 @@ def _option(line: str) -> tuple[str, str]:
         with suppress(ValueError, SyntaxError, TypeError):
             value = text if isinstance(text := ast.literal_eval(value), str) else value
     return name, value
-
-
-def column_names(payload: Payload, workspace: Workspace) -> list[str]:
-    """What the form offers as the target."""
-    table = decode(payload.unwrapped(workspace), FitOptions, workspace).table(())
-    return list(filter(None, table.names or ())) if table.width <= _MOST_COLUMNS else []

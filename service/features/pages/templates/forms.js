@@ -3,58 +3,65 @@
 
 // A key typed into the address stays in the document's URL, and fetch refuses such a URL.
 const address = (path) => new URL(path, location.origin + location.pathname);
+const byId = (id) => document.getElementById(id);
 
 for (const each of document.querySelectorAll(".address")) {
   each.textContent = address(".").href.slice(0, -1); // With a proxy's prefix.
 }
 
-for (const form of document.querySelectorAll("form:has(.outcome)")) {
+for (const outcome of document.querySelectorAll("form .outcome")) {
+  const form = outcome.closest("form");
+  const button = form.querySelector("button");
+  const finish = (...content) => {
+    outcome.replaceChildren(...content);
+    outcome.scrollIntoView({ block: "nearest" });
+    button.disabled = false;
+  };
+  addEventListener("pageshow", () => button.disabled && finish()); // After Back.
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    const [outcome, button] = [".outcome", "button"].map((part) => form.querySelector(part));
     const [url, body] = [address(form.getAttribute("action")), new FormData(form)];
+    const headers = { Accept: "text/html, */*;q=0.8", "X-Requested-With": "fetch" };
     const posts = form.method === "post";
     url.search = posts ? "" : new URLSearchParams(body);
     button.disabled = true;
     outcome.textContent = "Working…";
     try {
-      const headers = { Accept: "text/html, */*;q=0.8", "X-Requested-With": "fetch" };
       const reply = await fetch(url, posts ? { method: "POST", body, headers } : { headers });
+      if (reply.status === 201) return location.assign(address(reply.headers.get("Location")));
       const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-      const found = page.querySelector(".outcome")?.childNodes;
-      if (reply.status === 201) location.assign(address(reply.headers.get("Location")));
-      else outcome.replaceChildren(...(found ?? [`The server answered ${reply.status}.`]));
+      finish(...(page.querySelector(".outcome")?.childNodes ?? [`Error ${reply.status}.`]));
     } catch {
-      outcome.textContent = "The server did not answer, or the file has changed. Try again.";
+      finish(`The server did not answer${posts ? ", or the file has changed" : ""}. Try again.`);
     }
-    button.disabled = false;
-    outcome.scrollIntoView({ block: "nearest" });
   });
 }
 
-const file = document.querySelector("input[type=file]");
-const typedTarget = document.getElementById("target");
-
-async function columnsOf(chosen) {
-  let start = chosen;
-  if (chosen.size > 1e6 && /\.(csv|tsv|txt|ndjson|jsonl)$/i.test(chosen.name)) {
-    const bytes = new Uint8Array(await chosen.slice(0, 1e6).arrayBuffer());
-    start = chosen.slice(0, bytes.lastIndexOf(10) + 1);
+async function columnsOf(file) {
+  let start = file;
+  if (file.size > 1e6 && /\.(csv|tsv|txt|ndjson|jsonl)$/i.test(file.name)) {
+    const bytes = new Uint8Array(await file.slice(0, 1e6).arrayBuffer());
+    start = file.slice(0, bytes.lastIndexOf(10) + 1); // Whole lines.
   }
   if (start.size > 5e7) return []; // Not worth sending twice.
   const body = new FormData();
-  body.append("file", start, chosen.name);
+  body.append("file", start, file.name);
+  body.append("options", byId("options").value); // They may name its sheet or its encoding.
   const reply = await fetch(address("columns"), { method: "POST", body });
   return reply.ok ? reply.json() : [];
 }
 
-file?.addEventListener("change", async () => {
-  const [chosen] = file.files;
-  const names = await columnsOf(chosen).catch(() => []);
-  if (chosen !== file.files[0]) return;
+const typedTarget = byId("target");
+
+async function offerColumns() {
+  const [file] = byId("file").files;
+  const names = await columnsOf(file).catch(() => []);
+  if (file !== byId("file").files[0]) return;
   const list = Object.assign(document.createElement("select"), { id: "target", name: "target" });
-  const target = document.getElementById("target");
   list.append(new Option("Choose a column", ""), ...names.map((name) => new Option(name, name)));
-  list.value = names.includes(target.value) ? target.value : "";
-  target.replaceWith(names.length ? list : typedTarget);
-});
+  const [next, chosen] = [names.length ? list : typedTarget, byId("target").value];
+  next.value = next === list && !names.includes(chosen) ? "" : chosen;
+  byId("target").replaceWith(next);
+}
+
+for (const id of ["file", "options"]) byId(id)?.addEventListener("change", offerColumns);
