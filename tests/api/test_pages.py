@@ -363,10 +363,11 @@ def test_long_names_dates_and_many_terms_stay_legible(page, server, name, size):
 
     page.goto(f"{server.url}/models/{name}/report")
 
-    expect(page.locator("#coefficients tbody tr:visible")).to_have_count(15)
+    p_values = page.locator("#coefficients table").first.locator("[data-label='p value']:visible")
+    expect(p_values).to_have_count(15)
     for summary in page.locator("summary").all():
         summary.click()
-    expect(page.locator("#coefficients td[data-label='p value']:visible")).to_have_count(23)
+    expect(p_values).to_have_count(23)
     expect(page.locator("figure", has_text="Effect of sold")).to_contain_text("2021-01-01")
     assert fits_the_screen(page)
     overprinted = """svgs => svgs.flatMap(svg => {
