@@ -219,17 +219,6 @@ class Design:
             return min(self._derived_levels[position].present(densify(chunk.values[[row]])))
         return chunk.levels[position][int(chunk.values[row, position])]
 
-    def sweep(self, typical: Floats, position: int, at: Floats) -> tuple[Floats, Codes]:
-        """Rows that differ at one position, and else are `typical`, with categories averaged."""
-        values = np.tile(typical, (len(at), 1))
-        codes = {j: np.full(len(at), len(labels)) for j, labels in self.levels.labels.items()}
-        if position in codes:
-            return values, codes | {position: at.astype(np.intp)}
-        values[:, position] = at
-        moved = self.derived_codes(values).items()
-        return values, codes | {j: new for j, new in moved if position in self.sources(j)}
-
-    @np.errstate(all="ignore")
     def _widened(self, values: Matrix) -> Floats:
         return with_derived(self.schema, values) if self._computes else densify(values)
 

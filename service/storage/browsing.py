@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
-
-from service.storage.database import Database, run
-from service.storage.store import aliases_of, resolve
+from service.storage.database import run
+from service.storage.store import Store, aliases_of, resolve
 
 # LIKE would need its wildcards escaped, and the two databases share no other search.
 _MATCHING = "(:text = '' OR replace(lower(name), :text, '') != lower(name))"
@@ -37,26 +35,26 @@ class Listing:
         self.skip = self.size * (self.page - 1)
 
 
-def browse_models(database: Database, search: str, size: int, page: int) -> Listing:
+def browse_models(store: Store, search: str, size: int, page: int) -> Listing:
     """The newest version of each name that contains `search`, in name order."""
-    with database.snapshot() as connection:
+    with store.database.snapshot() as connection:
         [(total,)] = run(connection, _MODEL_COUNT, text=search.lower())
         listing = Listing(total, size, page, [])
         rows = run(connection, _MODELS, text=search.lower(), size=size, skip=listing.skip)
-    listing.briefs = [orjson.loads(brief) for (brief,) in rows]
+    listing.briefs = store.briefs(brief for (brief,) in rows)
     return listing
 
 
-def browse_versions(database: Database, name: str, size: int, page: int = 1) -> Listing:
+def browse_versions(store: Store, name: str, size: int, page: int = 1) -> Listing:
     """Newest first, each with its `aliases`. The first page adds older ones that aliases hold."""
-    with database.snapshot() as connection:
+    with store.database.snapshot() as connection:
         resolve(connection, name)
         [(total,)] = run(connection, _VERSION_COUNT, name=name)
         listing = Listing(total, size, page, [])
         rows = run(connection, _VERSIONS, name=name, size=size, skip=listing.skip)
         rows += run(connection, _ALIASED, name=name, size=size) if listing.page == 1 else []
         aliases = aliases_of(connection, name)
-    briefs = {each["version"]: each for each in (orjson.loads(brief) for (brief,) in rows)}
+    briefs = {each["version"]: each for each in store.briefs(brief for (brief,) in rows)}
     listing.briefs = [
         brief | {"aliases": [alias for alias, held in aliases.items() if held == version]}
         for version, brief in briefs.items()

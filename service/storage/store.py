@@ -1,8 +1,7 @@
 """Names, versions and aliases."""
 
-import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -40,7 +39,6 @@ _WHOLE = f"SELECT format, description, parameters, statistics FROM {_VERSION}"
 _NEWEST_BRIEFS = """SELECT name, brief FROM versions JOIN (
         SELECT name, max(version) AS version FROM versions
         WHERE name > :cursor AND name >= :prefix AND name < :end
-            AND lower(name) LIKE :pattern ESCAPE '/'
         GROUP BY name ORDER BY name LIMIT :limit
     ) AS newest USING (name, version) ORDER BY name"""
 
@@ -228,13 +226,10 @@ class Store:
         with self.database.snapshot() as connection:
             return load_whole(connection, reference, workspace)
 
-    def list_models(
-        self, limit: int, cursor: str = "", prefix: str = "", search: str = ""
-    ) -> dict[str, Any]:
+    def list_models(self, limit: int, cursor: str = "", prefix: str = "") -> dict[str, Any]:
         """The newest version of each name, in name order."""
-        pattern = "%" + re.sub("[%_/]", r"/\g<0>", search.lower()) + "%"
         bounds = {"cursor": cursor, "prefix": prefix, "end": prefix + "~"}
-        rows = self.database.read(_NEWEST_BRIEFS, **bounds, pattern=pattern, limit=limit + 1)
+        rows = self.database.read(_NEWEST_BRIEFS, **bounds, limit=limit + 1)
         return self._page("models", rows, limit)
 
     def list_versions(self, name: str, limit: int, cursor: int = 0) -> dict[str, Any]:
@@ -248,14 +243,17 @@ class Store:
 
     def _page(self, key: str, rows: Any, limit: int) -> dict[str, Any]:
         following = str(rows[limit - 1][0]) if len(rows) > limit else None
+        return {key: self.briefs(brief for _, brief in rows[:limit]), "next": following}
+
+    def briefs(self, all_stored: Iterable[bytes]) -> list[dict[str, Any]]:
         briefs = []
-        for _, stored in rows[:limit]:
+        for stored in all_stored:
             brief = orjson.loads(stored)
             with suppress(NotFoundError):  # It has just been deleted.
                 if "cv_rmse" not in brief:  # An earlier release stored it.
                     brief = brief_of(orjson.loads(self.description(brief["model"])))
                 briefs.append(brief)
-        return {key: briefs, "next": following}
+        return briefs
 
     def delete(self, reference: str) -> None:
         """A name goes oldest first, so one that is cut short still means its newest version."""

@@ -13,7 +13,7 @@ from tests.servers import Server, expect, refusal, wait_until
 FULL, OTHER, READ = "full-key-7d2e", "other-key-91aa", "read-key-c03b"
 OPEN = {"/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"}
 READING_POSTS = {
-    *("/predict", "/predict/batch", "/evaluate"),
+    *("/predict", "/predict/batch", "/evaluate", "/evaluate/models", "/models/{ref}/test"),
     *("/v2/models/{name}/infer", "/v2/models/{name}/versions/{version}/infer"),
 }
 PARAMETERS = {"name": "demo", "ref": "demo", "alias": "live", "version": 1, "id": "0" * 32}

@@ -82,7 +82,7 @@ def report_values(call: Call, reference: str, group: list[str]) -> dict[str, Any
         "statistics": report_tables.statistics(summary),
         "outliers": report_tables.outliers(summary, scale),
         "check_plots": list(report_plots.check_plots(model, predictor, sample)),
-        "versions": browse_versions(call.services.store.database, predictor.name, _SHOWN_VERSIONS),
+        "versions": browse_versions(call.services.store, predictor.name, _SHOWN_VERSIONS),
     }
 
 

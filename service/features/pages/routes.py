@@ -39,8 +39,8 @@ def _address(call: Call) -> str:
 @router.get("/")
 async def index(call: CurrentCall, q: Search = "", number: PageNumber = 1) -> Response:
     """The list of models, with search, and a form that fits a file."""
-    search, database = "".join(filter(str.isprintable, q)).strip(), call.services.store.database
-    listing = await call.look_up(partial(browse_models, database, search, _PAGE_SIZE, number))
+    search, store = "".join(filter(str.isprintable, q)).strip(), call.services.store
+    listing = await call.look_up(partial(browse_models, store, search, _PAGE_SIZE, number))
     keyed = bool(call.caller)
     return page(call, "index.html", listing=listing, q=search, address=_address(call), keyed=keyed)
 
@@ -106,7 +106,7 @@ async def try_row(call: CurrentCall, ref: Reference) -> Response:
 
 @router.get("/models/{name}/history", include_in_schema=False)
 async def history(call: CurrentCall, name: ModelName, number: PageNumber = 1) -> Response:
-    work = partial(browse_versions, call.services.store.database, name, _PAGE_SIZE, number)
+    work = partial(browse_versions, call.services.store, name, _PAGE_SIZE, number)
     return page(call, "history.html", name=name, listing=await call.look_up(work))
 
 
