@@ -24,7 +24,6 @@ _STYLE: Any = {
     # Text stays text, drawn by the reader's browser, and a `$` in a name is not mathematics.
     "svg.fonttype": "none",
     "text.parse_math": False,
-    "font.size": 13,
     "axes.edgecolor": "#b4bcca",
     "xtick.color": "#b4bcca",
     "ytick.color": "#b4bcca",
@@ -56,7 +55,9 @@ class _Ticks(Formatter):
 def render(
     draw: Callable[[Axes], object], x: str, y: str, size: tuple[float, float] = _SIZE
 ) -> str:
-    with _lock, matplotlib.rc_context(_STYLE):
+    # A report's plots are shown smaller than they are drawn.
+    in_report = size[0] == _SIZE[0]
+    with _lock, matplotlib.rc_context(_STYLE | {"font.size": 13 if in_report else 11}):
         checkpoint.get()()
         figure = Figure(figsize=size, layout="constrained")
         axes = figure.subplots()
@@ -66,7 +67,7 @@ def render(
         draw(axes)
         if _longest_tick(axes) > 6:
             axes.locator_params(axis="x", nbins=3 if _longest_tick(axes) < 11 else 2)
-        axes.set(xlabel=shortened(x), ylabel=shortened(y))
+        axes.set(xlabel=shortened(x) if in_report else x, ylabel=shortened(y))
         stream = io.StringIO()
         figure.savefig(
             stream, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
