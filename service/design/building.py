@@ -56,7 +56,7 @@ def term_notices(design: Design) -> list[Notice]:
     tied = {factor.first for factor in factors if isinstance(factor, Spline) and factor.merged}
     single = {j for j, labels in design.formula.derived_levels.items() if len(labels) == 1}
     found = [
-        ("knots_merged", "Tied values merged some knots of {}, which so has fewer terms.", tied),
+        ("knots_merged", "Tied values merged some knots of {}, leaving fewer terms.", tied),
         ("single_value", "All the rows have the same value of {}, so it has no effect.", single),
     ]
     return [

@@ -37,9 +37,8 @@ class Formula(Stored):
     def labels(self) -> dict[int, list[str]]:
         """Every category's levels, by its position."""
         names = enumerate(self.reading.features if self.levels else ())
-        return {
-            j: self.levels[name] for j, name in names if name in self.levels
-        } | self.derived_levels
+        own = {j: self.levels[name] for j, name in names if name in self.levels}
+        return own | self.derived_levels
 
     def with_levels(self, profile: Profile) -> Self:
         """Add the profile's levels, and terms for its gaps. A baseline, once chosen, stays."""
@@ -54,12 +53,10 @@ class Formula(Stored):
                 continue
             name = schema.features[position]
             old, coded = self.levels.get(name, []), schema.kind(name) == "code"
-            gaps = seen & {MISSING_LEVEL}
-            new = LevelIndex(old, coded=coded).added(
-                seen - gaps, keep_zeros=name not in schema.declared
-            )
+            gaps, guessed = seen & {MISSING_LEVEL}, name not in schema.declared
+            new = LevelIndex(old, coded=coded).added(seen - gaps, keep_zeros=guessed)
             levels[name] = _ordered(old, new | gaps.difference(old), coded=coded)
-            if name not in schema.declared:
+            if guessed:
                 check_look_alikes(name, old, new)
             if words := new.intersection(NUMBER_GAPS if coded else TEXT_GAPS):
                 not_missing[name] = sorted({*not_missing.get(name, ()), *words})

@@ -11,17 +11,9 @@ from service.design.columns.arithmetic import gaps_in, with_derived
 from service.design.columns.derived_levels import DerivedLevels
 from service.design.columns.schema import MISSING_LEVEL
 from service.design.formula import Formula
+from service.design.power_basis import basis_of, own_powers
 from service.design.rows.chunks import Chunk
-from service.design.terms import (
-    AnyTerm,
-    Category,
-    Fourier,
-    Gap,
-    Numbers,
-    Powers,
-    Product,
-    factors_of,
-)
+from service.design.terms import AnyTerm, Category, Fourier, Gap, Numbers, Product, factors_of
 from service.design.terms.category import DENSE_LEVELS, Indicators
 from service.design.terms.term import Codes, Effect, Key, Levels
 from service.runtime.errors import TooLargeError, UnusableError
@@ -31,7 +23,8 @@ from solvers.linalg.arrays import Floats, Mask, Matrix, densify, dot
 from solvers.linalg.coded import CodedMatrix, Indicated
 from solvers.summary.basis import PowerBasis
 
-_MAX_TABLES = 1 << 24
+# A table has lines for baselines and unseen levels too, which deep products multiply.
+_TABLE_ENTRIES_PER_TERM = 80
 
 
 class Design:
@@ -70,7 +63,8 @@ class Design:
                 f"{settings.max_terms:,}. Use fewer levels, powers or interactions, or raise "
                 "FITLINE_MAX_TERMS.",
             )
-        if sum(term.table_size(self.levels) for term in self.formula.terms) > _MAX_TABLES:
+        tables = sum(term.table_size(self.levels) for term in self.formula.terms)
+        if tables > _TABLE_ENTRIES_PER_TERM * settings.max_terms:
             raise TooLargeError(
                 "too_many_terms",
                 "The products of categories have too many combinations of values. Multiply fewer.",
@@ -132,43 +126,11 @@ class Design:
 
     @cached_property
     def powers(self) -> dict[int, tuple[int, float]]:
-        """For each feature that has powers: the column of its first, and its centre."""
-        return {
-            position: (span.start + index * term.degree, term.centres[index])
-            for term, span in self.spans
-            if isinstance(term, Powers)
-            for index, position in enumerate(term.features)
-        }
+        return own_powers(self.spans)
 
     @cached_property
     def basis(self) -> PowerBasis | None:
-        own = [term for term in self.formula.terms if isinstance(term, Powers)]
-        products = tuple(self._multiplied_powers())
-        if not (own or products):
-            return None
-        # The parameters whose columns add up to 1 in every row: the intercept, or a category's.
-        constant = range(any(not term.through_origin for term in own))
-        for each, span in self.spans if constant and not self.formula.intercept else ():
-            if isinstance(each, Category) and each.complete:
-                constant = range(span.start + 1, span.stop + 1)
-        degrees = tuple(term.degree for term in own for _ in term.features)
-
-        return PowerBasis(tuple(self.powers.values()), degrees, constant, products)
-
-    def _multiplied_powers(self) -> Iterator[tuple[list[int], float, list[int]]]:
-        """As `PowerBasis.products`."""
-        columns: dict[frozenset[tuple[int, str]], int] = {}
-        for term in self.formula.terms:
-            for factor in term.factors if isinstance(term, Product) else ():
-                if not (isinstance(factor, Powers) and factor.centres[0]):
-                    continue
-                columns = columns or {frozenset(key): at for at, key in enumerate(self.keys())}
-                powers = [set(key) for key in factor.keys(self.levels)]
-                for key in filter(powers[0].issubset, term.keys(self.levels)):
-                    rest = frozenset(key) - powers[0]
-                    centred = not factor.through_origin and rest in columns
-                    constant = [columns[rest] + 1] if centred else []
-                    yield [columns[rest | power] for power in powers], factor.centres[0], constant
+        return basis_of(self.spans, self.levels, self.formula.intercept)
 
     @cached_property
     def known(self) -> dict[int, LevelIndex]:
@@ -197,10 +159,10 @@ class Design:
         """The rows whose category at this position is a gap, if the model imputes."""
         if position in self._derived:
             return gaps_in(self._derived[position], densify(chunk.values))
-        named = [
-            code for code, label in enumerate(chunk.levels[position]) if label == MISSING_LEVEL
-        ]
-        return np.isin(chunk.values[:, position], named)
+        labels = enumerate(chunk.levels[position])
+        return np.isin(
+            chunk.values[:, position], [j for j, each in labels if each == MISSING_LEVEL]
+        )
 
     def unforeseen_gaps(self, chunk: Chunk) -> Mask:
         """The rows that are filled in a feature that had no gap in training."""
@@ -259,10 +221,8 @@ class Design:
                 scales: Any = [None]
                 if isinstance(term, Product) and term.numbers:
                     scales = term.multipliers(levels, values).T
-                which, width = (
-                    term.column_codes(levels, codes),
-                    (span.stop - span.start) // len(scales),
-                )
+                which = term.column_codes(levels, codes)
+                width = (span.stop - span.start) // len(scales)
                 for at, scale in zip(range(span.start, span.stop, width), scales, strict=True):
                     indicated.append(Indicated(slice(at, at + width), which, scale))
         shape = len(values), self.width

@@ -324,7 +324,11 @@ def test_a_zone_must_exist_and_be_of_use(server):
 def test_a_formula_that_multiplies_out_too_far_is_refused(server):
     wide = pd.DataFrame(np.eye(40)).add_prefix("c").assign(y=1.0)
 
-    for formula in ("y ~ " + "*".join(wide.columns[:40]), "y ~ .*.*.*."):
+    for formula in (
+        "y ~ " + "*".join(wide.columns[:40]),
+        "y ~ .*.*.*.",
+        "y ~ .:spline(c0, 99):poly(c1, 3)",
+    ):
         refusal(attempt(server, formula, wide), 413, "too_many_terms")
     deep = "y ~ " + ":".join(f"C({name})" for name in wide.columns[:14])
     refusal(attempt(server, deep, wide), 413, "too_many_terms")

@@ -1,5 +1,6 @@
 """Categories that are derived from a date or a number: hour(t), month(t), C(x) and the like."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -49,18 +50,13 @@ class DerivedLevels:
         return np.where(self._values[places] == values, self._codes[places], self._unseen)
 
     def _calendar_values(self, days: Floats) -> Indices:
-        steps, length = (
-            local_seconds(days, self._zone).astype(np.intp) // self._step,
-            len(self._cycle),
-        )
+        length = len(self._cycle)
+        steps = local_seconds(days, self._zone).astype(np.intp) // self._step
         return self._cycle.take(steps - steps // length * length)  # Quicker than %.
 
     def codes(self, values: Floats) -> Indices:
-        if (
-            len(values) == 1
-            and self._part != "value"
-            and abs(day := values.item(self.source)) < 1e9
-        ):
+        one_date = len(values) == 1 and self._part != "value"
+        if one_date and math.isfinite(day := values.item(self.source)):
             value = self._cycle[local_second(day, self._zone) // self._step % len(self._cycle)]
             return self._table[value : value + 1].copy()
         column = values[:, self.source]

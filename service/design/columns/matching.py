@@ -76,8 +76,9 @@ def bind(
     count = len(inputs)
     if table.names is not None:
         names = Names(table.names)
+        role = "a feature of the model" + "; send null for a gap" * schema.imputes
         binding = Binding(
-            [names.require(feature, "a feature of the model") for feature in schema.features]
+            [names.require(feature, role) for feature in schema.features]
             + [names.require(each.name, f"the model's {each.use}") for each in schema.extras],
             None if target is None else names.require(target, "the target"),
             None if weight is None else names.require(weight, "the weights"),

@@ -186,7 +186,8 @@ def too_many_gaps(
     if profile.rows and not problems.advice:
         problems.advise("missing", ["drop"])
         return problems.refusal(" to use the other rows")
-    return problems.refusal("; or give missing=drop to lose them" * bool(profile.rows))
+    others = "; or give missing=impute to fill the gaps" * (not gaps.keys().isdisjoint(features))
+    return problems.refusal(others + "; or give missing=drop to lose the rows" * bool(profile.rows))
 
 
 def _foresee_gaps(problems: Problems, columns: dict[str, "ColumnCounts"]) -> None:

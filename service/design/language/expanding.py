@@ -1,7 +1,9 @@
 """R's rules for turning sums and products into a list of terms, and for coding their categories."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import TypeAlias
 
 from service.design.language.parsing import Chain, Node, Variable
@@ -17,8 +19,8 @@ _MAX_VISITS = 1_000_000
 def too_many_products() -> TooLargeError:
     return TooLargeError(
         "too_many_terms",
-        f"The formula multiplies out to over {MAX_PRODUCTS:,} products, or takes too long to. "
-        "Use fewer products, or : in place of *.",
+        f"The formula's functions and products come to over {MAX_PRODUCTS:,} terms. "
+        "Use fewer or smaller ones, or : in place of *.",
     )
 
 
@@ -50,6 +52,10 @@ def expand(
             terms[frozenset([place])] = None
         return terms
 
+    @cache
+    def everything() -> _Terms:
+        return alone(map(Variable.of, dot))
+
     def visit(terms: int) -> None:
         nonlocal visits
         if (visits := visits + terms) > _MAX_VISITS:
@@ -57,8 +63,7 @@ def expand(
 
     def terms_of(node: Node) -> _Terms:
         if node is None:
-            visit(3 * len(dot))
-            return alone(map(Variable.of, dot))
+            return everything()
         if not isinstance(node, Chain):
             return alone([node] if isinstance(node, Variable) else [])
         terms: _Terms = {}
@@ -79,7 +84,11 @@ def expand(
         return terms
 
     terms, variables = sorted(terms_of(root), key=len), list(places)
-    if sum(len(term) > 1 for term in terms) > MAX_PRODUCTS:
+    sizes = (math.prod(variables[place].width for place in term) for term in terms)
+    if (
+        sum(size for size, term in zip(sizes, terms, strict=True) if size * len(term) > 1)
+        > MAX_PRODUCTS
+    ):
         raise too_many_products()
     return [[variables[place] for place in sorted(term)] for term in terms]
 

@@ -61,6 +61,11 @@ class Variable:
         return self.columns[0] if len(self.steps) == 1 else None
 
     @property
+    def width(self) -> int:
+        """How many columns it makes. A category counts as one."""
+        return int(self.numbers[-1]) * (1 + (self.function == "fourier")) if self.numbers else 1
+
+    @property
     def within(self) -> list["Variable"]:
         """Those whose columns it holds, as poly(x, 3) holds x. It is the last."""
         if self.function != "poly":

@@ -3,8 +3,9 @@
 import math
 from bisect import bisect
 from collections.abc import Iterator
-from functools import lru_cache
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -31,31 +32,30 @@ class Spline(Numeric):
     def suffixes(self) -> list[str]:
         return [f"[{k}]" for k in range(1, len(self.knots))]
 
+    @cached_property
+    def pieces(self) -> "_Pieces":
+        return _pieces(self.knots)
+
     def suits(self, levels: Levels) -> bool:
         return super().suits(levels) and distinct_knots(np.array(self.knots)) == self.knots
 
     def transform(self, raw: Matrix) -> Matrix:
-        starts, lengths, low, high, rises = _pieces(tuple(self.knots))
-        result = np.empty((len(rises), len(raw)))
-        for span in spans(len(raw), max(256, SLICE_CELLS // len(starts))):
-            along = np.minimum(np.maximum((raw[span, 0] - starts) / lengths, low), high)
+        pieces, result = self.pieces, np.empty((len(self.knots) - 1, len(raw)))
+        for span in spans(len(raw), max(256, SLICE_CELLS // len(pieces.starts))):
+            along = (raw[span, 0] - pieces.starts) / pieces.lengths
+            along = np.minimum(np.maximum(along, pieces.low), pieces.high)
             squares = along[1:-1] * along[1:-1]
-            result[:, span] = rises @ np.concatenate([along, squares, squares * along[1:-1]])
+            result[:, span] = pieces.rises @ np.concatenate([along, squares, squares * along[1:-1]])
         return result.T
 
     def effect(self, levels: Levels, coefficients: Floats) -> Effect:
         """One row, as most predictions have, is quicker by Horner's rule on its own piece."""
-        many, knots, pieces = (
-            super().effect(levels, coefficients),
-            self.knots,
-            _pieces(tuple(self.knots)),
-        )
+        many, knots, pieces = super().effect(levels, coefficients), self.knots, self.pieces
         first, higher = np.split(coefficients @ pieces.rises, [len(knots) + 1])
         second, third = np.pad(higher.reshape(2, -1), ((0, 0), (1, 1)))
         heights = np.append([0.0, 0.0], (first + second + third)[1:-1].cumsum())
-        cubics = np.column_stack(
-            [pieces.starts, pieces.lengths, heights, first, second, third]
-        ).tolist()
+        table = np.column_stack([pieces.starts, pieces.lengths, heights, first, second, third])
+        cubics = table.tolist()
 
         def curve(values: Floats, codes: Codes) -> Floats:
             if len(values) != 1 or not math.isfinite(x := values.item(self.first)):
@@ -67,15 +67,15 @@ class Spline(Numeric):
         return curve
 
     def nodes(self, graph: Graph, position: int) -> Iterator[str]:
-        starts, lengths, low, high, rises = _pieces(tuple(self.knots))
-        along = graph("Div", graph("Sub", graph.feature(position), starts), lengths)
-        along = graph("Min", graph("Max", along, low), high)
-        inner = graph("Gather", along, np.arange(1, len(starts) - 1), axis=0)
+        pieces = self.pieces
+        along = graph("Div", graph("Sub", graph.feature(position), pieces.starts), pieces.lengths)
+        along = graph("Min", graph("Max", along, pieces.low), pieces.high)
+        inner = graph("Gather", along, np.arange(1, len(self.knots)), axis=0)
         squares = graph("Mul", inner, inner)
         powers = graph("Concat", along, squares, graph("Mul", squares, inner), axis=0)
         # A runtime's Min and Max may drop a NaN.
         spread = graph("Mul", graph.feature(position), 0.0)
-        return (graph("Add", graph("MatMul", rise, powers), spread) for rise in rises)
+        return (graph("Add", graph("MatMul", rise, powers), spread) for rise in pieces.rises)
 
 
 @np.errstate(all="ignore")
@@ -87,7 +87,8 @@ def distinct_knots(knots: Floats) -> list[float]:
     return kept
 
 
-class _Pieces(NamedTuple):
+@dataclass(eq=False)
+class _Pieces:
     """The line before the first knot, each cubic, and the line after the last, down a column."""
 
     starts: Floats
@@ -98,9 +99,8 @@ class _Pieces(NamedTuple):
     rises: Floats
 
 
-@lru_cache(maxsize=256)
 @np.errstate(all="ignore")
-def _pieces(knots: tuple[float, ...]) -> _Pieces:
+def _pieces(knots: list[float]) -> _Pieces:
     """Adding up the pieces' rises needs no search, and cancels less than truncated powers do."""
     from scipy.interpolate import BSpline
 
