@@ -57,9 +57,8 @@ def _totals(
 ) -> Floats:
     values, totals = with_derived(schema, chunk.values), []
     labels = np.zeros(len(chunk)) if part_of is None else part_of(start, start + len(chunk))
-    weights = (labels == np.arange(parts)[:, None]) * (
-        1.0 if chunk.weights is None else chunk.weights
-    )
+    scale = 1.0 if chunk.weights is None else chunk.weights
+    weights = (labels == np.arange(parts)[:, None]) * scale
     for factor in factors:
         raw = factor.inputs(values)
         present = (raw == raw).repeat(len(factor.suffixes), axis=1)

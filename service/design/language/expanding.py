@@ -84,11 +84,8 @@ def expand(
         return terms
 
     terms, variables = sorted(terms_of(root), key=len), list(places)
-    sizes = (math.prod(variables[place].width for place in term) for term in terms)
-    if (
-        sum(size for size, term in zip(sizes, terms, strict=True) if size * len(term) > 1)
-        > MAX_PRODUCTS
-    ):
+    sizes = ((math.prod(variables[place].width for place in term), len(term)) for term in terms)
+    if sum(width for width, order in sizes if width * order > 1) > MAX_PRODUCTS:
         raise too_many_products()
     return [[variables[place] for place in sorted(term)] for term in terms]
 

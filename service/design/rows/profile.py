@@ -81,9 +81,8 @@ class Profile:
                 codes = DerivedLevels(derived[j], schema, labels).codes(values)
             else:
                 labels, codes = chunk.levels[j], values[:, j].astype(np.intp)
-            for label, weight in zip(
-                labels, np.bincount(codes, chunk.weights).tolist(), strict=False
-            ):
+            totals = np.bincount(codes, chunk.weights, len(labels)).tolist()
+            for label, weight in zip(labels, totals, strict=True):
                 self.level_weights[j, label] += weight
         return levels
 
