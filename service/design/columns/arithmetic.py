@@ -54,6 +54,8 @@ def run(derived: Derived, feature: Callable[[int], Any], apply: Callable[..., An
 
 def computed(derived: Derived, values: Floats) -> Floats:
     """Not finite outside a function's domain. The caller tells NumPy not to warn of that."""
+    if len(derived.steps) == 1:
+        return values[:, int(str(derived.steps[0])[1:])]
     result: Floats = run(derived, values.T.__getitem__, _applied)
     return result
 

@@ -73,16 +73,15 @@ def _whole_seconds(days: Floats) -> Floats:
     return whole
 
 
-def _clock(seconds: float) -> datetime:
-    return _EPOCH + timedelta(0, min(max(seconds, _EARLIEST), _LATEST) if seconds == seconds else 0)
-
-
 def _offset_on(zone: tzinfo, seconds: float) -> float:
-    return (zone.utcoffset(_clock(seconds)) or timedelta()).total_seconds()
+    """When its clocks show so many seconds since 1970."""
+    clock = _EPOCH + timedelta(0, seconds if _EARLIEST < seconds < _LATEST else 0)
+    return (zone.utcoffset(clock) or timedelta()).total_seconds()
 
 
 def _offset_at(zone: tzinfo, seconds: float) -> float:
-    moment = zone.fromutc(_clock(seconds).replace(tzinfo=zone))
+    """When UTC's do."""
+    moment = datetime.fromtimestamp(seconds if _EARLIEST < seconds < _LATEST else 0, zone)
     return (moment.utcoffset() or timedelta()).total_seconds()
 
 
