@@ -6,8 +6,10 @@ from functools import partial
 
 import numpy as np
 
+from solvers.absorbing.leverage import EffectLeverage
 from solvers.absorbing.within import DISCONNECTED, Within
 from solvers.errors import InvalidDataError
+from solvers.inference.estimates import hc3_summary
 from solvers.inference.sandwich import clustered_meat, newey_west_meat, residual_scores
 from solvers.linalg.arrays import Floats, Indices
 from solvers.linalg.compensated import Pair
@@ -97,18 +99,23 @@ def within_meat(
     factors: Sequence[KeyColumn],
     clusters: Sequence[KeyColumn],
     lags: int | None,
-) -> Summary:
-    """Of the clustered covariance, or without clusters of Newey and West's."""
+) -> Summary | None:
+    """Of the clustered covariance, or Newey and West's, or with neither of HC3 if it exists."""
     assert solution.system is not None
     summary, centred = solution.system.summary, within.rows(rows, factors)
     zero = replace(summary.centre, mean=Pair.of(np.zeros(summary.terms + 1)))
     system = replace(solution.system, summary=replace(summary, centre=zero))
     scores = residual_scores(system, solution.working, sigma)
-    if lags is None:
+    meat: Summary | None
+    if clusters:
         count = system.rank + 1 + _unnested_parameters(rows, factors, clusters)
         meat = clustered_meat(system, centred, scores, clusters, count, reports_intercept=False)
-    else:
+    elif lags is not None:
         meat = newey_west_meat(system, centred, scores, lags)
+    else:
+        leverage = EffectLeverage.of(rows, factors, within.weights)
+        if (meat := hc3_summary(system, sigma, centred, solution.working, leverage)) is None:
+            return None
     return replace(meat, centre=replace(meat.centre, mean=meat.centre.mean + summary.centre.mean))
 
 
@@ -116,8 +123,10 @@ def _unnested_parameters(
     rows: Rows, factors: Sequence[KeyColumn], clusters: Sequence[KeyColumn]
 ) -> int:
     """The effects that count in the small-sample factor: those not nested in some clusters."""
-    if not (left := [factor for factor in factors if factor not in clusters]):
-        return 0
+    left = [factor for factor in factors if factor not in clusters]
+    # fixest looks for no further nesting when every cluster column is itself absorbed.
+    if not left or set(clusters) <= set(factors):
+        return sum(factor.size - 1 for factor in left)
     owners = rows.reduce(partial(_owners, left, clusters), lambda a, b: list(map(_agreed, a, b)))
     apart = np.reshape([each is None for each in owners], (len(left), -1)).all(axis=1)
     return int(np.dot(apart, [factor.size - 1 for factor in left]))

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from solvers.absorbing.fitting import level_effects, solve_within, within_meat, within_r2
+from solvers.absorbing.leverage import check_leverage_size
 from solvers.absorbing.within import Within
 from solvers.errors import InvalidDataError, InvalidOptionError, OutOfRangeError
 from solvers.fitting import fit_rows
 from solvers.in_memory import checked_arrays
-from solvers.inference.estimates import identifiable
+from solvers.inference.estimates import hc3_summary, identifiable
 from solvers.inference.intervals import Inference
 from solvers.inference.sandwich import clustered_meat, newey_west_meat, residual_scores
 from solvers.inference.wald import Wald
@@ -48,21 +49,25 @@ def fit_panel(
     absorb: Sequence[ArrayLike] = (),
     cluster: Sequence[ArrayLike] = (),
     hac_lags: int | None = None,
+    robust_errors: bool = False,
     weights: ArrayLike | None = None,
 ) -> PanelFit:
-    """Least squares with fixed effects, and ordinary, clustered or Newey-West errors.
+    """Least squares with fixed effects, and ordinary, HC3, clustered or Newey-West errors.
 
     `absorb` and `cluster` are lists of columns, each with a number or a text for every row.
     """
-    if len(cluster) > 2 or (len(cluster) and hac_lags is not None):
-        raise InvalidOptionError("Give one or two columns in cluster, or hac_lags, but not both.")
+    sandwiches = bool(len(cluster)) + (hac_lags is not None) + robust_errors
+    if len(cluster) > 2 or sandwiches > 1:
+        raise InvalidOptionError(
+            "Give only one of hac_lags, robust_errors, and one or two columns in cluster."
+        )
     X, target, by = checked_arrays(X, y, weights)
-    listed = [*absorb, *cluster]
-    distinct = {id(column): column for column in listed}
-    coded = list(ordered_map(lambda column: _coded(column, len(target), by), distinct.values()))
-    places = [list(distinct).index(id(column)) for column in listed]
+    distinct, places = _distinct([*absorb, *cluster])
+    coded = list(ordered_map(lambda column: _coded(column, len(target), by), distinct))
     keys = [KeyColumn(place, len(coded[place][0])) for place in places]
     factors, clusters = keys[: len(absorb)], keys[len(absorb) :]
+    if robust_errors and factors:
+        check_leverage_size(factors)
     rows = ArrayRows(X, target, by, keys=tuple(codes for _, codes in coded))
     with blas_threads(1), np.errstate(all="ignore"):
         try:
@@ -77,10 +82,12 @@ def fit_panel(
         assert system is not None
         absorbed = sum(factor.size - 1 for factor in factors)
         sigma = Inference(system, error_sum, absorbed=absorbed).sigma
-        if sigma > 0 and (clusters or hac_lags is not None):
+        if sigma > 0 and sandwiches:
             scores = residual_scores(system, solution.working, sigma)
             if within:
                 meat = within_meat(within, solution, sigma, rows, factors, clusters, hac_lags)
+            elif robust_errors:
+                meat = hc3_summary(system, sigma, rows, solution.working)
             elif hac_lags is None:
                 meat = clustered_meat(system, rows, scores, clusters)
             else:
@@ -89,13 +96,14 @@ def fit_panel(
         inference = Inference(system, error_sum, robust=meat, absorbed=absorbed, df=df)
         wald = Wald(system, inference, meat, solution.working)
         known = np.where(identifiable(system)[1:], 1.0, np.nan)
-        errors = wald.std_errors()[1:] * known
+        has_errors = known * np.nan if sandwiches and meat is None else known
+        errors = wald.std_errors()[1:] * has_errors
         return PanelFit(
             intercept=solution.intercept,
             coefficients=solution.coefficients * known,
             std_errors=errors,
             p_values=inference.p_values(solution.coefficients / errors),
-            covariance=wald.covariance()[1:, 1:] * np.outer(known, known),
+            covariance=wald.covariance()[1:, 1:] * np.outer(has_errors, has_errors),
             r2=solution.r2,
             within_r2=within_r2(system, error_sum) if within else None,
             levels=[coded[factor.position][0] for factor in factors],
@@ -103,9 +111,20 @@ def fit_panel(
         )
 
 
-def _coded(column: ArrayLike, rows: int, weights: Floats | None) -> tuple[Matrix, Indices]:
+def _distinct(columns: list[ArrayLike]) -> tuple[list[Matrix], list[int]]:
+    """The different columns, and each one's place among them."""
+    distinct: list[Matrix] = []
+    places = []
+    for column in map(np.asarray, columns):
+        same = (j for j, each in enumerate(distinct) if np.array_equal(each, column))
+        places.append(next(same, len(distinct)))
+        if places[-1] == len(distinct):
+            distinct.append(column)
+    return distinct, places
+
+
+def _coded(values: Matrix, rows: int, weights: Floats | None) -> tuple[Matrix, Indices]:
     """The values that rows of some weight have, and each row's place among them."""
-    values = np.asarray(column)
     if values.shape != (rows,) or (values.dtype.kind not in "iuUS" and (values != values).any()):
         raise InvalidDataError(
             f"absorb and cluster take a list of columns, each with {rows:,} values and no NaN."

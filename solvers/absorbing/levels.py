@@ -22,7 +22,7 @@ from solvers.rows.source import BLOCK_CELLS
 _Operator = Callable[[Floats], Floats]
 
 _PURPOSE = "solving for its effects"
-_DENSE_LEVELS = 1500
+DENSE_LEVELS = 1500
 _BAND_CELLS, _BAND_WORK = 8_000_000, 2_000_000_000
 # How many multiplications of BLAS take as long as one of a sparse product.
 _SPARSE_COST = 200
@@ -63,7 +63,7 @@ class Levels:
         # The connected set of each level of the last factor.
         self._sets = np.zeros(0, np.intp)
         self._matrix: Floats | None = None
-        self._precondition = self._whole() if ends[-1] <= _DENSE_LEVELS else self._by_factor()
+        self._precondition = self._whole() if ends[-1] <= DENSE_LEVELS else self._by_factor()
 
     def _whole(self) -> _Operator:
         reserve.get()(8 * (2 * thread_count() + 6) * len(self._weights) ** 2, _PURPOSE)
@@ -156,6 +156,18 @@ class Levels:
         effects.insert(self._largest, -dot(self._cross, probe) / self._large_weights)
         return effects
 
+    def shares(self) -> Matrix:
+        """How the weight of each level of the largest factor is spread over the other levels."""
+        entries = self._cross.multiply(1 / self._large_weights[:, None]).tocoo()
+        entries.has_canonical_format = False
+        return entries.tocsr()
+
+    def inverse(self) -> Floats:
+        """A generalised inverse of the Schur complement, for up to `DENSE_LEVELS`."""
+        assert self._matrix is not None
+        scales = np.sqrt(np.outer(self._weights, self._weights))
+        return np.asarray(np.linalg.pinv(self._matrix / scales, _DAMPING, hermitian=True) / scales)
+
 
 def _not_converged() -> NotConvergedError:
     return NotConvergedError(
@@ -165,7 +177,7 @@ def _not_converged() -> NotConvergedError:
 
 
 def _dense_wins(shape: tuple[int, int], sparse_work: float) -> bool:
-    return shape[1] <= _DENSE_LEVELS and shape[0] * shape[1] ** 2 < _SPARSE_COST * sparse_work
+    return shape[1] <= DENSE_LEVELS and shape[0] * shape[1] ** 2 < _SPARSE_COST * sparse_work
 
 
 def _shared(cross: Matrix, weights: Floats) -> Matrix:

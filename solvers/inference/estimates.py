@@ -1,6 +1,8 @@
 """The figures of a regression table: standard errors, tests and signs of collinearity."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -84,21 +86,39 @@ def condition_number(system: System) -> float:
     )
 
 
-def hc3_summary(system: System, sigma: float, rows: Rows, theta: Floats) -> Summary | None:
+def hc3_summary(
+    system: System,
+    sigma: float,
+    rows: Rows,
+    theta: Floats,
+    of_effects: Callable[[Block], Floats] | None = None,
+) -> Summary | None:
     """The rows weighted by their squared leave-one-out residuals, in units of sigma.
 
-    None if those are undefined, as when one row alone decides a coefficient.
+    None if those are undefined, as when one row alone decides a coefficient. For rows less their
+    absorbed effects, `of_effects` gives the leverage of those.
     """
     root = CovarianceRoot.of(system)
+    if of_effects is not None:  # The intercept is among them.
+        root = replace(root, corner=0.0)
+    leverage = partial(_leverage, root, of_effects)
     with blas_threads(1):
         if not sigma > 0:
             return None
-        if rows.reduce(lambda block: _leverage(root, block).max(), max) > _FULL_LEVERAGE:
+        if rows.reduce(lambda block: leverage(block).max(), max) > _FULL_LEVERAGE:
             return None
         scores = residual_scores(system, theta, sigma)
-        return independent_meat(rows, lambda block: scores(block) / (1 - _leverage(root, block)))
+        return independent_meat(rows, lambda block: scores(block) / (1 - leverage(block)))
 
 
-def _leverage(root: CovarianceRoot, block: Block) -> Floats:
+def _leverage(
+    root: CovarianceRoot, of_effects: Callable[[Block], Floats] | None, block: Block
+) -> Floats:
     leverage = root.variances(block.X)
-    return leverage if block.weights is None else leverage * block.weights
+    if block.weights is not None:
+        leverage *= block.weights
+    if of_effects is None:
+        return leverage
+    # A row that its effects fit exactly has no residual, and leaving it out moves no coefficient.
+    absorbed = of_effects(block)
+    return np.where(absorbed > _FULL_LEVERAGE, 0.0, leverage + absorbed)

@@ -28,6 +28,7 @@ answers <- list(
   two_clustered_apart = answer(y ~ x + z + arm | unit + year, ~firm),
   nested_in_cluster = answer(y ~ x + z + arm | unit + year, ~state),
   nested = answer(y ~ x + z + arm | unit + state),
+  nested_in_absorbed_cluster = answer(y ~ x + z + arm | unit + state, ~state),
   disconnected = answer(y ~ x + z + arm | unit + plant),
   disconnected_clustered = answer(y ~ x + z + arm | unit + plant, ~unit, ~w),
   three = answer(y ~ x + z + arm | unit + year + firm, ~unit, ~w),

@@ -4,6 +4,7 @@ from copy import deepcopy
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
@@ -22,6 +23,7 @@ AS_FIXEST = {
     "two_clustered_apart": {"absorb": TWO, "cluster": "firm"},
     "nested_in_cluster": {"absorb": TWO, "cluster": "state"},
     "nested": {"absorb": ["unit", "state"]},
+    "nested_in_absorbed_cluster": {"absorb": ["unit", "state"], "cluster": "state"},
     "disconnected": {"absorb": ["unit", "plant"]},
     "disconnected_clustered": {
         "absorb": ["unit", "plant"],
@@ -82,6 +84,43 @@ def test_newey_west_errors_are_those_with_indicators(server, name):
 
     assert_allclose(column(summary, "std_error"), expected, rtol=1e-9)
     refusal(predict(server, name, PANEL, interval="confidence"), 409, "no_intervals", "absorb")
+
+
+@pytest.mark.parametrize(
+    "absorb", [["unit"], TWO, ["plant", "unit"], [*TWO, "firm"], ["age", "year", "born"]]
+)
+def test_robust_errors_are_those_of_leaving_each_row_out(server, name, absorb):
+    """Some units have one row, for which HC3's usual formula divides zero by zero."""
+    table = PANEL[:250]
+    columns = [table[["x", "z"]], *(pd.get_dummies(table[each]) for each in absorb)]
+    roots = np.sqrt(table.w.to_numpy())
+    X, y = np.hstack(columns, dtype=float) * roots[:, None], table.y.to_numpy() * roots
+    gram, sums = X.T @ X, X.T @ y
+
+    def slopes(row, target):
+        inverse = np.linalg.pinv(gram - np.outer(row, row), 1e-11, hermitian=True)
+        return inverse[:2] @ (sums - row * target)
+
+    moves = np.array(list(map(slopes, X, y))) - slopes(0 * X[0], 0)
+    options = {"features": ["x", "z"], "weight_column": "w", "robust_errors": True}
+
+    summary = summary_of(server, name, table=table, absorb=absorb, **options)
+
+    assert summary["error_type"] == "hc3"
+    assert_allclose(summary["covariance"], moves.T @ moves, rtol=1e-7)
+
+
+def test_robust_errors_survive_an_export_but_not_an_append(server, name):
+    summary = summary_of(server, name, absorb="unit", robust_errors=True)
+    expect(server.http.post("/import", json=server.http.get(f"/models/{name}/export").json()), 201)
+    imported = server.http.get(f"/models/{name}/summary").json()
+
+    expect(server.send(f"/models/{name}/append", PANEL.to_csv(index=False)), 201)
+
+    appended = server.http.get(f"/models/{name}/summary").json()
+    assert imported["estimates"] == summary["estimates"]
+    assert set(column(appended, "std_error")) == {None}
+    assert codes(appended) == {"no_robust_errors"}
 
 
 def test_explain_and_evaluate_use_the_effects(server, name):
@@ -225,7 +264,6 @@ def test_an_onnx_graph_looks_the_effects_up(server, name):
 
 def test_what_absorb_cannot_do_is_refused_by_name(server, name):
     for option, value in {
-        "robust_errors": True,
         "half_life": 10,
         "fit_intercept": False,
         "solver": "gradient_descent",
@@ -234,6 +272,11 @@ def test_what_absorb_cannot_do_is_refused_by_name(server, name):
     }.items():
         reply = send(server, name, absorb="unit", **{option: value})
         refusal(reply, 422, "conflicting_option", "absorb", option)
+    reply = send(server, name, absorb="unit", robust_errors=True, ridge=1)
+    refusal(reply, 422, "conflicting_option", "robust_errors", "ridge")
+    many = pd.concat([PANEL] * 4).assign(unit=np.arange(3600) // 2, year=np.arange(3600) % 1600)
+    reply = send(server, name, many, absorb=TWO, robust_errors=True)
+    refusal(reply, 422, None, "robust_errors", "absorb", "1,500", "cluster")
     expect(send(server, name, absorb=TWO), 201)
     appended = server.send(f"/models/{name}/append", PANEL.to_csv(index=False))
     refusal(appended, 409, "cannot_append", "absorb")

@@ -15,6 +15,8 @@ from solvers.absorbing.in_memory import fit_panel
 from solvers.absorbing.within import DISCONNECTED, Within
 from solvers.rows.keyed import KeyColumn
 from solvers.rows.source import ArrayRows
+from tests.api.test_standard_errors import FIXEST
+from tests.panels import panel
 
 FAR = np.array([1e4, 0])
 
@@ -92,7 +94,7 @@ def test_two_way_clusters_span_blocks(small_blocks, form, absorbs):
 @pytest.mark.parametrize("way", ["whole", "band", "iterating"])
 @pytest.mark.parametrize("seed", range(12))
 def test_any_factors_give_the_fit_of_their_indicators(small_blocks, monkeypatch, way, seed):
-    monkeypatch.setattr(levels, "_DENSE_LEVELS", 1500 * (way == "whole"))
+    monkeypatch.setattr(levels, "DENSE_LEVELS", 1500 * (way == "whole"))
     monkeypatch.setattr(levels, "_BAND_CELLS", 10**6 * (way == "band"))
     rng = np.random.default_rng(seed)
     unit, year = rng.integers(80, size=300), rng.integers(8, size=300)
@@ -143,7 +145,7 @@ def test_a_long_chain_of_firms_is_solved_exactly():
 
 
 def test_effects_that_do_not_converge_are_refused(monkeypatch):
-    for name in ("_DENSE_LEVELS", "_BAND_CELLS", "_MOST_STEPS"):
+    for name in ("DENSE_LEVELS", "_BAND_CELLS", "_MOST_STEPS"):
         monkeypatch.setattr(levels, name, 3)
     rng = np.random.default_rng(0)
     factors = rng.integers(50, size=(2, 200))
@@ -165,3 +167,25 @@ def test_rows_of_no_weight_are_left_out_with_their_levels():
         fit_panel(X, y, absorb=unit)
     with pytest.raises(solvers.InvalidDataError, match="NaN"):
         fit_panel(X, np.where(kept, y, np.nan), absorb=[unit])
+
+
+@pytest.mark.parametrize("absorbed", [0, 1, 2])
+def test_robust_errors_span_blocks(small_blocks, absorbed):
+    rng = np.random.default_rng(0)
+    factors = [rng.integers(size, size=600) for size in (7, 40)]
+    X, y = drawn(rng, *factors)
+    dummies = [indicators(codes).toarray()[:, 1:] for codes in factors[:absorbed]]
+    expected = sm.OLS(y, np.column_stack([X, np.ones(600), *dummies])).fit(cov_type="HC3")
+
+    found = fit_panel(X, y, absorb=factors[:absorbed], robust_errors=True)
+
+    assert_allclose(found.std_errors, expected.bse[:2], rtol=1e-9)
+
+
+def test_a_copy_of_an_absorbed_column_is_the_same_cluster():
+    table = panel()
+    X = np.column_stack([table.x, table.z, table.arm == "b", table.arm == "c"])
+
+    found = fit_panel(X, table.y, absorb=[table.unit, table.state], cluster=[table.state.copy()])
+
+    assert_allclose(found.std_errors, FIXEST["nested_in_absorbed_cluster"]["errors"], rtol=1e-7)

@@ -23,7 +23,8 @@ from solvers.solution import Options
 
 class Absorbed(Kind):
     takes = frozenset(
-        {"solver", "ridge", "standardize", "cv", "log_target", "device", "cluster", "hac_lags"}
+        {"solver", "ridge", "standardize", "cv", "log_target", "device"}
+        | {"robust_errors", "cluster", "hac_lags"}
     )
 
     def check_options(self, options: FitOptions) -> None:
@@ -35,6 +36,8 @@ class Absorbed(Kind):
             raise conflict("absorb", "device=gpu")
         if options.standardize and options.ridge:
             raise conflict("absorb", "standardize")
+        if options.robust_errors and options.ridge:
+            raise conflict("robust_errors", "ridge", "ridge leaves no standard errors")
 
     def train(
         self,
@@ -58,7 +61,7 @@ class Absorbed(Kind):
     def intervals(self, model: Model) -> Intervals | Obstacle:
         if model.statistics.level_means is None or model.spec.covariance != "ordinary":
             reason = (
-                "With absorb they need a single column, and neither cluster nor hac_lags. "
+                "With absorb they need a single column, and no robust_errors, cluster or hac_lags. "
                 "Use /summary or /test for the intervals of coefficients."
             )
             return Obstacle("absorb", reason)

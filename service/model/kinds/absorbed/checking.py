@@ -13,7 +13,7 @@ def check_effects(model: Model) -> None:
         spec.formula.intercept
         and spec.has_statistics
         and spec.half_life is None
-        and spec.covariance in ("ordinary", "cluster", "hac")
+        and spec.covariance in ("ordinary", "hc3", "cluster", "hac")
         and parameters.relations is None
         and not parameters.spanned,
         "its options do not go with absorb",

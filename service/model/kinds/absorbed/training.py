@@ -1,6 +1,7 @@
 """Fitting a model with absorbed effects, or appending to one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from service.model.training import Trained, guarded, parameters_of, sample_of
 from service.runtime.errors import listing
 from service.runtime.notices import Notice, notice
 from solvers.absorbing.fitting import checks_of, level_effects, solve_within, within_meat
+from solvers.absorbing.leverage import check_leverage_size
 from solvers.absorbing.within import Within
 from solvers.inference.intervals import Inference
 from solvers.linalg.threads import blas_threads
@@ -31,6 +33,8 @@ def train_absorbed(spec: Spec, dataset: Dataset, parent: Model | None) -> Traine
     if not spec.formula.intercept:
         raise conflict("absorb", "a formula with no intercept", "the effects are intercepts")
     keys, factors, clusters = _keys(dataset, parent)
+    if spec.robust and parent is None:
+        check_leverage_size(factors)
     first = Design(spec.formula.with_levels(dataset.profile))
     rows = dataset.encoded(first, keys)
     solving = Options(solver="closed_form", ridge=spec.ridge)
@@ -45,11 +49,11 @@ def train_absorbed(spec: Spec, dataset: Dataset, parent: Model | None) -> Traine
             earlier = earlier if change is None else earlier.transformed(change)
             within = earlier.merge(Within.of(rows, factors))
             check_summary_range(rows, within.summary)
-        solution = solve_within(within, spec.ridge, rows.design.basis)
+        solution = replace(solve_within(within, spec.ridge, rows.design.basis), device=rows.device)
         effects = _effects(within, solution, keys[: len(factors)])
         spec = spec.model_copy(update={"formula": rows.design.formula})
         sandwich: dict[str, Any] = {}
-        if spec.covariance != "ordinary" and not spec.ridge:
+        if spec.covariance != "ordinary" and not spec.ridge and parent is None:
             assert solution.system is not None
             sigma = Inference(solution.system, solution.squared_error, absorbed=effects.count).sigma
             if sigma > 0:
