@@ -234,7 +234,7 @@ def test_splits_in_time_are_those_of_an_upload(clustered, name, time, device, ki
 
     rows = table.sort_values(time, kind="stable").to_csv(index=False)
     expected = expect(clustered.send("/fit", rows, **options), 201)["metrics"]
-    assert kind or model["solver"]["device"] == device
+    assert model["solver"]["device"] == device
     assert model["metrics"]["cv"]["folds"] == pytest.approx(expected["cv"]["folds"])
     assert model["metrics"]["test"] == pytest.approx(expected["test"])
 
@@ -245,6 +245,7 @@ def test_splits_in_time_are_those_of_an_upload(clustered, name, time, device, ki
         {"hac_lags": 5},
         {"cluster": ["unit", "year"]},
         {"absorb": ["unit"]},
+        {"absorb": ["unit", "year"], "robust_errors": True},
         {"absorb": ["unit", "year"], "cluster": ["state", "firm"]},
     ],
     ids=str,
