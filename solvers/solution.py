@@ -1,7 +1,7 @@
 """What a fit is asked for, and what it gives back."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 import numpy as np
@@ -121,11 +121,6 @@ class Options:
         # A power that the lower ones span may still be the cheapest way to fit, or the only one.
         spanned: list[int] | None = [] if self.special else None
         return System.of(summary, self.fit_intercept, self.basis, self.squared, spanned)
-
-    def settled(self, solution: "Solution") -> "Options":
-        """With the penalties that tuning picked."""
-        ridge, lasso = solution.ridge, solution.lasso
-        return replace(self, tune_ridge=False, tune_lasso=False, ridge=ridge, lasso=lasso)
 
     @property
     def textbook(self) -> bool:

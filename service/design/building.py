@@ -71,7 +71,7 @@ class _Builder:
         self._bound, self._raw_powers = bound, raw_powers
         variables = {variable for term in bound.terms for variable in term}
         shaped = sorted({bound.position(v) for v in variables if v.function in ("poly", "spline")})
-        self._samples = _samples(dataset, shaped) if shaped else {}
+        self._samples = samples_of(dataset, shaped) if shaped else {}
         self._splines = {v: self._spline(v) for v in variables if v.function == "spline"}
         # Each term's categories that keep every level. A constant is the term with no factors.
         self._complete = dict(zip(map(frozenset, bound.terms), bound.complete, strict=True))
@@ -111,14 +111,19 @@ class _Builder:
             through_origin=not (alone and has_rest),
         )
 
-    @np.errstate(all="ignore")
     def _spline(self, variable: Variable) -> Spline:
-        df, position = int(*variable.numbers), self._bound.position(variable)
-        knots = distinct_knots(np.quantile(self._samples[position], np.arange(df + 1) / df))
-        if len(knots) < 2:
-            detail = f"{quote(variable.name)} needs values that vary. Leave it out."
-            raise UnusableError("constant_column", detail)
-        return Spline(first=position, knots=knots, merged=len(knots) <= df)
+        position = self._bound.position(variable)
+        if spline := new_spline(position, int(*variable.numbers), self._samples[position]):
+            return spline
+        detail = f"{quote(variable.name)} needs values that vary. Leave it out."
+        raise UnusableError("constant_column", detail)
+
+
+@np.errstate(all="ignore")
+def new_spline(position: int, df: int, sample: Floats) -> Spline | None:
+    """None if the values do not vary."""
+    knots = distinct_knots(np.quantile(sample, np.arange(df + 1) / df))
+    return Spline(first=position, knots=knots, df=df) if len(knots) > 1 else None
 
 
 def _in_runs(terms: list[AnyTerm]) -> list[AnyTerm]:
@@ -133,7 +138,7 @@ def _in_runs(terms: list[AnyTerm]) -> list[AnyTerm]:
     return runs
 
 
-def _samples(dataset: Dataset, positions: list[int]) -> dict[int, Floats]:
+def samples_of(dataset: Dataset, positions: list[int]) -> dict[int, Floats]:
     """Each column's values, without gaps. Of many rows it is a sample, with the two extremes."""
     count, size = dataset.count, min(dataset.count, EXACT_KNOT_ROWS)
     # A random row from each stretch, since every 24th row of hourly data would be no sample.

@@ -1,52 +1,21 @@
-"""Cross-validation of least squares, from one summary for each fold."""
+"""The errors of least squares' folds, each on its own rows."""
 
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from service.design.matrix import Design
 from service.design.rows.chunks import Chunk
 from service.design.rows.dataset import Dataset
+from service.model.fold_fits import FoldFit
 from service.model.scoring import defined, fit_metrics, row_weights
 from solvers.inference.cross_validation import FoldSummaries
 from solvers.linalg.arrays import Floats, Mask
 from solvers.rows.fading import Fading
 from solvers.rows.splits import Folds
-from solvers.solution import Options
 from solvers.summary.moments import Moments
-
-# A level with a smaller share of the weight than this is absent, up to rounding.
-_NO_SHARE = 1e-13
-
-
-@dataclass(frozen=True)
-class FoldFit:
-    """The line through a fold's training rows."""
-
-    design: Design
-    theta: Floats
-    # For each category, the levels that those rows lack. They get the average.
-    absent: dict[int, Mask]
-
-    def residuals(self, chunk: Chunk) -> Floats:
-        codes = self.design.codes(chunk)
-        for j, levels in self.absent.items():
-            codes[j][levels[codes[j]]] = len(levels)
-        return self.design.target(chunk) - self.design.times(self.theta)(chunk.values, codes)
-
-
-def fold_fits(rows: Dataset, summaries: FoldSummaries, options: Options) -> dict[int, FoldFit]:
-    fits = {}
-    for fold in summaries.split.scored:
-        solution = summaries.leave_out(fold, options)
-        design = Design(rows.design.formula, solution.means)
-        absent = {j: shares < _NO_SHARE for j, shares in design.levels.shares.items()}
-        fits[fold] = FoldFit(design, solution.working, {j: a for j, a in absent.items() if a.any()})
-    return fits
 
 
 def out_of_fold(
@@ -71,10 +40,9 @@ def cross_validated_error(
     """The metrics of all the out-of-fold predictions together, and each fold's RMSE."""
     folds, parts = summaries.split, [summaries.folds[fold] for fold in fits]
     errors = np.zeros(folds.parts)
-    if lacking := {fold: fit for fold, fit in fits.items() if fit.absent}:
+    if lacking := {fold: fit for fold, fit in fits.items() if fit.squared_error is None}:
         errors += rows.reduce_chunks(partial(_errors, folds, lacking, fading), operator.add)
-    for (fold, fit), part in zip(fits.items(), parts, strict=True):
-        errors[fold] += 0 if fit.absent else part.squared_error(fit.theta[0], fit.theta[1:])
+    errors[list(fits)] += [fit.squared_error or 0.0 for fit in fits.values()]
     scored = reduce(Moments.merge, (Moments(p.centre, (p.factor**2).sum(axis=0)) for p in parts))
     error, total = float(errors.sum()), float(scored.squares[-1])
     with np.errstate(all="ignore"):

@@ -10,7 +10,8 @@ from service.design.rows.chunks import Chunk
 from service.design.rows.dataset import Dataset
 from service.design.terms.term import Codes
 from service.model.bad_export import require
-from service.model.fold_errors import FoldFit, out_of_fold
+from service.model.fold_errors import out_of_fold
+from service.model.fold_fits import FoldFit
 from service.model.intervals import Intervals
 from service.model.predictor import Predictor
 from service.runtime.errors import ConflictError
@@ -29,10 +30,10 @@ def residual_quantiles(
     # Of faded rows, the last ones count. Otherwise it is a random choice.
     chosen = Holdout(folds.count, min(folds.count, _MOST_ROWS), None if fading else 0)
     pieces = rows.reduce_chunks(partial(_residuals, chosen, folds, fits, fading), operator.iadd)
-    return size_quantiles(*np.hstack([np.empty((2, 0)), *pieces]))
+    return _size_quantiles(*np.hstack([np.empty((2, 0)), *pieces]))
 
 
-def size_quantiles(sizes: Floats, weights: Floats) -> Floats | None:
+def _size_quantiles(sizes: Floats, weights: Floats) -> Floats | None:
     """Of the residuals' sizes, weighted. With equal weights they are R's type 7."""
     order = np.flatnonzero(weights)[sizes[weights > 0].argsort()]
     if not len(order) or not np.isfinite(sizes[order[-1]]):

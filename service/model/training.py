@@ -1,8 +1,9 @@
 """The one way that a model is trained: for a fit, its folds, an append, a comparison or a job."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ import numpy as np
 from fitline.options import DesignOptions
 from service.design.building import new_formula
 from service.design.matrix import Design
-from service.design.recentring import fold_changes, moved, recentred, refilled
+from service.design.recentring import moved, recentred, refilled
 from service.design.rows.dataset import Dataset
 from service.design.rows.sample import appended_sample
-from service.model.fold_errors import cross_validated_error, fold_fits
+from service.model.fold_errors import cross_validated_error
+from service.model.fold_fits import FoldFitter
 from service.model.model import Model
 from service.model.residual_quantiles import residual_quantiles
 from service.model.sandwiches import cluster_keys, least_squares_sandwich
@@ -23,7 +25,6 @@ from service.runtime.notices import Notice
 from service.runtime.settings import Settings
 from solvers.errors import OutOfRangeError
 from solvers.fitting import fit_rows, fit_summary
-from solvers.inference.cross_validation import summarize_folds
 from solvers.linalg.threads import blas_threads, reserve
 from solvers.plan import plan
 from solvers.rows.fading import Fading
@@ -68,6 +69,10 @@ def new_spec(options: DesignOptions, dataset: Dataset, solving: Options) -> Spec
     return Spec.of(new_formula(options, dataset, raw_powers=raw), options)
 
 
+def with_basis(solving: Options, design: Design) -> Options:
+    return replace(solving, basis=design.basis)
+
+
 def train(
     spec: Spec,
     dataset: Dataset,
@@ -75,8 +80,12 @@ def train(
     *,
     folds: Folds | None = None,
     parent: Model | None = None,
+    for_design: Callable[[Options, Design], Options] = with_basis,
 ) -> Trained:
-    """With a `parent`, its rows count too, through the statistics that it stores."""
+    """With a `parent`, its rows count too, through the statistics that it stores.
+
+    `for_design` suits the options to a fold's terms, which may be more or fewer than the model's.
+    """
     clusters, fading = cluster_keys(dataset), spec.fading
     rows = dataset.encoded(Design(spec.formula.with_levels(dataset.profile)), clusters)
     solving = replace(
@@ -112,10 +121,10 @@ def train(
         elif folds is None:
             solution = fit_rows(_faded(rows, fading), solving)
         else:
-            summaries = summarize_folds(rows, folds, fading, fold_changes(rows, folds))
-            solution = summaries.fit(_faded(rows, fading), solving)
-            fits = fold_fits(rows, summaries, solving.settled(solution))
-            cv = cross_validated_error(rows, summaries, fits, None if folds.forward else fading)
+            fitter = FoldFitter(rows, folds, fading, partial(for_design, solving))
+            solution = fitter.fit_whole()
+            fits = fitter.fit_folds(solution)
+            cv = cross_validated_error(rows, fitter.summaries, fits, fitter.scoring_fading)
             if spec.biased or solving.has_penalty:
                 quantiles = residual_quantiles(rows, folds, fits, fading)
         outcome = {"converged": solution.converged, "has_statistics": solution.system is not None}

@@ -1,23 +1,17 @@
 """Training as the options ask, with errors on rows not seen: a held-out set, or each fold."""
 
-import operator
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
-
 from fitline.options import FitOptions
 from service.design.rows.chunks import Chunk
 from service.design.rows.dataset import Dataset
 from service.design.rows.ordering import in_time_order
-from service.design.terms import Spline, factors_of
 from service.model.kinds import kind_named
 from service.model.predictor import Predictor
-from service.model.residual_quantiles import size_quantiles
-from service.model.scoring import Fitted, Tally, claim_errors, row_weights, undefined_notices
-from service.model.spec import Spec
+from service.model.scoring import Fitted, Tally, claim_errors, undefined_notices
 from service.model.splitting import folds_of, hold_out, needs_time_order
 from service.model.training import Trained, new_spec, solver_options
 from service.runtime.errors import ServiceError, UnusableError
@@ -25,7 +19,7 @@ from service.runtime.notices import Notice
 from solvers.errors import InvalidDataError
 from solvers.rows.splits import Folds
 
-# These kinds can cross-validate from one summary for each fold, whose knots must then be shared.
+# These kinds can cross-validate from one summary for each fold.
 _SUMMARIZED = ("least_squares", "penalized")
 # A hold-out has these, and the folds leave them out as the training metrics do.
 _NOT_POOLED = {
@@ -84,28 +78,19 @@ def _cross_validated(dataset: Dataset, options: FitOptions) -> Trained:
     solving = solver_options(options, dataset.workspace.settings)
     spec = new_spec(options, dataset, solving)
     kind = kind_named(spec.kind)
-    if spec.kind in _SUMMARIZED and (options.tune_lasso or not _has_knots(spec)):
+    if spec.kind in _SUMMARIZED:
         return kind.train(spec, dataset, solving, folds=folds)
     trained = kind.train(spec, dataset, solving)
-    tallies = _refitted(dataset, folds, options, trained)
+    tallies = _refitted(dataset, folds, options)
     each = [tally.metrics()["rmse"] for tally in tallies]
     pooled = reduce(Tally.add, tallies)
     metrics = {name: value for name, value in pooled.metrics().items() if name not in _NOT_POOLED}
     trained.cv = metrics | {"folds": each}
-    if spec.kind in _SUMMARIZED and trained.parameters.spec.biased:
-        sizes, weights = pooled.scores.sizes()
-        quantiles = size_quantiles(sizes, np.ones(len(sizes)) if weights is None else weights)
-        trained.statistics = trained.statistics.model_copy(update={"residual_quantiles": quantiles})
     return trained
 
 
-def _has_knots(spec: Spec) -> bool:
-    return any(isinstance(each, Spline) for term in spec.formula.terms for each in factors_of(term))
-
-
-def _refitted(dataset: Dataset, folds: Folds, options: FitOptions, whole: Trained) -> list[Tally]:
+def _refitted(dataset: Dataset, folds: Folds, options: FitOptions) -> list[Tally]:
     """Train on each fold's own training rows, so that nothing is learnt from those it predicts."""
-    options = options.model_copy(update={"ridge": whole.parameters.spec.ridge, "tune_ridge": False})
     claim_errors(dataset.workspace, dataset.count, weighted=True)
     tallies = []
     for number, fold in enumerate(folds.scored, 1):
@@ -113,19 +98,8 @@ def _refitted(dataset: Dataset, folds: Folds, options: FitOptions, whole: Traine
             rows = dataset.using(workspace)
             training = rows.subset(partial(folds.mask, folds.training(fold)))
             held = rows.subset(partial(folds.mask, [fold]), profiled=False)
-            lasso = options.lasso and options.lasso * _share_of_weight(training, whole)
-            trained = _trained(training, options.model_copy(update={"lasso": lasso}))
-            tallies.append(_tally(trained, held, in_folds=True))
+            tallies.append(_tally(_trained(training, options), held, in_folds=True))
     return tallies
-
-
-def _share_of_weight(rows: Dataset, whole: Trained) -> float:
-    count, fading = rows.count, whole.parameters.spec.fading
-
-    def weight(start: int, chunk: Chunk) -> float:
-        return float(row_weights(chunk, fading, count, start).sum())
-
-    return float(rows.reduce_chunks(weight, operator.add)) / whole.solution.weight
 
 
 @contextmanager

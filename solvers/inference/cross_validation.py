@@ -1,13 +1,14 @@
 """k-fold cross-validation from one summary a fold, so the rows are read once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
-from solvers.fitting import fit_rows, fit_summary
+from solvers.fitting import fit_rows
+from solvers.inference.fold import Fold
 from solvers.inference.lasso_path import lasso_path
 from solvers.linalg.arrays import Floats, Indices, Matrix, product
 from solvers.linalg.threads import blas_threads, checkpoint
@@ -62,37 +63,27 @@ class FoldSummaries:
                 return factor.summary()
         return reduce(Summary.merge, (self.folds[part] for part in parts))
 
-    def _changed(self, summary: Summary, fold: int) -> Summary:
-        return summary.transformed(self.changes[fold]) if fold in self.changes else summary
+    def fold(self, number: int, options: Options) -> Fold:
+        training = self._merged(self.split.training(number))
+        share = training.centre.weight / self.whole[0].centre.weight
+        # What has faded by the last row had not by the end of an earlier fold.
+        options = replace(options, history=False, squared=None if self.fading else options.squared)
+        return Fold(training, self.folds[number], options, share, self.changes.get(number))
 
-    def _training(self, fold: int) -> Summary:
-        return self._changed(self._merged(self.split.training(fold)), fold)
+    def fit(
+        self, rows: Rows, options: Options, fold_at: Callable[[int], Fold] | None = None
+    ) -> Solution:
+        """On all the rows, and with `tune_lasso` at the lasso that predicts the folds best.
 
-    def _sides(self, fold: int) -> tuple[Summary, Summary]:
-        return self._training(fold), self._changed(self.folds[fold], fold)
-
-    def fit(self, rows: Rows, options: Options) -> Solution:
-        """On all the rows, and with `tune_lasso` at the lasso that predicts the folds best."""
+        `fold_at` replaces `fold`, for a caller whose folds have terms of their own.
+        """
         if not options.tune_lasso:
             return fit_rows(rows, options, self.whole)
+        folds = map(fold_at or partial(self.fold, options=options), self.split.scored)
         with blas_threads(1):
-            path = lasso_path(self.whole[0], self.split.scored, self._sides, self._apart(options))
+            path = lasso_path(self.whole[0], folds, options)
         options = replace(options, tune_lasso=False, lasso=path.best)
         return replace(fit_rows(rows, options, self.whole), path=path)
-
-    def _apart(self, options: Options) -> Options:
-        """What has faded by the last row had not by the end of an earlier fold."""
-        return replace(options, history=False, squared=None if self.fading else options.squared)
-
-    def leave_out(self, fold: int, options: Options) -> Solution:
-        """The fit to the fold's training rows, with the same lasso / weight as on all the rows."""
-        training = self._training(fold)
-        lasso = options.lasso * (training.centre.weight / self.whole[0].centre.weight)
-        options = replace(self._apart(options), lasso=lasso, standardize=options.scales_penalty)
-        solution = fit_summary(training, options, "Cross-validation.")
-        if fold not in self.changes:
-            return solution
-        return replace(solution, working=self.changes[fold] @ solution.working)
 
 
 def summarize_folds(

@@ -1,10 +1,12 @@
 """Choosing the lasso by k-fold cross-validation, from the folds' summaries alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
 from solvers.algorithms.penalized import penalized_terms
+from solvers.inference.fold import Fold
 from solvers.linalg.arrays import Floats, column_norms
 from solvers.linalg.threads import ordered_map
 from solvers.solution import LassoPath, Options
@@ -17,23 +19,11 @@ _POINTS, _LEAST_SHARE = 100, 1e-3
 _THREADED_TERMS = 200
 
 
-def lasso_path(
-    whole: Summary,
-    folds: Sequence[int],
-    split: Callable[[int], tuple[Summary, Summary]],
-    options: Options,
-) -> LassoPath:
-    """`split` gives a fold's training rows and its own. Folds keep lasso / weight the same."""
+def lasso_path(whole: Summary, folds: Iterable[Fold], options: Options) -> LassoPath:
     largest = _lasso(whole, options).largest() or 1.0
     lassos = np.geomspace(largest, _LEAST_SHARE * largest, _POINTS)
-
-    def scored(fold: int) -> tuple[Floats, float]:
-        training, held = split(fold)
-        share = training.centre.weight / whole.centre.weight
-        return _errors(training, held, lassos * share, options), held.centre.weight
-
-    each = ordered_map(scored, folds) if whole.terms >= _THREADED_TERMS else map(scored, folds)
-    errors, weights = zip(*each, strict=True)
+    mapped = ordered_map if whole.terms >= _THREADED_TERMS else map
+    errors, weights = zip(*mapped(partial(_errors, lassos), folds), strict=True)
     return LassoPath(lassos, np.sum(errors, axis=0) / sum(weights))
 
 
@@ -42,11 +32,13 @@ def _lasso(summary: Summary, options: Options) -> Lasso:
     return Lasso(system, penalized_terms(system, options), options.ridge, limits)
 
 
-def _errors(training: Summary, held: Summary, lassos: Floats, options: Options) -> Floats:
+def _errors(lassos: Floats, fold: Fold) -> tuple[Floats, float]:
+    """The fold's squared error at each lasso, and its weight."""
+    training, held, options = fold.changed(fold.training), fold.changed(fold.held), fold.options
     lasso = _lasso(training, options)
-    slopes = lasso.terms.to_working @ lasso.path(lassos).T
+    slopes = lasso.terms.to_working @ lasso.path(lassos * fold.share).T
     lines = np.vstack([-slopes, np.ones(len(lassos))])
     mean = held.centre.mean
     biases = (mean.minus(training.centre.mean) if options.fit_intercept else mean.high) @ lines
-    errors: Floats = column_norms(held.factor @ lines) ** 2 + held.centre.weight * biases**2
-    return errors
+    weight = held.centre.weight
+    return column_norms(held.factor @ lines) ** 2 + weight * biases**2, weight

@@ -25,8 +25,12 @@ class Spline(Numeric):
 
     kind: Literal["spline"] = "spline"
     knots: list[float] = Field(min_length=2, max_length=MAX_DF + 1)
-    # Whether ties left it fewer knots than were asked for.
-    merged: bool = False
+    # The columns that were asked for. Tied knots leave it fewer.
+    df: int
+
+    @property
+    def merged(self) -> bool:
+        return len(self.knots) <= self.df
 
     @property
     def suffixes(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Least squares with a lasso, with bounds, or with a standardised ridge."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,12 @@ from service.design.rows.dataset import Dataset
 from service.model.bad_export import bad_export, require
 from service.model.conflicts import conflict
 from service.model.kinds.least_squares import Kind
-from service.model.kinds.penalized.bounds import limits_of, parsed_bounds
+from service.model.kinds.penalized.bounds import check_terms, limits_of, parsed_bounds
 from service.model.kinds.penalized.coding import coding_of
 from service.model.model import Model
 from service.model.scoring import defined
 from service.model.spec import Spec, kind_for
-from service.model.training import Trained, train
+from service.model.training import Trained, train, with_basis
 from service.runtime.errors import UnusableError
 from solvers.rows.splits import Folds
 from solvers.solution import LassoPath, Options
@@ -53,15 +54,13 @@ class Penalized(Kind):
     ) -> Trained:
         design = Design(spec.formula.with_levels(dataset.profile))
         design.check_width(dataset.workspace.settings)
+        check_terms(spec, design)
         solving = replace(
-            solving,
-            lasso=spec.lasso,
-            standardize=spec.standardize,
-            coding=coding_of(design) if spec.standardize else None,
-            non_negative=spec.non_negative,
-            bounds=limits_of(spec, design) if spec.bounds else None,
+            solving, lasso=spec.lasso, standardize=spec.standardize, non_negative=spec.non_negative
         )
-        trained = train(spec, dataset, solving, folds=folds, parent=parent)
+        for_design = partial(_for_design, spec)
+        solving = for_design(solving, design)
+        trained = train(spec, dataset, solving, folds=folds, parent=parent, for_design=for_design)
         echo = trained.reply.setdefault("options", {})
         if spec.standardize:
             echo["standardize"] = True
@@ -73,14 +72,24 @@ class Penalized(Kind):
     def check_import(self, model: Model) -> None:
         super().check_import(model)
         spec, path = model.spec, model.description.get("path")
+        design = Design(spec.formula)
         try:
-            low, high = limits_of(spec, Design(spec.formula))
+            check_terms(spec, design)
         except UnusableError:
             raise bad_export("its bounds do not match its terms") from None
+        low, high = limits_of(spec, design)
         found = np.array(model.description["coefficients"])
         require(bool(((low <= found) & (found <= high)).all()), "it does not keep to its bounds")
         require(spec.has_statistics, "its options do not match its contents")
         require(path is None or len({*map(len, path.values())}) == 1, "its path is cut")
+
+
+def _for_design(spec: Spec, solving: Options, design: Design) -> Options:
+    return replace(
+        with_basis(solving, design),
+        coding=coding_of(design) if spec.standardize else None,
+        bounds=limits_of(spec, design) if spec.bounds else None,
+    )
 
 
 def _described(path: LassoPath) -> dict[str, Any]:

@@ -46,15 +46,30 @@ def _parts(text: str) -> tuple[str, str, float]:
     )
 
 
-def limits_of(spec: Spec, design: Design) -> tuple[Floats, Floats]:
-    """The least and the most for each coefficient."""
+def check_terms(spec: Spec, design: Design) -> None:
     named, names = parsed_bounds(spec.bounds or [], spec.non_negative), design.names
     for term in sorted(named.keys() - set(names)):
         raise UnusableError(
             "invalid_option",
-            f"bounds names {quote(term)}, which is not a term.{suggestion(term, names)} The "
-            f"terms are {listing(names, 10)}.",
+            f"bounds names {quote(term)}, which is not a term.{_hint(term, design)} The terms of "
+            f"the training rows are {listing(names, 10)}.",
         )
+
+
+def _hint(term: str, design: Design) -> str:
+    if term.lower() == "intercept":
+        return " The intercept is always free."
+    if re.search("[<>]=.*,", term):
+        return " Give bounds once for each limit."
+    for position, labels in design.levels.labels.items():
+        if term == f"{design.variables[position]}[{labels[0]}]":
+            return " It is the reference value, so bound the others' differences from it."
+    return suggestion(term, design.names)
+
+
+def limits_of(spec: Spec, design: Design) -> tuple[Floats, Floats]:
+    """The least and the most for each coefficient."""
+    named = parsed_bounds(spec.bounds or [], spec.non_negative)
     others = (0.0 if spec.non_negative else -math.inf, math.inf)
-    low, high = np.array([named.get(name, others) for name in names]).T
+    low, high = np.array([named.get(name, others) for name in design.names]).T
     return low, high

@@ -1,0 +1,35 @@
+"""One fold of a cross-validation, as the summaries of its training rows and of its own."""
+
+from dataclasses import dataclass, replace
+
+from solvers.fitting import fit_summary
+from solvers.linalg.arrays import Floats, Matrix
+from solvers.solution import Options
+from solvers.summary.summary import Summary
+
+
+@dataclass(frozen=True)
+class Fold:
+    training: Summary
+    held: Summary
+    options: Options
+    # The training rows' share of all the weight. The lasso is scaled by it.
+    share: float
+    # If the training rows give other terms, as imputing does: the change to those.
+    change: Matrix | None = None
+
+    def changed(self, summary: Summary) -> Summary:
+        return summary if self.change is None else summary.transformed(self.change)
+
+    def line(self, ridge: float, lasso: float) -> Floats:
+        """The intercept and coefficients for the unchanged terms, given the whole's penalties."""
+        options = replace(
+            self.options,
+            ridge=ridge,
+            lasso=lasso * self.share,
+            standardize=self.options.scales_penalty,
+            tune_ridge=False,
+            tune_lasso=False,
+        )
+        theta = fit_summary(self.changed(self.training), options, "Cross-validation.").working
+        return theta if self.change is None else self.change @ theta
