@@ -94,7 +94,7 @@ def described(
             "device": solution.device,
         },
         "metrics": {"train": fit_metrics(solution.mse, solution.r2), **cv},
-        "warnings": notices + trained.notices + solution_notices(solution, design),
+        "warnings": notices + solution_notices(solution, design) + trained.notices,
     }
     if (predicting := schema.for_prediction()).extras:
         description["inputs"] = predicting.inputs
