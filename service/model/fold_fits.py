@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
+
+import numpy as np
 
 from service.design.matrix import Design
 from service.design.recentring import fold_changes
@@ -16,11 +18,9 @@ from solvers.inference.cross_validation import summarize_folds
 from solvers.inference.fold import Fold
 from solvers.linalg.arrays import Floats
 from solvers.rows.fading import Fading
-from solvers.rows.source import Block, block_rows
+from solvers.rows.source import block_rows
 from solvers.rows.splits import Folds
 from solvers.solution import Options, Solution
-from solvers.summary.summarize import block_summary
-from solvers.summary.summary import Summary
 
 # A level with a smaller share of the weight than this is absent, up to rounding.
 _NO_SHARE = 1e-13
@@ -79,7 +79,7 @@ class FoldFitter:
         if self._knotted:
             size = 4 * self._folds.parts * 8 * (rows.terms + 1) ** 2
             self._rows.workspace.reserve(size, "Giving each fold its own knots")
-        return self.summaries.fit(rows, self._options, self._averaged)
+        return self.summaries.fit(rows, self._options, self._for_path)
 
     def fit_folds(self, whole: Solution) -> dict[int, FoldFit]:
         fits = {}
@@ -102,29 +102,34 @@ class FoldFitter:
                 fold = self.summaries.fold(number, self._options)
         return fold, FoldDesign(Design(formula, fold.training.centre.mean.high[:-1]))
 
-    def _averaged(self, number: int) -> Fold:
-        """For the lasso's path: with the fold's own rows summarised as they are predicted."""
+    def _for_path(self, number: int) -> Fold:
         fold, terms = found = self._fold(number)
         if self._knotted:
             self._kept[number] = found
         if not terms.absent:
             return fold
-        task = partial(_held_summary, self._folds, number, terms, self.scoring_fading)
-        most = block_rows(terms.design.width, terms.design.width)
-        (held,) = self._rows.reduce_chunks(task, _merged, (most // 4, most))
-        return replace(fold, held=held)
+
+        def errors_of(lines: Floats) -> Floats:
+            task = partial(_errors, self._folds, number, terms, self.scoring_fading, lines)
+            most = block_rows(1, terms.design.width + lines.shape[1])
+            errors: Floats = self._rows.reduce_chunks(task, np.add, (1, most))
+            return errors
+
+        return replace(fold, errors_of=errors_of)
 
 
-def _held_summary(
-    folds: Folds, number: int, terms: FoldDesign, fading: Fading | None, start: int, chunk: Chunk
-) -> list[Summary]:
-    """None, if the chunk has no row of the fold."""
+def _errors(
+    folds: Folds,
+    number: int,
+    terms: FoldDesign,
+    fading: Fading | None,
+    lines: Floats,
+    start: int,
+    chunk: Chunk,
+) -> Floats:
     if not (members := folds.mask([number], start, start + len(chunk))).any():
-        return []
+        return np.zeros(lines.shape[1])
     weights, held = row_weights(chunk, fading, folds.count, start)[members], chunk.take(members)
-    matrix = terms.design.matrix(held.values, terms.codes(held))
-    return [block_summary(Block(matrix, terms.design.target(held), weights))]
-
-
-def _merged(first: list[Summary], second: list[Summary]) -> list[Summary]:
-    return [reduce(Summary.merge, both)] if (both := first + second) else []
+    fitted = terms.design.matrix(held.values, terms.codes(held)) @ lines[1:] + lines[0]
+    errors: Floats = weights @ (terms.design.target(held)[:, None] - fitted) ** 2
+    return errors

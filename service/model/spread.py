@@ -7,7 +7,7 @@ import numpy as np
 from service.design.matrix import Design
 from service.design.rows.chunks import Chunk
 from service.design.rows.dataset import Dataset
-from service.design.terms import Numbers
+from service.design.terms import Numbers, Powers
 from service.model.model import Model
 from service.model.scoring import row_weights
 from service.model.stored_spread import Spread
@@ -60,7 +60,9 @@ def _own_columns(design: Design) -> dict[int, tuple[int, float]] | None:
     """Each number's column, and the centre that was taken from it. None if one lacks that."""
     schema, found = design.schema, dict(design.powers)
     for term, span in design.spans:
-        if isinstance(term, Numbers):
+        if isinstance(term, Powers) and term.through_origin:  # Its first power is x itself.
+            found |= {j: (found[j][0], 0.0) for j in term.features}
+        elif isinstance(term, Numbers):
             found |= {j: (span.start + j - term.first, 0.0) for j in term.features}
     found = {j: each for j, each in found.items() if j < len(schema.features)}
     numbers = (j for j, name in enumerate(schema.features) if schema.kind(name) == "number")

@@ -1,5 +1,6 @@
 """One fold of a cross-validation, as the summaries of its training rows and of its own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from solvers.fitting import fit_summary
@@ -17,9 +18,14 @@ class Fold:
     share: float
     # If the training rows give other terms, as imputing does: the change to those.
     change: Matrix | None = None
+    # For when `held` cannot tell: its rows' squared error for each column of unchanged lines.
+    errors_of: Callable[[Floats], Floats] | None = None
 
     def changed(self, summary: Summary) -> Summary:
         return summary if self.change is None else summary.transformed(self.change)
+
+    def unchanged(self, lines: Floats) -> Floats:
+        return lines if self.change is None else self.change @ lines
 
     def line(self, ridge: float, lasso: float) -> Floats:
         """The intercept and coefficients for the unchanged terms, given the whole's penalties."""
@@ -32,4 +38,4 @@ class Fold:
             tune_lasso=False,
         )
         theta = fit_summary(self.changed(self.training), options, "Cross-validation.").working
-        return theta if self.change is None else self.change @ theta
+        return self.unchanged(theta)

@@ -11,6 +11,7 @@ from solvers.linalg.arrays import Floats, column_norms
 from solvers.linalg.threads import ordered_map
 from solvers.solution import LassoPath, Options
 from solvers.summary.lasso import Lasso
+from solvers.summary.moments import Centre
 from solvers.summary.summary import Summary
 
 # As scikit-learn's LassoCV.
@@ -23,8 +24,11 @@ def lasso_path(whole: Summary, folds: Iterable[Fold], options: Options) -> Lasso
     largest = _lasso(whole, options).largest() or 1.0
     lassos = np.geomspace(largest, _LEAST_SHARE * largest, _POINTS)
     mapped = ordered_map if whole.terms >= _THREADED_TERMS else map
-    errors, weights = zip(*mapped(partial(_errors, lassos), folds), strict=True)
-    return LassoPath(lassos, np.sum(errors, axis=0) / sum(weights))
+    errors, weight = np.zeros(_POINTS), 0.0
+    for fold, training, slopes in mapped(partial(_solved, lassos), folds):
+        errors += _errors(fold, training, slopes)
+        weight += fold.held.centre.weight
+    return LassoPath(lassos, errors / weight)
 
 
 def _lasso(summary: Summary, options: Options) -> Lasso:
@@ -32,13 +36,21 @@ def _lasso(summary: Summary, options: Options) -> Lasso:
     return Lasso(system, penalized_terms(system, options), options.ridge, limits)
 
 
-def _errors(lassos: Floats, fold: Fold) -> tuple[Floats, float]:
-    """The fold's squared error at each lasso, and its weight."""
-    training, held, options = fold.changed(fold.training), fold.changed(fold.held), fold.options
-    lasso = _lasso(training, options)
-    slopes = lasso.terms.to_working @ lasso.path(lassos * fold.share).T
-    lines = np.vstack([-slopes, np.ones(len(lassos))])
+def _solved(lassos: Floats, fold: Fold) -> tuple[Fold, Centre, Floats]:
+    """With the centre of its training rows, and a column of slopes for each lasso."""
+    training = fold.changed(fold.training)
+    lasso = _lasso(training, fold.options)
+    return fold, training.centre, lasso.terms.to_working @ lasso.path(lassos * fold.share).T
+
+
+def _errors(fold: Fold, training: Centre, slopes: Floats) -> Floats:
+    lines, centred = np.vstack([-slopes, np.ones(_POINTS)]), fold.options.fit_intercept
+    if fold.errors_of is not None:
+        return fold.errors_of(
+            fold.unchanged(np.vstack([training.mean.high @ lines * centred, slopes]))
+        )
+    held = fold.changed(fold.held)
     mean = held.centre.mean
-    biases = (mean.minus(training.centre.mean) if options.fit_intercept else mean.high) @ lines
-    weight = held.centre.weight
-    return column_norms(held.factor @ lines) ** 2 + weight * biases**2, weight
+    biases = (mean.minus(training.mean) if centred else mean.high) @ lines
+    errors: Floats = column_norms(held.factor @ lines) ** 2 + held.centre.weight * biases**2
+    return errors

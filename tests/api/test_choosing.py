@@ -13,6 +13,7 @@ import statsmodels.formula.api as smf
 from sklearn.metrics import mean_absolute_percentage_error, root_mean_squared_error
 
 from fitline import media
+from tests.oracles import codes
 from tests.servers import expect, refusal
 
 
@@ -71,7 +72,12 @@ def test_what_a_model_or_the_rows_cannot_give_is_null(server):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"degree": 3}, {"weight_column": "w"}],
+    [
+        {},
+        {"degree": 3},
+        {"weight_column": "w"},
+        {"degree": 2, "fit_intercept": False, "features": ["a", "b"]},
+    ],
     ids=str,
 )
 def test_shift_is_in_standard_deviations_of_all_the_rows_so_far(server, name, options):
@@ -172,6 +178,22 @@ def test_listings_give_test_and_cv_errors_with_their_units(server, name):
     expected = [metrics["test"]["rmse"], "price", metrics["cv"]["rmse"], "log(price)"]
     assert [second[key] for key in keys] == expected
     assert server.http.get("/models", params={"prefix": name}).json()["models"] == [second]
+
+
+def test_evaluate_still_scores_a_model_whose_statistics_do_not_fit_in_memory(launch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1600, 1500))
+    table = pd.DataFrame(X).add_prefix("x").assign(y=X[:, 0] + rng.normal(size=len(X)))
+    model = expect(launch().send("/fit", table.to_parquet(), media.PARQUET, target="y"), 201)
+
+    reply = evaluate(launch(memory_bytes="32MiB"), table[:5], model["model"])
+
+    predicted = X[:5] @ model["coefficients"] + model["intercept"]
+    assert reply["metrics"]["rmse"] == pytest.approx(
+        root_mean_squared_error(table.y[:5], predicted)
+    )
+    assert (reply["coverage"], reply["shift"]) == (None, None)
+    assert "statistics_unavailable" in codes(reply)
 
 
 def test_a_version_from_before_listings_had_errors_shows_them_too(launch, tmp_path):

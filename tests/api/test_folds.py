@@ -45,6 +45,7 @@ def refitted_error(server, table, split, half_life, lasso, **options):
     [
         ("size + town", "forward", None),
         ("poly(age, 2) + size * town", "last", 40),
+        ("0 + age + town", "forward", None),
         ("age + size:town", "forward", None),
         ("spline(size, 3) + town", "forward", 40),
         ("spline(size, 3) + age", "last", 40),
@@ -77,14 +78,16 @@ def test_a_spline_of_one_term_has_the_error_of_a_line(server, split, half_life):
     assert [spline["mse"], spline["r2"]] == pytest.approx([line["mse"], line["r2"]])
 
 
-def test_a_folds_fills_go_with_its_own_knots(server):
+@pytest.mark.parametrize("terms", ["spline(plot, 3) + age", "plot + town"])
+def test_a_fold_has_its_own_fills_beside_its_knots_and_averages(server, terms):
     table = drifting_homes()
-    options = {"formula": "y ~ spline(plot, 3) + age", "weight_column": "w", "missing": "impute"}
+    options = {"formula": f"y ~ {terms}", "weight_column": "w", "missing": "impute"}
 
-    model = fit(server, table, lasso=9, cv=3, split="forward", **options)
+    model = fit(server, table, tune_lasso=True, cv=3, split="forward", **options)
 
-    expected = refitted_error(server, table, "forward", None, 9, **options)
-    assert model["metrics"]["cv"]["mse"] == pytest.approx(expected, rel=1e-7)
+    expected = refitted_error(server, table, "forward", None, model["options"]["lasso"], **options)
+    found = [min(model["path"]["mse"]), model["metrics"]["cv"]["mse"]]
+    assert found == pytest.approx([expected] * 2, rel=1e-7)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from scipy import optimize, sparse
@@ -16,7 +17,7 @@ from fitline import media
 from solvers.linalg.threads import blas_threads
 from solvers.rows.splits import Holdout
 from tests.oracles import assert_near, codes, lstsq, theta_of
-from tests.servers import expect, refusal
+from tests.servers import expect, refusal, wait_until
 from tests.tables import fit, predictions, send
 
 GLMNET = json.loads((Path(__file__).parents[1] / "answers/glmnet.json").read_text())
@@ -352,6 +353,29 @@ def test_there_are_no_standard_errors_and_an_append_drops_the_intervals(server, 
     refusal(dropped, 409, "no_intervals", "cv")
 
 
+def test_a_lasso_from_a_job_survives_a_restart_and_serves_by_v2_and_onnx(launch):
+    table, first = homes(), launch()
+    options = {"target": "y", "name": "homes", "tune_lasso": True}
+    expect(first.send("/jobs", table.to_csv(index=False), **options), 202)
+    wait_until(lambda: first.http.get("/models/homes").is_success)
+    first.stop()
+    server, columns = launch(), {key: table[key].to_numpy() for key in table.columns[:-1]}
+    kinds = {key: "FP64" if each.dtype == float else "BYTES" for key, each in columns.items()}
+    inputs = [
+        {"name": key, "shape": [len(table)], "datatype": kinds[key], "data": each.tolist()}
+        for key, each in columns.items()
+    ]
+
+    model = expect(server.http.get("/models/homes"), 200)
+    v2 = expect(server.http.post("/v2/models/homes/infer", json={"inputs": inputs}), 200)
+    graph = server.http.get("/models/homes/export", params={"format": "onnx"}).content
+
+    lasso = model["options"]["lasso"]
+    expected = oracle(every_level(table), table.y, np.ones(len(table)), lasso=lasso)
+    assert_near(v2["outputs"][0]["data"], expected, 1e-9)
+    assert_near(onnxruntime.InferenceSession(graph).run(None, columns)[0], expected, 1e-9)
+
+
 def test_an_export_imports_whole_unless_it_was_changed(server, name):
     table = homes()
     model = fitted(server, table, tune_lasso=True, degree=5, bounds=["size>=0", "town[Wick]>=-3"])
@@ -409,6 +433,9 @@ def test_with_nothing_to_learn_the_model_is_the_mean(server, name, options):
         ({"bounds": "age>0"}, ["'age>0'", ">="]),
         ({"bounds": "age>=nan"}, ["a number"]),
         ({"bounds": "aeg>=0"}, ["Did you mean 'age'"]),
+        ({"bounds": "town[Ayr]>=0"}, ["reference value"]),
+        ({"bounds": "intercept>=0"}, ["always free"]),
+        ({"bounds": "age<=0,size>=0"}, ["once for each"]),
         ({"bounds": ["age>=1", "age<=0"]}, ["at least 1 and at most 0"]),
         ({"bounds": "age<=-1", "non_negative": True}, ["bounds and non_negative"]),
     ],
