@@ -182,11 +182,11 @@ def test_listings_give_test_and_cv_errors_with_their_units(server, name):
 
 def test_evaluate_still_scores_a_model_whose_statistics_do_not_fit_in_memory(launch):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(1600, 1500))
+    X = rng.normal(size=(750, 700))
     table = pd.DataFrame(X).add_prefix("x").assign(y=X[:, 0] + rng.normal(size=len(X)))
     model = expect(launch().send("/fit", table.to_parquet(), media.PARQUET, target="y"), 201)
 
-    reply = evaluate(launch(memory_bytes="32MiB"), table[:5], model["model"])
+    reply = evaluate(launch(memory_bytes="8MiB"), table[:5], model["model"])
 
     predicted = X[:5] @ model["coefficients"] + model["intercept"]
     assert reply["metrics"]["rmse"] == pytest.approx(
