@@ -103,6 +103,7 @@ class FoldFitter:
         return fold, FoldDesign(Design(formula, fold.training.centre.mean.high[:-1]))
 
     def _for_path(self, number: int) -> Fold:
+        """If a level is absent, the fold is scored on its rows and not on their summary."""
         fold, terms = found = self._fold(number)
         if self._knotted:
             self._kept[number] = found
@@ -110,7 +111,7 @@ class FoldFitter:
             return fold
 
         def errors_of(lines: Floats) -> Floats:
-            task = partial(_errors, self._folds, number, terms, self.scoring_fading, lines)
+            task = partial(_path_errors, self._folds, number, terms, self.scoring_fading, lines)
             most = block_rows(1, terms.design.width + lines.shape[1])
             errors: Floats = self._rows.reduce_chunks(task, np.add, (1, most))
             return errors
@@ -118,7 +119,7 @@ class FoldFitter:
         return replace(fold, errors_of=errors_of)
 
 
-def _errors(
+def _path_errors(
     folds: Folds,
     number: int,
     terms: FoldDesign,

@@ -12,6 +12,7 @@ from service.design.rows.ordering import in_time_order
 from service.model.kinds import kind_named
 from service.model.predictor import Predictor
 from service.model.scoring import Fitted, Tally, claim_errors, undefined_notices
+from service.model.spec import kind_for
 from service.model.splitting import folds_of, hold_out, needs_time_order
 from service.model.training import Trained, new_spec, solver_options
 from service.runtime.errors import ServiceError, UnusableError
@@ -73,14 +74,10 @@ def _chunk_tally(predictor: Predictor, in_folds: bool, start: int, chunk: Chunk)
 
 
 def _cross_validated(dataset: Dataset, options: FitOptions) -> Trained:
-    if (folds := folds_of(dataset, options)) is None:
-        return _trained(dataset, options)
-    solving = solver_options(options, dataset.workspace.settings)
-    spec = new_spec(options, dataset, solving)
-    kind = kind_named(spec.kind)
-    if spec.kind in _SUMMARIZED:
-        return kind.train(spec, dataset, solving, folds=folds)
-    trained = kind.train(spec, dataset, solving)
+    folds = folds_of(dataset, options)
+    if folds is None or kind_for(options)[0] in _SUMMARIZED:
+        return _trained(dataset, options, folds)
+    trained = _trained(dataset, options)
     tallies = _refitted(dataset, folds, options)
     each = [tally.metrics()["rmse"] for tally in tallies]
     pooled = reduce(Tally.add, tallies)

@@ -64,21 +64,16 @@ class Scores:
             "mape": mape,
         }
 
-    def sizes(self) -> tuple[Floats, Floats | None]:
-        """Each row's absolute error, and its weight."""
-        weights = [weights for _, weights in self.errors if weights is not None]
-        errors = np.concatenate([errors for errors, _ in self.errors])
-        return errors, np.concatenate(weights) if weights else None
-
     def _median(self) -> float:
-        errors, weights = self.sizes()
-        if weights is None:
+        errors = np.concatenate([errors for errors, _ in self.errors])
+        given = [weights for _, weights in self.errors if weights is not None]
+        if not given:
             # NumPy is four times as quick to find one rank as the three that `median` wants.
             errors.partition(half := len(errors) // 2)
             below = errors[: half + len(errors) % 2].max()
             return math.nan if np.isnan(errors[half:]).any() else float(below + errors[half]) / 2
         order = errors.argsort()
-        running = weights[order].cumsum()
+        running = np.concatenate(given)[order].cumsum()
         middle = int(np.searchsorted(running, running[-1] / 2))
         # When half the weight ends exactly at a row, the median lies between it and the next.
         tie = running[middle] - running[-1] / 2 <= EPSILON * running[-1]
