@@ -10,8 +10,7 @@ from solvers.linalg.arrays import Floats, add_gram, dot
 from solvers.linalg.compensated import Pair
 from solvers.losses.line import Line
 from solvers.losses.loss import Loss, weighted
-from solvers.rows.centring import shifted_slices
-from solvers.rows.source import SLICE_CELLS, Block, MappedRows, Rows
+from solvers.rows.source import Block, MappedRows, Rows
 from solvers.summary.moments import Centre, Moments
 from solvers.summary.summarize import (
     CHOLESKY_CONDITION,
@@ -44,15 +43,23 @@ def _curved(loss: Loss, line: Line, block: Block) -> Block:
 def _gram(loss: Loss, line: Line, block: Block) -> Floats:
     """The upper half of that of [X - shift, 1]."""
     terms = len(line.shift)
-    roots = np.sqrt(weighted(block, loss.curvature(block.y, line.at(block))))
-    totals, rows = np.zeros((terms + 1, terms + 1)), max(2 * SLICE_CELLS // terms, 4 * terms)
-    buffer = np.empty_like(block.X[:rows])
-    for span, X in shifted_slices(block.X, line.shift, rows):
-        scaled = np.multiply(X, roots[span, None], out=buffer[: len(X)])
+    totals = np.zeros((terms + 1, terms + 1))
+    for span, X, eta in line.along(block, max(line.piece_rows, 4 * terms)):
+        roots = np.sqrt(weighted(block, loss.curvature(block.y[span], eta), span))
+        scaled = _scaled(X, roots)
         add_gram(totals[:-1, :-1], scaled)
-        totals[:-1, -1] += dot(roots[span], scaled)
-    totals[-1, -1] = roots.dot(roots)
+        totals[:-1, -1] += dot(roots, scaled)
+        totals[-1, -1] += roots.dot(roots)
     return totals
+
+
+def _scaled(X: Floats, factors: Floats) -> Floats:
+    if not X.flags.c_contiguous:
+        return X * factors[:, None]
+    # NumPy's inner loop covers one short row unless both operands have the same shape.
+    scaled = factors.repeat(X.shape[1]).reshape(X.shape)
+    scaled *= X
+    return scaled
 
 
 @np.errstate(all="ignore")

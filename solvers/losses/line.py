@@ -26,10 +26,22 @@ class Line:
     def plus(self, step: "Line", share: float = 1.0) -> "Line":
         return Line(self.shift, self.level + share * step.level, self.slopes + share * step.slopes)
 
-    def pieces(self, block: Block) -> Iterator[tuple[slice, Matrix]]:
-        """The block's X - shift. Only a copy gains by being cut to fit in the cache."""
-        rows = max(256, 4 * SLICE_CELLS // len(self.shift)) if self.shift.any() else len(block)
+    def pieces(self, block: Block, rows: int = 0) -> Iterator[tuple[slice, Matrix]]:
+        """The block's X - shift, cut so that a second look at a piece finds it in the cache."""
+        if not rows:
+            by_row = not is_sparse(block.X) and block.X.flags.c_contiguous
+            rows = self.piece_rows if by_row or self.shift.any() else len(block)
         return shifted_slices(block.X, self.shift, rows)
+
+    @property
+    def piece_rows(self) -> int:
+        return max(256, 8 * SLICE_CELLS // len(self.shift))
+
+    def along(self, block: Block, rows: int = 0) -> Iterator[tuple[slice, Matrix, Floats]]:
+        """The pieces, with each row's linear predictor and offset added up."""
+        for span, X in self.pieces(block, rows):
+            eta = self.times(X)
+            yield span, X, eta if block.offset is None else eta + block.offset[span]
 
     def times(self, shifted: Matrix) -> Floats:
         short = isinstance(shifted, np.ndarray) and shifted.strides[1] < shifted.strides[0] <= 256
@@ -40,11 +52,10 @@ class Line:
 
     def at(self, block: Block) -> Floats:
         """Each row's linear predictor, with its offset."""
-        parts = [self.times(shifted) for _, shifted in self.pieces(block)]
-        eta = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        return eta if block.offset is None else eta + block.offset
+        parts = [eta for _, _, eta in self.along(block)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def column_sums(factors: Floats, X: Matrix) -> Floats:
     """factors @ X, with no copy of X, and without holding the GIL."""
-    return dot(factors, X) if is_sparse(X) else crossed(factors[:, None], X)[0]
+    return dot(factors, X) if is_sparse(X) or X.flags.forc else crossed(factors[:, None], X)[0]

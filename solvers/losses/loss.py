@@ -62,8 +62,8 @@ class Likelihood(Loss):
         return np.maximum(np.abs(eta) / 30, 1.0)
 
 
-def weighted(block: Block, values: Floats) -> Floats:
-    return values if block.weights is None else values * block.weights
+def weighted(block: Block, values: Floats, span: slice = slice(None)) -> Floats:
+    return values if block.weights is None else values * block.weights[span]
 
 
 def total(block: Block, values: Floats) -> float:

@@ -18,7 +18,7 @@ from solvers.linalg.arrays import Floats
 from solvers.linalg.threads import reserve
 from solvers.losses.curvature import curvature_summary
 from solvers.losses.line import Line, column_sums
-from solvers.losses.loss import Loss
+from solvers.losses.loss import Loss, weighted
 from solvers.losses.ridge import Ridge
 from solvers.losses.sample import SAMPLE_CELLS
 from solvers.rows.source import MAX_SUMMARY_TERMS, Block, Rows
@@ -109,13 +109,8 @@ def require_room(rows: Rows) -> None:
 @np.errstate(all="ignore")
 def _point(loss: Loss, line: Line, block: Block) -> Point:
     value, total, products = 0.0, 0.0, np.zeros(len(line.slopes))
-    for span, X in line.pieces(block):
-        eta = line.times(X)
-        if block.offset is not None:
-            eta += block.offset[span]
-        values, residuals = loss.terms(block.y[span], eta)
-        if block.weights is not None:
-            values, residuals = values * block.weights[span], residuals * block.weights[span]
+    for span, X, eta in line.along(block):
+        values, residuals = (weighted(block, each, span) for each in loss.terms(block.y[span], eta))
         value, total = value + float(values.sum()), total + float(residuals.sum())
         products += column_sums(residuals, X)
     return Point(value, total, products)
