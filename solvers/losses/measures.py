@@ -12,7 +12,8 @@ from solvers.losses.fit import Fitted, LossFit
 from solvers.losses.line import column_sums
 from solvers.losses.logistic import Logistic
 from solvers.losses.loss import Likelihood, total
-from solvers.losses.scores import EXACT_ROWS, RANKING_BYTES, LossScores
+from solvers.losses.ranking import Ranking
+from solvers.losses.scores import LossScores
 from solvers.rows.source import Block, Rows
 
 
@@ -35,7 +36,7 @@ class Measures:
 def measure(rows: Rows, fit: LossFit) -> Measures:
     fitted = fit.fitted
     if isinstance(fitted.loss, Logistic):
-        reserve.get()(RANKING_BYTES * min(rows.count, EXACT_ROWS), "its AUC")
+        reserve.get()(Ranking.bytes_for(rows.count), "its AUC")
     scores, totals = rows.reduce(
         partial(_measure, fitted, fit.null_level), lambda a, b: (a[0].merge(b[0]), a[1] + b[1])
     )

@@ -1,5 +1,7 @@
 """The Newton loop on arrays: at any size, in any units, and when there is no best fit."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -9,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.metrics import roc_auc_score
 
 from solvers import InvalidDataError, SeparationError, fit_huber, fit_logistic, fit_poisson
-from solvers.losses import scores
+from solvers.losses import ranking
 
 EACH_LOSS = pytest.mark.parametrize("fit", [fit_logistic, fit_poisson, fit_huber])
 
@@ -206,17 +208,21 @@ def test_one_pair_out_of_order_is_enough_for_a_best_fit():
     assert found.coefficients[0] == pytest.approx(expected.params[1], rel=1e-9)
 
 
-def test_an_auc_of_very_many_rows_is_nearly_exact_in_bounded_memory(monkeypatch):
-    monkeypatch.setattr(scores, "EXACT_ROWS", 1000)
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e3])
+@pytest.mark.parametrize("tied", [0, 0.5, 1])
+def test_an_auc_of_very_many_rows_is_nearly_exact_in_bounded_memory(monkeypatch, unit, tied):
+    monkeypatch.setattr(ranking, "EXACT_ROWS", 4000)
     rng = np.random.default_rng(0)
-    eta = rng.normal(0, 0.1, 50_000)
-    y = 1.0 * (rng.random(len(eta)) < special.expit(10 * eta))
-    halves = [scores.LossScores.of(scores.Logistic(), y[k::2], eta[k::2], None) for k in (0, 1)]
+    eta, weights = rng.normal(size=50_000), rng.uniform(0, 2, 50_000)
+    eta = np.where(rng.random(len(eta)) < tied, eta.round(), eta)
+    y = 1.0 * (rng.random(len(eta)) < special.expit(eta))
+    blocks = np.split(np.stack([y, unit * eta, weights]), 20, axis=1)
 
-    merged = halves[0].merge(halves[1])
+    merged = reduce(ranking.Ranking.merge, (ranking.Ranking.of(*block) for block in blocks))
 
-    assert merged.ranking.size < len(y) / 4
-    assert merged.metrics()["auc"] == pytest.approx(roc_auc_score(y, eta), abs=1e-5)
+    assert max(merged.no.size, merged.yes.size) <= 4000
+    expected = roc_auc_score(y, eta, sample_weight=weights)
+    assert merged.auc() == pytest.approx(expected, abs=1e-12 if tied == 1 else 1 / 4000)
 
 
 @EACH_LOSS
