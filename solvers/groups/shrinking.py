@@ -105,28 +105,6 @@ class Population:
         critical = -special.stdtrit(self.df_residual, (1 - level) / 2)
         return np.asarray(critical * self.sigma * np.sqrt(variances + new_observation))
 
-    def transformed(self, matrix: Matrix) -> "Population":
-        """The same population for the terms [1 X] @ matrix."""
-        matrix = densify(matrix)
-        undo = np.linalg.inv(matrix[1:, 1:])
-
-        def moved(parameters: Floats) -> Floats:
-            return np.concatenate([parameters[:1], undo @ parameters[1:]])
-
-        relation = self.relation
-        if (tie := self.relations) is not None:
-            relation = np.hstack(
-                [undo @ tie.null, np.append(1.0, tie.origin) @ matrix[:, 1:], tie.slack]
-            )
-        return replace(
-            self,
-            origin=np.append(1.0, self.origin) @ matrix[:, 1:],
-            line=moved(self.line),
-            spread=moved(self.spread),
-            doubt=moved(self.doubt),
-            relation=relation,
-        )
-
 
 def fit_population(
     summaries: GroupSummaries, *, fit_intercept: bool = True, basis: PowerBasis | None = None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from solvers.groups import stacks
-from solvers.linalg.arrays import Floats, Indices, Matrix, densify
+from solvers.linalg.arrays import Floats, Indices
 from solvers.linalg.compensated import Pair
 from solvers.linalg.threads import blas_threads, spans
 from solvers.rows.fading import Fading
@@ -201,24 +201,6 @@ class GroupSummaries:
 
         return self._changed(widen, terms=terms)
 
-    def transformed(self, matrix: Matrix) -> "GroupSummaries":
-        """The summaries of the terms [1 X] @ matrix."""
-        matrix = densify(matrix)
-        change = np.pad(matrix[1:, 1:], (0, 1))
-        change[-1, -1] = 1.0
-
-        @np.errstate(all="ignore")
-        def transform(table: Floats) -> tuple[Floats]:
-            vectors = _vectors(table, self.terms + 1) @ change
-            mean = Pair.sum(vectors[:, 0], vectors[:, 1]) + np.append(matrix[0, 1:], 0.0)
-            factor = stacks.triangles(stacks.copied(vectors[:, 2:]))
-            return (table_of(list(table[:, :_TOTALS].T), mean, factor),)
-
-        def whole(each: GroupSummaries) -> Floats:
-            return stacks.in_slices(lambda at: transform(each.table[at]), *each.table.shape)[0]
-
-        return self._changed(whole)
-
     def summary(self, position: int) -> Summary:
         """Of one group."""
         one = self.table[[position]]
@@ -230,9 +212,6 @@ class GroupSummaries:
     def pooled(self) -> "GroupSummaries":
         """All the rows as one group, with the weights that they have in their own."""
         return self._changed(GroupSummaries._pooled_table, codes=np.zeros(1, np.intp))
-
-    def overall(self) -> Summary:
-        return self.pooled().summary(0)
 
     def _pooled_table(self) -> Floats:
         size, origin = self.terms + 1, self.mean[self.weight.argmax()]

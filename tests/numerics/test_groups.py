@@ -217,18 +217,17 @@ def test_a_level_that_only_faded_rows_hold_is_given_up():
         assert_alone(fits, at, X, y, half_life=4)
 
 
-def test_new_levels_and_changed_terms_are_as_if_the_rows_had_them():
+def test_new_levels_are_as_if_the_rows_had_them():
     rng = np.random.default_rng(5)
     (X, y, keys), fading = random_table(rng), Fading(8)
     wide = np.insert(X, [1, 3], 0.0, axis=1)
-    change = np.eye(6) + np.pad(rng.normal(size=(6, 5)), ((0, 0), (1, 0)))
     later_X, later_y, later_keys = random_table(rng, groups=15, terms=5)
 
     summaries = summarize_groups(blocks_of(X, y, keys), fading).widened(np.array([0, 2, 3]), 5)
     later = summarize_groups(blocks_of(later_X, later_y, later_keys), fading)
-    fits = solve_groups(summaries.transformed(sparse.csr_array(change)).merge(later))
+    fits = solve_groups(summaries.merge(later))
 
-    X = np.vstack([change[0, 1:] + wide @ change[1:, 1:], later_X])
+    X = np.vstack([wide, later_X])
     y, keys = np.append(y, later_y), np.append(keys, later_keys)
     for at in range(15):
         assert_alone(fits, at, X[keys == at], y[keys == at], half_life=8)
@@ -242,7 +241,8 @@ def test_the_overall_fit_and_one_groups_summary_are_those_of_their_rows():
     summaries = summarize_groups(blocks_of(X, y, keys, weights))
 
     assert_alone(solve_groups(summaries.pooled()), 0, X, y, weights)
-    for summary, rows in [(summaries.overall(), keys >= 0), (summaries.summary(4), keys == 4)]:
+    overall = summaries.pooled().summary(0)
+    for summary, rows in [(overall, keys >= 0), (summaries.summary(4), keys == 4)]:
         theta = theta_of(fit_summary(summary, solvers.Options(), ""))
         np.testing.assert_allclose(theta, exact_fit(X[rows], y[rows], weights[rows])[0], 1e-11)
         assert summary.centre.log_weights == pytest.approx(np.log(weights[rows]).sum())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import sparse, stats
+from scipy import stats
 
 from solvers import InvalidDataError, InvalidOptionError, TooMuchWorkError, fit_groups
 from solvers.groups import Population, fit_population, shrink_groups, stacks, summarize_groups
@@ -159,24 +159,22 @@ def test_groups_that_lie_far_apart_keep_their_own_slopes(apart):
     assert_near(solution.fits.theta[:, 1:], lines[:40, 1:], 1e-9 if apart == "no noise" else 0.06)
 
 
-def test_a_stored_population_solves_any_groups_in_any_terms():
+def test_a_stored_population_solves_any_of_the_groups():
     rng = np.random.default_rng(5)
     X, y, keys, _ = simulated(rng, np.arange(30) % 7 + 1)
     X = np.column_stack([X, X[:, 0] + 1])
     summaries = summaries_of(X, y, keys)
     population = fit_population(summaries)
     whole, some = shrink_groups(summaries, population), keys % 4 == 1
-    change = np.eye(4) + np.pad(rng.normal(size=(4, 3)), ((0, 0), (1, 0)))
-    moved = change[0, 1:] + X[some] @ change[1:, 1:]
 
-    kept = Population.from_record(population.record()).transformed(sparse.csr_array(change))
-    fits = shrink_groups(summaries_of(moved, y[some], keys[some]), kept)
+    kept = Population.from_record(population.record())
+    fits = shrink_groups(summaries_of(X[some], y[some], keys[some]), kept)
 
     at = keys[some] // 4
-    assert_near(on_lines(fits.theta[at], moved), on_lines(whole.theta[keys], X)[some], 1e-10)
+    assert_near(on_lines(fits.theta[at], X[some]), on_lines(whole.theta[keys], X)[some], 1e-10)
     widths = whole.half_widths(keys, X, 0.9, False)[some]
-    assert_near(fits.half_widths(at, moved, 0.9, False), widths, 1e-10)
-    assert kept.relations.broken(moved + 1).all()
+    assert_near(fits.half_widths(at, X[some], 0.9, False), widths, 1e-10)
+    assert kept.relations.broken(X * 2).all()
     with pytest.raises(ValueError, match="wrong length"):
         Population.from_record(population.record()[:-1])
 
