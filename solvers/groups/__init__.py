@@ -1,5 +1,6 @@
 """One fit for each group of rows, with all the groups worked on at once."""
 
+from solvers.groups.centring import shifted_terms, summarize_centred, unshifted, unshifted_lines
 from solvers.groups.exchanging import MAX_GROWTH, exchanged
 from solvers.groups.fits import GroupFits
 from solvers.groups.refining import refine_groups
@@ -21,7 +22,11 @@ __all__ = [
     "peak_bytes",
     "record_width",
     "refine_groups",
+    "shifted_terms",
     "shrink_groups",
     "solve_groups",
+    "summarize_centred",
     "summarize_groups",
+    "unshifted",
+    "unshifted_lines",
 ]

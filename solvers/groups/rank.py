@@ -68,7 +68,7 @@ class Systems:
         count, terms = self.kept.shape
         rows = stacks.zeros(count, 2 * terms, terms + 1)
         rows[:, :terms, :-1], rows[:, :terms, -1] = self.triangle, self.target
-        metric = np.eye(terms) if to_caller is None else to_caller[1:, 1:]
+        metric = np.eye(terms) if to_caller is None else to_caller[..., 1:, 1:]
         rows[:, terms:, :-1] = ridge**0.5 * metric
         rows[:, :, :-1] *= ~self.spanned[:, None]
         R = stacks.orthogonalize(rows, terms)

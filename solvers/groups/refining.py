@@ -7,7 +7,7 @@ import numpy as np
 
 from solvers.groups import stacks
 from solvers.groups.batches import Batch, SortedBlock
-from solvers.groups.fits import caller_matrix
+from solvers.groups.centring import caller_matrices, shifted_rows
 from solvers.groups.passes import reduce_groups
 from solvers.groups.rank import Systems
 from solvers.groups.summaries import GroupSummaries
@@ -33,13 +33,12 @@ def refine_groups(
 
     `rows` are all those of the summaries. They are read only if some group is badly conditioned.
     """
-    to_caller = caller_matrix(basis, summaries.terms)
 
     @np.errstate(all="ignore")
     def system(some: GroupSummaries) -> tuple[Floats, Floats, Mask]:
         """The slopes, the inverse of their triangle, and whether they need refining."""
         systems = Systems.of(some, fit_intercept, basis)
-        triangle, target = systems.with_ridge(ridge, to_caller)
+        triangle, target = systems.with_ridge(ridge, caller_matrices(basis, some))
         inverse, lengths = stacks.inverses(triangle), np.sqrt(stacks.squares(triangle))
         condition = np.sqrt(stacks.squares(inverse * lengths[:, :, None]).sum(axis=1))
         unexplained = np.sqrt(systems.floor / systems.null_error)
@@ -61,11 +60,14 @@ def refine_groups(
     some = summaries.take(chosen)
     slopes, inverse, _ = stacks.in_slices(lambda at: system(some.take(at)), *some.table.shape)
     task = partial(_block_gradients, some.mean * float(fit_intercept), slopes, some.fading)
-    own_rows = MappedRows(rows, partial(_rows_of, some.codes))
+    own_rows: Rows = MappedRows(rows, partial(_rows_of, some.codes))
+    if basis is not None and some.shifts is not None:
+        own_rows = shifted_rows(own_rows, basis, some.shifts)
     total, gradient = np.hsplit(reduce_groups(own_rows, task, _Gradients.merge).sums.high, [1])
-    metric = np.eye(some.terms) if to_caller is None else to_caller[1:, 1:]
     if ridge:
-        gradient -= ridge * (slopes @ metric.T) @ metric
+        to_caller = caller_matrices(basis, some)
+        metric = np.eye(some.terms) if to_caller is None else to_caller[..., 1:, 1:]
+        gradient -= ridge * np.vecmat(np.matvec(metric, slopes), metric)
     step = stacks.applied(inverse, stacks.applied(inverse.mT, gradient))
     step = np.hstack([fit_intercept * total / some.weight[:, None], step])
     finite = np.isfinite(step).all(axis=1, keepdims=True)

@@ -18,13 +18,6 @@ class GroupRelations:
 
     table: Floats
 
-    @staticmethod
-    def from_records(records: Floats) -> "GroupRelations":
-        return GroupRelations(records)
-
-    def records(self) -> Floats:
-        return self.table
-
     @property
     def tied(self) -> Mask:
         """The groups that cannot predict every row."""
@@ -90,13 +83,14 @@ class NullSpaces:
         spanned = self.systems.spanned
         free, (count, terms) = ~self.systems.kept & ~spanned, spanned.shape
         known = np.empty((count, terms + 1), bool)
-        zero = np.broadcast_to(0.0 if to_caller is None else to_caller[0, 1:], (count, terms))
+        zero = np.broadcast_to(0.0 if to_caller is None else to_caller[..., 0, 1:], (count, terms))
         known[:, 0] = ~self.relations(free).broken(np.arange(count), zero)
         null = stacks.applied(self.trimmed, self._mix(free)[0])
         if to_caller is None:
             known[:, 1:] = null == 0
         else:
-            slopes = to_caller[1:, 1:].T
-            known[:, 1:] = np.abs(null @ slopes) <= CANCELLED * (np.abs(null) @ np.abs(slopes))
+            slopes = to_caller[..., 1:, 1:]
+            sizes = np.matvec(np.abs(slopes), np.abs(null))
+            known[:, 1:] = np.abs(np.matvec(slopes, null)) <= CANCELLED * sizes
         known[:, 1:] &= ~spanned
         return known

@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 
 from solvers.groups import stacks
-from solvers.groups.fits import GroupFits, caller_matrix, explained, unit_errors
+from solvers.groups.centring import caller_matrices
+from solvers.groups.fits import GroupFits, explained, unit_errors
 from solvers.groups.rank import Systems
 from solvers.groups.relations import NullSpaces
 from solvers.groups.summaries import GroupSummaries
@@ -27,18 +28,13 @@ def solve_groups(
 
     Where a group's rows leave a choice, `theta` has the shortest working coefficients.
     """
-    solve = partial(_solve, fit_intercept, ridge, basis, caller_matrix(basis, summaries.terms))
-    return GroupFits.in_slices(solve, summaries)
+    return GroupFits.in_slices(partial(_solve, fit_intercept, ridge, basis), summaries)
 
 
 def _solve(
-    fit_intercept: bool,
-    ridge: float,
-    basis: PowerBasis | None,
-    to_caller: Floats | None,
-    summaries: GroupSummaries,
+    fit_intercept: bool, ridge: float, basis: PowerBasis | None, summaries: GroupSummaries
 ) -> GroupFits:
-    count, terms = len(summaries), summaries.terms
+    count, terms, to_caller = len(summaries), summaries.terms, caller_matrices(basis, summaries)
     systems = Systems.of(summaries, fit_intercept, basis)
     origin = np.asfortranarray(summaries.mean.high[:, :-1]) * fit_intercept
     known, relations = np.ones((count, terms + 1), bool), np.zeros((count, 2 * terms + 1))
@@ -53,7 +49,7 @@ def _solve(
         shortest = _shortest(null, slopes)
     estimates = _theta(summaries, slopes, fit_intercept)
     theta = estimates if shortest is slopes else _theta(summaries, shortest, fit_intercept)
-    estimates = estimates if to_caller is None else estimates @ to_caller.T
+    estimates = estimates if to_caller is None else np.matvec(to_caller, estimates)
     rank = systems.kept.sum(axis=1)
     root, spare, df_residual = _uncertainty(summaries, systems, rank, fit_intercept)
     sigma = np.where((spare > 0) & (not ridge), np.sqrt(error / spare), np.nan)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,8 @@ class GroupSummaries:
     table: Floats
     fading: Fading | None = None
     squared: "GroupSummaries | None" = None
+    # If each group's powers have their own centres: how far those lie from the shared ones.
+    shifts: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -107,9 +110,10 @@ class GroupSummaries:
         return np.flatnonzero(np.pad(upper.ravel(), (_TOTALS, terms + 1), constant_values=True))
 
     def records(self) -> Floats:
-        """`record_width` numbers for each group."""
+        """`record_width` numbers for each group, and then any shifts."""
         own = self.table.take(self._stored_columns(self.terms), axis=1)
-        return own if self.squared is None else np.hstack([own, self.squared.records()])
+        own = own if self.squared is None else np.hstack([own, self.squared.records()])
+        return own if self.shifts is None else np.hstack([own, self.shifts])
 
     @staticmethod
     def from_records(
@@ -122,10 +126,12 @@ class GroupSummaries:
             table[:, columns] = part
             return GroupSummaries(np.asarray(codes, np.intp), terms, table, by)
 
-        if fading is None:
-            return unpacked(records, None)
-        own, twin = np.hsplit(records, 2)
-        return replace(unpacked(own, fading), squared=unpacked(twin, fading.squared))
+        own, twin, shifts = np.hsplit(records, [len(columns), record_width(terms, bool(fading))])
+        return replace(
+            unpacked(own, fading),
+            squared=None if fading is None else unpacked(twin, fading.squared),
+            shifts=shifts if shifts.shape[1] else None,
+        )
 
     @np.errstate(all="ignore")
     def is_sound(self) -> bool:
@@ -141,10 +147,16 @@ class GroupSummaries:
         return bool(own) and (self.squared is None or self.squared.is_sound())
 
     def take(self, index: Any) -> "GroupSummaries":
-        return self._changed(lambda each: each.table[index], codes=self.codes[index])
+        taken = self._changed(lambda each: each.table[index], codes=self.codes[index])
+        return taken if self.shifts is None else replace(taken, shifts=self.shifts[index])
 
     def merge(self, later: "GroupSummaries") -> "GroupSummaries":
-        """The groups of both. Under fading, a group's rows here age by its rows in `later`."""
+        """The groups of both. Under fading, a group's rows here age by its rows in `later`.
+
+        A group must have the same shifts in both, and the result does not keep them.
+        """
+        if not len(self):
+            return replace(later, shifts=None)
         codes, mine, theirs = union(self.codes, later.codes)
         table = np.empty((len(codes), self.table.shape[1]))
         table[mine], table[theirs] = self.table, later.table
@@ -157,7 +169,7 @@ class GroupSummaries:
         twin = None
         if self.squared is not None and later.squared is not None:
             twin = self.squared.merge(later.squared)
-        return replace(self, codes=codes, table=table, squared=twin)
+        return replace(self, codes=codes, table=table, squared=twin, shifts=None)
 
     def joined(self, other: "GroupSummaries") -> "GroupSummaries":
         """`merge` with no ageing, as when pooling other groups' rows with these."""
@@ -201,6 +213,22 @@ class GroupSummaries:
 
         return self._changed(widen, terms=terms)
 
+    def transformed(self, matrices: Callable[[slice], Floats]) -> "GroupSummaries":
+        """For the terms [1 X] @ M, where `matrices` gives an M for each of a span of the groups."""
+
+        @np.errstate(all="ignore")
+        def transform(table: Floats, span: slice) -> tuple[Floats]:
+            change = np.pad(matrices(span), ((0, 0), (0, 1), (0, 1)))
+            change[:, -1, -1] = 1.0
+            vectors = _vectors(table[span], self.terms + 1) @ change[:, 1:, 1:]
+            mean = Pair.sum(vectors[:, 0], vectors[:, 1]) + change[:, 0, 1:]
+            factor = stacks.triangles(stacks.copied(vectors[:, 2:]))
+            return (table_of(list(table[span, :_TOTALS].T), mean, factor),)
+
+        return self._changed(
+            lambda each: stacks.in_slices(partial(transform, each.table), *each.table.shape)[0]
+        )
+
     def summary(self, position: int) -> Summary:
         """Of one group."""
         one = self.table[[position]]
@@ -211,6 +239,7 @@ class GroupSummaries:
 
     def pooled(self) -> "GroupSummaries":
         """All the rows as one group, with the weights that they have in their own."""
+        assert self.shifts is None, "Only groups with the same centres can be pooled."
         return self._changed(GroupSummaries._pooled_table, codes=np.zeros(1, np.intp))
 
     def _pooled_table(self) -> Floats:

@@ -291,6 +291,61 @@ def test_half_life_counts_each_groups_own_rows(server, name):
     assert_close(column(summary(server, name), "std_error"), errors)
 
 
+def test_a_group_may_report_late_but_not_before_its_own_newest_row(server, name):
+    def readings(store, start, count, kinds="pq"):
+        rows = stores([count], seed=start, first=store).assign(t=start + np.arange(count)[::-1])
+        return rows.assign(kind=np.resize(list(kinds), count))
+
+    options = {"half_life": 6, "time_column": "t"}
+    first = pd.concat([readings(store, 100 * store, 12) for store in range(6)])
+    later = [readings(0, 11, 4), readings(9, 3, 9, "pqr"), readings(1, 150, 2), readings(0, 20, 1)]
+    fit(server, first, name=name, **options)
+
+    for batch in later:
+        append(server, name, batch)
+
+    whole = fit(server, pd.concat([first, *later]), **options)["model"]
+    assert_same_tables(coefficients(server, name), coefficients(server, whole))
+    for store, too_early in (0, 19), (3, 310), (9, 10):
+        rows = pd.concat([readings(2, 900, 1), readings(store, too_early, 3)])
+        reply = post(server, f"/models/{name}/append", rows)
+        refusal(reply, 409, "out_of_order", f"group '{store}'", "'t'")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"formula": "y ~ poly(a, 3) + b", "half_life": 20},
+        {"formula": "y ~ poly(a, 3) + b", "ridge": 1e-3},
+        {"formula": "y ~ 0 + kind + poly(a, 3)"},
+        {"formula": "y ~ 0 + poly(a, 3)", "missing": "impute"},
+    ],
+    ids=str,
+)
+def test_powers_are_accurate_in_groups_that_lie_far_apart(server, name, options):
+    rows = stores([30] * 3).assign(kind=["p", "q", "q"] * 30)
+    rows["a"] += 1e6 * rows.store**2
+    expect(post(server, "/fit", rows[:4], name=name, group_by="store", **options), 201)
+    append(server, name, rows[4:30])
+    append(server, name, rows[30:])
+    whole = expect(post(server, "/fit", rows, group_by="store", **options), 201)["model"]
+
+    asked = {"explain": True} if "ridge" in options else {"interval": "confidence"}
+    for key, part in rows.groupby("store"):
+        single = expect(post(server, "/fit", part, **options), 201)["model"]
+        expected, table = predict(server, single, part, **asked), summary(server, single)
+        for model in name, whole:
+            found, own = (
+                predict(server, model, part, **asked),
+                coefficients(server, model, group=key),
+            )
+            for figure in expected.keys() & {"predictions", "lower"}:
+                assert_close(found[figure], expected[figure], 1e-8)
+            for figure in "estimate", "std_error":
+                assert_close(own[figure], column(table, figure), 1e-7)
+            assert_close(column(summary(server, model, group=key), "estimate"), own.estimate, 1e-7)
+
+
 def mixed_rows(groups, size, seed):
     rng = np.random.default_rng(seed)
     lines = np.random.default_rng(0).multivariate_normal([1, 2], [[4, 1], [1, 1]], groups)
@@ -348,13 +403,30 @@ def test_an_append_keeps_the_mean_line_and_shrinks_a_new_group_towards_it(server
     assert_close(coefficients(server, name, group=77).estimate, line, 1e-5)
 
 
-def test_an_append_with_shrink_refuses_a_new_category_value(server, name):
-    rows = mixed_rows(20, 8, seed=1)
-    fit(server, rows.assign(kind=["p", "q"] * 80), shrink=True, name=name)
+def test_an_append_that_needs_new_terms_shrinks_as_a_fit_of_all_the_rows_would(server, name):
+    rows = mixed_rows(20, 8, seed=1).assign(kind=["p", "q"] * 80)
+    later = mixed_rows(22, 2, seed=2)[20:].assign(kind=["p", "r", "r"] * 8)
+    fit(server, rows, shrink=True, name=name)
 
-    reply = post(server, f"/models/{name}/append", rows[:2].assign(kind="r"))
+    model = append(server, name, later)
 
-    refusal(reply, 409, "cannot_append", "kind[r]", "shrink")
+    whole = fit(server, pd.concat([rows, later]), shrink=True)
+    assert (model["groups"], codes(model)) == (22, ["shrink_refitted"])
+    assert_close(model["coefficients"], whole["coefficients"], 1e-6)
+    assert_same_tables(coefficients(server, name), coefficients(server, whole["model"]), 1e-5)
+
+
+def test_a_mean_line_is_only_as_sure_as_its_few_groups_make_it(server):
+    model = fit(server, mixed_rows(5, 200, seed=1), shrink=True)
+
+    found = summary(server, model["model"])
+
+    slope = found["estimates"][1]
+    assert (found["r2"], found["df_residual"]) == (model["metrics"]["train"]["r2"], 4)
+    # R: qt(0.975, 4)
+    assert_close((slope["upper"] - slope["estimate"]) / slope["std_error"], 2.776445105, 1e-8)
+    path = f"/models/{model['model']}/summary"
+    assert "true_std" in server.http.get(path, headers={"Accept": "text/plain"}).text
 
 
 @pytest.mark.parametrize(

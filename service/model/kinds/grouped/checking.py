@@ -10,7 +10,7 @@ from service.model.bad_export import bad_export, require
 from service.model.kinds.grouped.table import GroupTable, keys_in, records_in, tie_width
 from service.model.layers import Layer, NewPages, Part
 from service.model.model import Model
-from solvers.groups import GroupSummaries
+from solvers.groups import GroupSummaries, record_width
 from solvers.linalg.arrays import Floats
 
 _WRONG_SIZE = "its groups have the wrong size"
@@ -32,8 +32,9 @@ def check_groups(model: Model) -> None:
         table = GroupTable.of(model)
         population = table.population
         require(population is None or len(population.line) == table.design.width + 1, _WRONG_SIZE)
-        require(len(statistics.pooled) == table.record_width(table.design.width), _WRONG_SIZE)
-        _check_summaries(table, pooled := table.pooled(model))
+        width = record_width(table.design.width, bool(spec.fading))
+        require(len(statistics.pooled) == width, _WRONG_SIZE)
+        _check_summaries(pooled := table.pooled(model))
         table.solve(pooled)
         require(pooled.rows[0] == model.description["rows"], _WRONG_SIZE)
         for layer in groups.layers:
@@ -60,7 +61,10 @@ def _check_layer(table: GroupTable, layer: Layer) -> None:
         counts = [len(each) for each in layer.pages.parts.values()]
         require(sorted(counts) == [1, *[len(layer.positions("keys"))] * 4], _WRONG_SIZE)
         _check_keys(table, layer)
-    widths: dict[Part, int] = {"lines": terms + 1, "summaries": table.record_width(terms)}
+    widths: dict[Part, int] = {
+        "lines": terms + 1 + table.centres,
+        "summaries": table.record_width(terms),
+    }
     for some in layer.stretches() if is_new else [range(1)]:
         sizes = [min(step, layer.groups - position * step) for position in some]
         for part, width in widths.items():
@@ -71,9 +75,11 @@ def _check_layer(table: GroupTable, layer: Layer) -> None:
         ties = [records_in([page], tie_width(terms)) for page in layer.pages.read("ties", some)]
         tied = np.concatenate(ties)
         require(np.isfinite(tied).all() and np.isin(tied[:, 0], rows).all(), _WRONG_SIZE)
-        summaries = table.summaries(rows, table.records(layer, rows))
-        _check_summaries(table, summaries)
-        theta = records_in(layer.pages.read("lines", some), terms + 1)
+        summaries = table.summaries(rows, records := table.records(layer, rows))
+        _check_summaries(summaries)
+        lines = records_in(layer.pages.read("lines", some), widths["lines"])
+        theta, shifts = np.hsplit(lines, [terms + 1])
+        require(np.array_equal(shifts, table.shifts_in(records)), "its groups are damaged")
         _check_lines(table, summaries, theta, layer.places)
 
 
@@ -95,7 +101,7 @@ def _check_keys(table: GroupTable, layer: Layer) -> None:
         require(len(parts) == columns and joined_key(parts) == key, "its keys are damaged")
 
 
-def _check_summaries(table: GroupTable, summaries: GroupSummaries) -> None:
+def _check_summaries(summaries: GroupSummaries) -> None:
     require(summaries.is_sound(), "its groups' statistics are damaged")
 
 

@@ -24,10 +24,10 @@ _lock = threading.Lock()
 
 
 class Lines:
-    def __init__(self, layer: Layer, terms: int) -> None:
+    def __init__(self, layer: Layer, terms: int, centres: int) -> None:
         reserve.get()(layer.groups * (24 * terms + 2 * _ENTRY_BYTES), "Loading this model")
         self.rows: dict[str, int] = {}
-        self.theta = np.empty((layer.groups, terms + 1))
+        table = np.empty((layer.groups, terms + 1 + centres))
         # Each group's index among the relations. Most have the first, which no row breaks.
         self.tie = np.zeros(layer.groups, np.intp)
         ties, self.nbytes = [bytes(8 * tie_width(terms))], 0
@@ -35,22 +35,23 @@ class Lines:
             keys, start = keys_in(layer.pages.read("keys", pages)), len(self.rows)
             self.rows.update(zip(keys, count(start)))
             lines = layer.pages.read("lines", pages)
-            self.theta[start : len(self.rows)] = records_in(lines, terms + 1)
+            table[start : len(self.rows)] = records_in(lines, table.shape[1])
             ties += layer.pages.read("ties", pages)
             self.nbytes += sum(map(sys.getsizeof, keys)) + _ENTRY_BYTES * len(keys)
+        self.theta, self.shifts = map(np.ascontiguousarray, np.hsplit(table, [terms + 1]))
         records = records_in(ties, tie_width(terms))
         self.tie[records[1:, 0].astype(np.intp)] = np.arange(1, len(records))
-        self.relations = GroupRelations.from_records(records[:, 1:]) if len(records) > 1 else None
-        self.nbytes += self.theta.nbytes + self.tie.nbytes + records.nbytes
+        self.relations = GroupRelations(records[:, 1:]) if len(records) > 1 else None
+        self.nbytes += table.nbytes + self.tie.nbytes + records.nbytes
 
     @staticmethod
-    def of(layer: Layer, terms: int) -> "Lines":
+    def of(layer: Layer, terms: int, centres: int) -> "Lines":
         """Of requests that want the same layer at once, one loads it."""
         with _lock:
             turn = _loading.setdefault(layer.digest, threading.Lock())
         with turn:
             if (lines := _loaded.get(layer.digest)) is None:
-                lines = _loaded[layer.digest] = Lines(layer, terms)
+                lines = _loaded[layer.digest] = Lines(layer, terms, centres)
         return lines
 
     def find(self, keys: list[str]) -> Indices:

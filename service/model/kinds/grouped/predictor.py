@@ -12,11 +12,13 @@ from service.design.rows.features import clean_values
 from service.design.rows.keys import joined_key, key_parts, keys_of
 from service.design.terms.term import Codes
 from service.model.kinds.grouped.lines import Lines
+from service.model.kinds.grouped.table import own_centres
 from service.model.layers import Layer
 from service.model.predictor import Predictor
 from service.model.stored import Parameters
 from service.runtime.errors import RowError, listing, quote
 from service.tables.table import BATCH_CELLS
+from solvers.groups import shifted_terms, unshifted_lines
 from solvers.linalg.arrays import Floats, Indices, Mask, Matrix, densify
 from solvers.linalg.threads import spans
 
@@ -40,11 +42,12 @@ class GroupedPredictor(Predictor):
         self._key_names = [schema.columns[j] for j in self.positions]
         self.explained = list(dict.fromkeys([*schema.features, *self._key_names]))
         self._first_codes = list(accumulate((layer.groups for layer in layers[:-1]), initial=1))
+        self._centres = own_centres(parameters.spec, self.design)
         # The newest first: they are small, and appends may prune them while a large one loads.
         self.loaded = [
             Loaded(
                 layer,
-                Lines.of(layer, len(layer.places or parameters.means)),
+                Lines.of(layer, len(layer.places or parameters.means), self._centres),
                 first,
                 slice(None) if layer.places is None else np.array(layer.places),
             )
@@ -128,16 +131,28 @@ class GroupedPredictor(Predictor):
                 theta[chosen[:, None], np.append(0, each.places + 1)] = lines
         return theta
 
+    def _shifts(self, groups: Indices) -> Floats:
+        shifts = np.zeros((len(groups), self._centres))
+        for each, chosen, rows in self.by_layer(groups):
+            shifts[chosen] = each.lines.shifts[rows]
+        return shifts
+
+    def _own_terms(self, values: Matrix, codes: Codes) -> Floats:
+        terms = self.design.matrix(values, codes)
+        if self._centres and self.design.basis:
+            terms = shifted_terms(self.design.basis, terms, self._shifts(self.groups(codes)))
+        return densify(terms)
+
     def pieces(self, values: Matrix, codes: Codes) -> Iterator[tuple[slice, Floats, Indices]]:
         """Stretches of the rows, with their terms and their groups."""
         for span in spans(len(values), max(1, BATCH_CELLS // 4 // self.design.width)):
             some = {position: each[span] for position, each in codes.items()}
-            yield span, densify(self.design.matrix(values[span], some)), self.groups(some)
+            yield span, self._own_terms(values[span], some), self.groups(some)
 
     def fitted(self, values: Matrix, codes: Codes) -> Floats:
         if one := self._layer_of_one(self.groups(codes)):
             each, row = one
-            line, terms = each.lines.theta[row], densify(self.design.matrix(values, codes))
+            line, terms = each.lines.theta[row], self._own_terms(values, codes)
             return np.array([terms[0, each.places].dot(line[1:]) + line[0]])
         fitted = np.empty(len(values))
         for span, terms, groups in self.pieces(values, codes):
@@ -149,6 +164,8 @@ class GroupedPredictor(Predictor):
         """The key columns share how far the group's line lies from the overall one."""
         design, means = self.design, self.parameters.means
         theta = self._theta(self.groups(codes))
+        if self._centres and design.basis:
+            theta = unshifted_lines(design.basis, theta, self._shifts(self.groups(codes)))
         parts = np.zeros((len(values), len(self.explained)))
         # They are linear in the coefficients, so each term's can be scaled row by row.
         for column, unit in enumerate(np.eye(design.width + 1)[1:], 1):

@@ -18,7 +18,7 @@ from solvers.linalg.arrays import Floats
 
 _NO_TESTS = notice(
     "shrunk",
-    "With shrink there are no joint tests, and the errors treat the variances as known.",
+    "With shrink there are no joint tests.",
 )
 
 
@@ -33,18 +33,23 @@ def summarize_grouped(model: Model, options: SummaryOptions) -> dict[str, Any]:
         if population is None:
             return LEAST_SQUARES.summary(alone, plain) | {"group": named}
         fits = table.solve(own)
-        figures = {"sigma": fits.sigma[0], "df_residual": fits.df_residual[0]}
+        figures = {name: getattr(fits, name)[0] for name in ("r2", "sigma", "df_residual")}
         summary = _shrunk(alone, options.level, fits.estimates[0], fits.std_errors[0], figures)
         return summary | {"group": named}
-    overall, spread = views.overall_model(model), views.spread(model)
+    spread = views.spread(model)
     if population is None:
-        summary = LEAST_SQUARES.summary(overall, plain)
+        summary = LEAST_SQUARES.summary(views.overall_model(model), plain)
     else:
-        figures = {name: getattr(population, name) for name in ("sigma", "df_residual")}
+        figures = {
+            "r2": model.description["metrics"]["train"]["r2"],
+            "sigma": population.sigma,
+            # The mean line is an average over the groups, however many rows they have.
+            "df_residual": min(population.groups - 1, population.df_residual),
+        }
         if model.spec.half_life is None:
             figures["log_likelihood"] = population.log_likelihood
         errors = population.std_errors(basis)
-        summary = _shrunk(overall, options.level, population.estimates(basis), errors, figures)
+        summary = _shrunk(model, options.level, population.estimates(basis), errors, figures)
         between = np.sqrt(population.covariance(basis).diagonal())[views.term_names(model)[1]]
         spread = [
             row | {"true_std": defined(each)} for row, each in zip(spread, between, strict=True)
@@ -63,7 +68,6 @@ def _shrunk(
         margin = -special.stdtrit(df, (1 - level) / 2) * errors
     p_values, no_vif = 2 * special.stdtr(df, -abs(t)), np.full(len(t), np.nan)
     columns = [estimates, errors, t, p_values, estimates - margin, estimates + margin, no_vif]
-    figures = figures | {"r2": model.description["metrics"]["train"]["r2"]}
     return {
         "model": model.description["model"],
         "rows": model.description["rows"],

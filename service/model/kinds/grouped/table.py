@@ -22,6 +22,7 @@ from solvers.groups import (
     record_width,
     shrink_groups,
     solve_groups,
+    unshifted,
 )
 from solvers.linalg.arrays import Floats, Indices
 from solvers.linalg.threads import blas_threads, spans
@@ -41,12 +42,23 @@ def records_in(pages: list[bytes], width: int) -> Floats:
     return np.frombuffer(b"".join(pages), "<f8").reshape(-1, width)
 
 
+def records_of(summaries: GroupSummaries, times: Floats | None) -> Floats:
+    return summaries.records() if times is None else np.column_stack([summaries.records(), times])
+
+
 def tie_width(terms: int) -> int:
     return 2 * terms + 2
 
 
+def own_centres(spec: Spec, design: Design) -> int:
+    """How many each group has for its powers. With shrink, all must have the same terms."""
+    return 0 if spec.shrink else len(design.powers)
+
+
 @dataclass(frozen=True)
 class GroupTable:
+    """A group's record is its summary, its shifts, and last, if `timed`, its newest row's time."""
+
     spec: Spec
     layers: Sequence[Layer]
     population: Population | None
@@ -65,8 +77,16 @@ class GroupTable:
     def terms_in(self, layer: Layer) -> int:
         return self.design.width if layer.places is None else len(layer.places)
 
+    @cached_property
+    def centres(self) -> int:
+        return own_centres(self.spec, self.design)
+
+    @cached_property
+    def timed(self) -> bool:
+        return bool(self.spec.fading and self.spec.formula.reading.positions("time_column"))
+
     def record_width(self, terms: int) -> int:
-        return record_width(terms, self.spec.half_life is not None)
+        return record_width(terms, bool(self.spec.fading)) + self.centres + self.timed
 
     def working_bytes(self, groups: int, rows: int = 0) -> int:
         """To summarise or read so many groups, solve them and store them."""
@@ -97,16 +117,27 @@ class GroupTable:
             intercept = spec.formula.intercept
             return solve_groups(summaries, fit_intercept=intercept, ridge=spec.ridge, basis=basis)
 
-    def summaries(self, codes: Indices, records: Floats) -> GroupSummaries:
-        return GroupSummaries.from_records(codes, records, self.design.width, self.spec.fading)
+    def summaries(self, codes: Indices, records: Floats, terms: int = 0) -> GroupSummaries:
+        untimed = records[:, :-1] if self.timed else records
+        return GroupSummaries.from_records(
+            codes, untimed, terms or self.design.width, self.spec.fading
+        )
 
     def pooled(self, model: Model) -> GroupSummaries:
         """All the rows as one group."""
         assert model.statistics.groups is not None
-        return self.summaries(np.arange(1), model.statistics.groups.pooled[None])
+        record, terms = model.statistics.groups.pooled[None], self.design.width
+        return GroupSummaries.from_records(np.arange(1), record, terms, self.spec.fading)
+
+    def pool(self, summaries: GroupSummaries) -> GroupSummaries:
+        return unshifted(summaries, self.design.basis).pooled()
 
     def find(self, keys: Sequence[str]) -> GroupSummaries:
-        """Those of the keys that the model has, with their indices as codes. Keys are in order."""
+        return self.summaries(*self.look_up(keys))
+
+    def look_up(self, keys: Sequence[str]) -> tuple[Indices, Floats]:
+        """The indices of the keys that the model has, and their records. Keys are in order."""
+        keys = keys if self.layers else []
         records = np.empty((len(keys), self.record_width(self.design.width)))
         wanted, found = dict(zip(keys, count())), np.zeros(len(keys), bool)
         for layer in reversed(self.layers):
@@ -118,10 +149,10 @@ class GroupTable:
             page, within = np.divmod(hits, layer.page_groups)
             rows = np.array(pages, np.intp)[page] * layer.page_groups + within
             records[codes[hits]], found[codes[hits]] = self.records(layer, rows), True
-        return self.summaries(np.flatnonzero(found), records[found])
+        return np.flatnonzero(found), records[found]
 
     def records(self, layer: Layer, rows: Indices) -> Floats:
-        """The summaries at these ascending rows of a layer, in the model's present terms."""
+        """The records at these ascending rows of a layer, in the model's present terms."""
         terms, (page, within) = self.terms_in(layer), np.divmod(rows, layer.page_groups)
         records = np.empty((len(rows), self.record_width(terms)))
         pages = np.unique(page)
@@ -132,8 +163,16 @@ class GroupTable:
             records[part] = read[some.searchsorted(page[part]) * layer.page_groups + within[part]]
         if layer.places is None:
             return records
-        narrow = GroupSummaries.from_records(rows, records, terms, self.spec.fading)
-        return narrow.widened(np.array(layer.places), self.design.width).records()
+        wide = self.summaries(rows, records, terms).widened(
+            np.array(layer.places), self.design.width
+        )
+        return records_of(wide, records[:, -1] if self.timed else None)
+
+    def keys_in_layers(self) -> Iterator[list[str]]:
+        """A few pages at a time. A key may be in several layers."""
+        for layer in self.layers:
+            for pages in layer.stretches():
+                yield keys_in(layer.pages.read("keys", pages))
 
     def keys_from(self, first: str, most: int) -> list[str]:
         """In order, from `first` or the one after it."""
@@ -173,18 +212,37 @@ class GroupTable:
             groups += self.layers[kept].groups
         return self.layers[kept:]
 
-    def with_groups(
-        self, keys: list[str], summaries: GroupSummaries, fits: GroupFits
-    ) -> "GroupTable":
+    def with_groups(self, keys: list[str], records: Floats, fits: GroupFits) -> "GroupTable":
         """These replace any that have the same keys, which are in order."""
         small = self.to_merge(len(keys))
-        others = {key for layer in small for key in keys_in(layer.whole("keys"))}.difference(keys)
-        newest = _layer_of(keys, summaries, fits)
-        if others:
-            keys = in_key_order(chain(keys, others))
-            summaries = replace(self, layers=[*small, newest]).find(keys)
-            newest = _layer_of(keys, summaries, self.solve(summaries))
+        others = set(chain.from_iterable(replace(self, layers=small).keys_in_layers()))
+        newest = self._layer_of(keys, records, fits)
+        if not others.issubset(keys):
+            keys = in_key_order(others.union(keys))
+            codes, records = replace(self, layers=[*small, newest]).look_up(keys)
+            newest = self._layer_of(keys, records, self.solve(self.summaries(codes, records)))
         return replace(self, layers=[*self.layers[: len(self.layers) - len(small)], newest])
+
+    def shifts_in(self, records: Floats) -> Floats:
+        stop = records.shape[1] - self.timed
+        return records[:, stop - self.centres : stop]
+
+    def _layer_of(self, keys: list[str], records: Floats, fits: GroupFits) -> Layer:
+        records, tied = records.astype("<f8", copy=False), np.flatnonzero(fits.relations.tied)
+        lines = np.hstack([fits.theta, self.shifts_in(records)], dtype="<f8")
+        ties = np.hstack([tied[:, None], fits.relation_table[tied]], dtype="<f8")
+        step = max(1, _PAGE_BYTES // records[0].nbytes)
+        cuts, starts = list(spans(len(keys), step)), range(step, len(keys), step)
+        parts: dict[Part, list[bytes]] = {
+            "firsts": [orjson.dumps(keys[::step])],
+            "keys": [orjson.dumps(keys[cut]) for cut in cuts],
+            "lines": [lines[cut].tobytes() for cut in cuts],
+            "ties": [each.tobytes() for each in np.split(ties, tied.searchsorted(starts))],
+            "summaries": [records[cut].tobytes() for cut in cuts],
+        }
+        pages = NewPages(parts)
+        layer = Layer(digest=pages.digest(), size=pages.size, groups=len(keys), page_groups=step)
+        return layer.reading_from(pages)
 
 
 def _firsts(layer: Layer) -> list[str]:
@@ -200,24 +258,3 @@ def _pages_for(layer: Layer, keys: Sequence[str]) -> Sequence[int]:
 
     between = range(page(keys[0]), page(keys[-1]) + 1)
     return between if len(keys) >= len(between) else sorted(set(map(page, keys)))
-
-
-def _layer_of(keys: list[str], summaries: GroupSummaries, fits: GroupFits) -> Layer:
-    records = summaries.records().astype("<f8", copy=False)
-    lines, tied = fits.theta.astype("<f8", order="C"), np.flatnonzero(fits.relations.tied)
-    ties = np.hstack([tied[:, None], fits.relations.records()[tied]], dtype="<f8")
-    step = max(1, _PAGE_BYTES // records[0].nbytes)
-    cuts = list(spans(len(keys), step))
-    parts: dict[Part, list[bytes]] = {
-        "firsts": [orjson.dumps(keys[::step])],
-        "keys": [orjson.dumps(keys[cut]) for cut in cuts],
-        "lines": [lines[cut].tobytes() for cut in cuts],
-        "ties": [
-            each.tobytes()
-            for each in np.split(ties, tied.searchsorted(range(step, len(keys), step)))
-        ],
-        "summaries": [records[cut].tobytes() for cut in cuts],
-    }
-    pages = NewPages(parts)
-    layer = Layer(digest=pages.digest(), size=pages.size, groups=len(keys), page_groups=step)
-    return layer.reading_from(pages)

@@ -1,27 +1,24 @@
 """Fitting each group, and the overall fit. An append solves only the groups that it touches."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from itertools import count
+from functools import reduce
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
 
 from service.design.matrix import Design
-from service.design.rows.chunks import Chunk
 from service.design.rows.dataset import Dataset, KeyCoder
-from service.design.rows.keys import check_group_count, codes_in, in_key_order, keys_of
-from service.model.kinds.grouped.table import GroupTable
+from service.design.rows.keys import check_group_count
+from service.model.kinds.grouped.new_rows import newest_times, numbered
+from service.model.kinds.grouped.table import GroupTable, records_of
 from service.model.kinds.grouped.views import with_line
-from service.model.kinds.least_squares import cannot_append
 from service.model.layers import Groups, GroupStatistics
 from service.model.model import Model
 from service.model.scoring import fit_metrics
 from service.model.spec import Spec
 from service.model.stored import Statistics, StoredSummary
 from service.model.training import Trained, guarded, parameters_of, sample_of
-from service.runtime.errors import listing
 from service.runtime.notices import Notice, counted, notice
 from solvers.fitting import fit_rows, fit_summary
 from solvers.groups import (
@@ -31,27 +28,32 @@ from solvers.groups import (
     exchanged,
     fit_population,
     refine_groups,
+    summarize_centred,
     summarize_groups,
 )
-from solvers.linalg.arrays import Floats, Indices
+from solvers.linalg.arrays import Floats
 from solvers.linalg.threads import blas_threads
 from solvers.solution import Solution
+
+_RELEARNT = notice(
+    "shrink_refitted",
+    "These rows need new terms, so the mean line and the variances were estimated again, from all "
+    "the rows. Every group's line has moved.",
+)
 
 
 def train_groups(spec: Spec, dataset: Dataset, parent: Model | None) -> Trained:
     spec = spec.model_copy(update={"formula": spec.formula.with_levels(dataset.profile)})
-    keys, coder = _numbered(dataset)
-    rows = dataset.encoded(Design(spec.formula), [coder])
     table, before = (GroupTable(spec, [], None), None) if parent is None else _resumed(parent, spec)
+    # Learning the mean line again changes every group.
+    relearns = spec.shrink and before is not None and table.population is None
+    keys, coder = numbered(dataset, chain.from_iterable(table.keys_in_layers()) if relearns else ())
+    rows = dataset.encoded(table.design, [coder])
     rewritten = len(keys) + sum(layer.groups for layer in table.to_merge(len(keys)))
     purpose = f"Fitting {counted(len(keys), 'group')} of {counted(rows.terms, 'term')}"
     rows.workspace.reserve_at_least(table.working_bytes(rewritten, rows.count), purpose)
     with guarded(rows, spec, table.solving, None, parent), blas_threads(1):
-        summaries = summarize_groups(rows, spec.fading)
-        if before is None:
-            table, whole = _started(table, summaries, rows, keys)
-        else:
-            table, whole = _appended(table, before, keys, summaries)
+        table, whole = _with_rows(table, before, rows, keys, coder)
         solution = _overall(whole.pooled, rows, table, parent)
     squared_error, undetermined = np.maximum(whole.totals, 0.0).tolist()
     twin = whole.pooled.squared
@@ -78,7 +80,9 @@ def train_groups(spec: Spec, dataset: Dataset, parent: Model | None) -> Trained:
     }
     if twin is not None:
         reply["effective_rows"] = float(whole.pooled.faded_rows[0] ** 2 / twin.faded_rows[0])
-    notices = _open_notices(round(undetermined), whole.groups) if not spec.shrink else []
+    notices = [_RELEARNT] if relearns else []
+    if not spec.shrink:
+        notices = _open_notices(round(undetermined), whole.groups)
     return Trained(rows.design, solution, parameters, statistics, reply=reply, notices=notices)
 
 
@@ -97,32 +101,6 @@ def _totals(fits: GroupFits) -> Floats:
     return np.array([fits.squared_error.sum(), fits.relations.tied.sum()])
 
 
-def _numbered(dataset: Dataset) -> tuple[list[str], KeyCoder]:
-    """The keys in order, and what gives each row its key's index."""
-    positions = dataset.schema.positions("group_by")
-    if len(positions) == 1:
-        index = dataset.key_index(positions[0])
-        return index.labels, index
-    found = dataset.reduce_chunks(partial(_keys_in, positions), _united, (1, 1 << 17))
-    keys = in_key_order(found)
-    return keys, partial(_codes, positions, dict(zip(keys, count())))
-
-
-def _keys_in(positions: Sequence[int], _: int, chunk: Chunk) -> set[str]:
-    return set(keys_of(chunk, positions)[0])
-
-
-def _united(keys: set[str], more: set[str]) -> set[str]:
-    keys |= more
-    check_group_count(len(keys))
-    return keys
-
-
-def _codes(positions: Sequence[int], numbering: dict[str, int], chunk: Chunk) -> Indices:
-    keys, rows = keys_of(chunk, positions)
-    return codes_in(numbering, keys, -1).take(rows)
-
-
 def _resumed(parent: Model, spec: Spec) -> tuple[GroupTable, _Whole]:
     """The parent's groups, with room for the terms of any new category values."""
     table, stored, design = GroupTable.of(parent), parent.statistics.groups, Design(spec.formula)
@@ -131,65 +109,52 @@ def _resumed(parent: Model, spec: Spec) -> tuple[GroupTable, _Whole]:
     pooled = table.pooled(parent)
     if table.design.width == design.width:
         table = replace(table, spec=spec)
-    elif spec.shrink:
-        new = [name for name in design.names if name not in set(table.design.names)]
-        raise cannot_append(
-            f"These rows need the new terms {listing(new, 5)}, and an append to a model with "
-            "shrink keeps its mean line."
-        )
     else:
         position = dict(zip(design.keys(), count()))
         places = np.array([position[key] for key in table.design.keys()])  # noqa: SIM118
         table, pooled = table.under(spec, places), pooled.widened(places, design.width)
+        table = replace(table, population=None)
         undetermined = 0 if spec.ridge else groups
     totals = np.array([stored.squared_error, undetermined])
     return table, _Whole(groups, pooled, totals, stored.growth)
 
 
-def _started(
-    table: GroupTable, summaries: GroupSummaries, rows: Dataset, keys: list[str]
+def _with_rows(
+    table: GroupTable, before: _Whole | None, rows: Dataset, keys: list[str], coder: KeyCoder
 ) -> tuple[GroupTable, _Whole]:
-    solving = table.solving
-    if table.spec.shrink:
-        population = fit_population(
-            summaries, fit_intercept=solving.fit_intercept, basis=solving.basis
-        )
-        table = replace(table, population=population)
+    codes, records = table.look_up(keys)
+    check_group_count(groups := (before.groups if before else 0) + len(keys) - len(codes))
+    times = newest_times(rows, keys, coder, codes, records[:, -1]) if table.timed else None
+    old, solving, fading = table.summaries(codes, records), table.solving, table.spec.fading
+    fit_intercept, basis = solving.fit_intercept, solving.basis
+    if basis is not None and table.centres:
+        new, merged = summarize_centred(rows, fading, basis, old, len(keys))
     else:
-        refine_groups(
-            summaries,
-            rows,
-            fit_intercept=solving.fit_intercept,
-            ridge=solving.ridge,
-            basis=solving.basis,
-        )
-    fits = table.solve(summaries)
-    whole = _Whole(len(keys), summaries.pooled(), _totals(fits))
-    return table.with_groups(keys, summaries, fits), whole
-
-
-def _appended(
-    table: GroupTable, before: _Whole, keys: list[str], new: GroupSummaries
-) -> tuple[GroupTable, _Whole]:
-    old = table.find(keys)
-    check_group_count(groups := before.groups + len(keys) - len(old))
-    merged = old.merge(new) if len(old) else new
+        merged = old.merge(new := summarize_groups(rows, fading))
+    if table.spec.shrink and table.population is None:
+        population = fit_population(merged, fit_intercept=fit_intercept, basis=basis)
+        table = replace(table, population=population)
+    elif before is None:
+        refine_groups(merged, rows, fit_intercept=fit_intercept, ridge=solving.ridge, basis=basis)
     fits = table.solve(merged)
-    table, totals = table.with_groups(keys, merged, fits), _totals(fits)
-    if len(old) == before.groups:
-        return table, _Whole(groups, merged.pooled(), totals)
+    table, totals = table.with_groups(keys, records_of(merged, times), fits), _totals(fits)
+    if before is None or len(old) == before.groups:
+        return table, _Whole(groups, table.pool(merged), totals)
     totals += before.totals - (_totals(table.solve(old)) if len(old) else 0.0)
-    if table.spec.fading is None or not len(old):
-        return table, _Whole(groups, before.pooled.joined(new.pooled()), totals, before.growth)
+    if fading is None or not len(old):
+        return table, _Whole(groups, before.pooled.joined(table.pool(new)), totals, before.growth)
     # The touched groups' earlier rows have lost weight, in the overall fit too.
-    pooled, growth = exchanged(before.pooled, old.pooled(), merged.pooled())
+    pooled, growth = exchanged(before.pooled, table.pool(old), table.pool(merged))
     growth *= before.growth * max(1.0, before.totals[0] / max(totals[0], 1e-300))
-    if growth <= MAX_GROWTH:
-        return table, _Whole(groups, pooled, totals, float(growth))
-    pools, sums = zip(
-        *((own.pooled(), _totals(each)) for _, own, each in table.walk()), strict=True
-    )
-    return table, _Whole(groups, reduce(GroupSummaries.joined, pools), np.sum(sums, axis=0))
+    if growth > MAX_GROWTH:
+        return table, _counted_afresh(table, groups)
+    return table, _Whole(groups, pooled, totals, float(growth))
+
+
+def _counted_afresh(table: GroupTable, groups: int) -> _Whole:
+    batches = ((table.pool(summaries), _totals(fits)) for _, summaries, fits in table.walk())
+    pools, totals = zip(*batches, strict=True)
+    return _Whole(groups, reduce(GroupSummaries.joined, pools), np.sum(totals, axis=0))
 
 
 def _overall(

@@ -1,7 +1,6 @@
 """What can be read from a grouped model: one group, the overall fit, and all the groups in turn."""
 
 import heapq
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from service.design.rows.keys import in_key_order, joined_key, key_parts
 from service.model.describing import described
-from service.model.kinds.grouped.table import GroupTable, keys_in
+from service.model.kinds.grouped.table import GroupTable
 from service.model.model import Model
 from service.model.scoring import defined
 from service.model.spec import Spec
@@ -21,6 +20,7 @@ from service.runtime.notices import counted
 from service.tables.cells.key_names import key_name
 from solvers.fitting import fit_summary
 from solvers.groups import GroupFits, GroupSummaries
+from solvers.linalg.arrays import Floats
 from solvers.linalg.compensated import Pair
 from solvers.rows.fading import Fading
 from solvers.solution import Options, Solution
@@ -50,7 +50,7 @@ def find_group(model: Model, values: list[str]) -> tuple[str, GroupSummaries]:
     return key, found
 
 
-def with_line(solution: Solution, working: Any, options: Options) -> Solution:
+def with_line(solution: Solution, working: Floats, options: Options) -> Solution:
     """The same rows under another line."""
     assert solution.summary is not None
     theta = working if options.basis is None else options.basis.to_caller(Pair.of(working))
@@ -66,7 +66,14 @@ def with_line(solution: Solution, working: Any, options: Options) -> Solution:
 def group_model(model: Model, values: list[str]) -> Model:
     """One group as a least-squares model. With shrink only its line is right, not its errors."""
     table, (_, own) = GroupTable.of(model), find_group(model, values)
-    return _alone(model, table, own, model.spec, table.solve(own).theta[0])
+    spec, line = model.spec, table.solve(own).theta[0]
+    if own.shifts is not None:
+        pairs = zip(table.design.powers.items(), own.shifts[0].tolist(), strict=True)
+        formula = spec.formula.with_centres(
+            {j: centre + shift for (j, (_, centre)), shift in pairs}
+        )
+        spec = spec.model_copy(update={"formula": formula})
+    return _alone(model, own, spec, line)
 
 
 @dataclass(frozen=True)
@@ -94,15 +101,15 @@ class _PooledSpec(Spec):
 
 def overall_model(model: Model) -> Model:
     """The overall fit, in the same way."""
-    table, spec = GroupTable.of(model), model.spec
-    pooled = table.pooled(model)
+    pooled, spec = GroupTable.of(model).pooled(model), model.spec
     if pooled.squared is not None and spec.half_life is not None:
         apart = _FadedApart(spec.half_life, pooled.faded_rows[0], pooled.squared.faded_rows[0])
         spec = _PooledSpec.model_construct(**vars(spec), apart=apart)
-    return _alone(model, table, pooled, spec, model.parameters.theta)
+    return _alone(model, pooled, spec, model.parameters.theta)
 
 
-def _alone(model: Model, table: GroupTable, own: GroupSummaries, spec: Spec, line: Any) -> Model:
+def _alone(model: Model, own: GroupSummaries, spec: Spec, line: Floats) -> Model:
+    table = GroupTable(spec, [], None)
     twin = None if own.squared is None else own.squared.summary(0)
     options = replace(table.solving, squared=twin)
     solution = with_line(fit_summary(own.summary(0), options, ""), line, options)
@@ -166,7 +173,7 @@ def search(model: Model, text: str, count: int = 20) -> list[dict[str, Any]]:
     """Groups whose key holds every word of the text, in any letter case. Short keys come first."""
     table, words = GroupTable.of(model), text.casefold().replace(",", " ").split()
     found: set[str] = set()
-    for keys in _all_keys(table):
+    for keys in table.keys_in_layers():
         for word in words:
             keys = [key for key in keys if word in key.casefold()]
         found = set(heapq.nsmallest(count, found.union(keys), lambda key: (len(key), key)))
@@ -175,12 +182,6 @@ def search(model: Model, text: str, count: int = 20) -> list[dict[str, Any]]:
     own = table.find(keys)
     order = sorted(range(len(keys)), key=lambda index: len(keys[index]))
     return _briefs(model, keys, own, table.solve(own), order)
-
-
-def _all_keys(table: GroupTable) -> Iterator[list[str]]:
-    for layer in table.layers:
-        for pages in layer.stretches():
-            yield keys_in(layer.pages.read("keys", pages))
 
 
 def _briefs(
