@@ -200,6 +200,15 @@ class ModelCache:
             reserve.reset(token)
             attach(parameters.layers, name, self._store.database)
 
+    def with_intervals(self, reference: str, predictor: Predictor) -> tuple[Predictor, Intervals]:
+        """If an append has just pruned that version, these are of the one now meant."""
+        while True:
+            with suppress(NotFoundError):
+                return predictor, self.intervals(predictor)
+            gone, predictor = predictor, self._ask(reference)[0]
+            if predictor.reference == gone.reference:
+                return predictor, self.intervals(predictor)
+
     def intervals(self, predictor: Predictor) -> Intervals:
         """What intervals need, or the reason why the model has none."""
         key = ("intervals", predictor.reference)

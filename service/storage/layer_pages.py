@@ -1,5 +1,6 @@
 """The layers of grouped models. A name holds each once, for as long as a version has it."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -11,8 +12,12 @@ from service.runtime.errors import ConflictError, NotFoundError, quote
 from service.storage.database import Database, run, run_many
 from solvers.linalg.threads import checkpoint
 
+# A request that began with a version goes on reading its layers after an append has pruned it.
+_RETIRED_SECONDS = 60
+
 _OF_LAYER = "name = :name AND layer = :layer"
 _IS_USED = f"SELECT 1 FROM version_layers WHERE {_OF_LAYER} LIMIT 1"
+_IS_STORED = f"SELECT 1 FROM layer_pages WHERE {_OF_LAYER} LIMIT 1"
 _USE = "INSERT INTO version_layers (name, version, layer) VALUES (:name, :version, :layer)"
 _ADD = """INSERT INTO layer_pages (name, layer, part, position, data)
     VALUES (:name, :layer, :part, :position, :data)"""
@@ -22,6 +27,9 @@ _RELEASE = """DELETE FROM version_layers WHERE name = :name AND version BETWEEN 
     AND version NOT IN (
         SELECT version FROM versions WHERE name = :name AND version BETWEEN :low AND :high
     ) RETURNING layer"""
+_RETIRE = """INSERT INTO retired_layers (name, since, layer) VALUES (:name, :since, :layer)
+    ON CONFLICT DO NOTHING"""
+_EXPIRE = "DELETE FROM retired_layers WHERE name = :name AND since < :before RETURNING layer"
 
 
 class LayerGoneError(NotFoundError):
@@ -75,7 +83,7 @@ def add(connection: sa.Connection, name: str, version: int, layers: Sequence[Lay
     """Those that are not new must belong to a version that the name still has."""
     for layer in layers:
         key = {"name": name, "layer": layer.digest}
-        if isinstance(layer.pages, NewPages) and not run(connection, _IS_USED, **key):
+        if isinstance(layer.pages, NewPages) and not run(connection, _IS_STORED, **key):
             rows = [
                 key | {"part": part, "position": position, "data": data}
                 for part, pages in layer.pages.parts.items()
@@ -85,8 +93,17 @@ def add(connection: sa.Connection, name: str, version: int, layers: Sequence[Lay
         run(connection, _USE, **key, version=version)
 
 
-def free(connection: sa.Connection, name: str, low: int, high: int) -> None:
-    """Delete the layers that only deleted versions from `low` to `high` had."""
-    for (layer,) in set(run(connection, _RELEASE, name=name, low=low, high=high)):
+def retire(connection: sa.Connection, name: str, low: int, high: int) -> None:
+    """Note the layers that only deleted versions from `low` to `high` had, and free older ones."""
+    now, released = int(time.time()), set(run(connection, _RELEASE, name=name, low=low, high=high))
+    for (layer,) in released:
         if not run(connection, _IS_USED, name=name, layer=layer):
+            run(connection, _RETIRE, name=name, since=now, layer=layer)
+    if released:
+        free_retired(connection, name, now - _RETIRED_SECONDS)
+
+
+def free_retired(connection: sa.Connection, name: str, before: int = 2**62) -> None:
+    for (layer,) in run(connection, _EXPIRE, name=name, before=before):
+        if not run(connection, _IS_USED, name=name, layer=layer):  # An equal one may have come.
             run(connection, f"DELETE FROM layer_pages WHERE {_OF_LAYER}", name=name, layer=layer)

@@ -89,6 +89,7 @@ class NameWriter:
                 "would delete. Move or delete the alias first.",
             )
         more = self.delete_some(low, high)
+        layer_pages.free_retired(self.connection, self.name)
         if not self._run(_OLDEST_KEPT, skip=0):
             self.set_keep_versions(None)
         return more
@@ -103,7 +104,7 @@ class NameWriter:
         for table in ("versions", "contents"):
             self._run(f"DELETE FROM {table} WHERE {_UNHELD}", low=low, high=high)
         pieces.free(self.connection, self.name, low, high)
-        layer_pages.free(self.connection, self.name, low, high)
+        layer_pages.retire(self.connection, self.name, low, high)
         return count < len(found)
 
     def set_alias(self, alias: str, version: int) -> None:

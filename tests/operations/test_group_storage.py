@@ -2,6 +2,7 @@
 
 import base64
 import copy
+from contextlib import closing
 
 import numpy as np
 import orjson
@@ -10,7 +11,12 @@ import pyarrow as pa
 import pytest
 
 from fitline import media
+from service.model.kinds.grouped.table import GroupTable
 from service.model.layers import NewPages
+from service.runtime.problems import problem_of
+from service.runtime.settings import Settings
+from service.storage.layer_pages import LayerGoneError
+from service.storage.opening import open_store
 from tests.grouped import (
     append,
     assert_close,
@@ -62,6 +68,7 @@ def test_many_appends_leave_few_layers_and_pruning_frees_the_rest(each_store, na
     whole, batches = stored(each_store, name), [touching(key, 2 * key) for key in range(490, 520)]
 
     for batch in batches:
+        sql(each_store, "UPDATE retired_layers SET since = since - 61 WHERE name = :n", n=name)
         append(each_store, name, batch)
 
     assert sql(each_store, "SELECT count(*) FROM version_layers WHERE name = :n", n=name) <= 6
@@ -86,6 +93,31 @@ def test_a_version_keeps_its_groups_when_those_it_shares_them_with_go(each_store
     assert_holds(each_store, name, ROWS, *batches[:2])
     assert each_store.http.delete(f"/models/{name}").status_code == 204
     assert stored(each_store, name) == 0
+
+
+def test_a_request_reads_on_from_a_version_that_an_append_has_pruned(launch):
+    server = launch()
+    fit(server, ROWS, name="m", keep_versions=1)
+    with closing(open_store(Settings(database_url=server.settings["database_url"]))) as store:
+        pruned = GroupTable.of(store.model("m"))
+
+        append(server, "m", ROWS)
+
+        assert version_numbers(server, "m") == [2]
+        assert pruned.find(["7"]).rows.tolist() == [5]
+        assert server.http.delete("/models/m").status_code == 204
+        with pytest.raises(LayerGoneError) as gone:
+            pruned.find(["7"])
+    assert problem_of(gone.value, "")["status"] == 404
+
+
+def test_intervals_come_from_the_newest_version_if_the_last_known_one_has_gone(each_store, name):
+    fit(each_store, ROWS, name=name)
+    append(each_store, name, touching(7))
+    assert predict(each_store, name, ROWS[:1])["model"] == f"{name}@2"
+    sql(each_store, "DELETE FROM versions WHERE name = :name AND version = 2", name=name)
+
+    assert predict(each_store, name, ROWS[:1], interval="prediction")["model"] == f"{name}@1"
 
 
 def test_racing_appends_lose_no_row(each_store, name):
@@ -117,17 +149,26 @@ def test_a_backup_holds_each_layer_once_and_restores_it(launch, database_url, tm
     assert_holds(restored, "m", ROWS, *batches)
 
 
-@pytest.mark.parametrize("options", [{}, {"shrink": True}, {"half_life": 9}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"shrink": True}, {"half_life": 9, "degree": 2, "time_column": "t"}], ids=str
+)
 def test_an_imported_model_predicts_and_appends_as_its_original(server, name, options):
-    fit(server, ROWS, name=name, keep_sample=True, **options)
-    append(server, name, touching(3, 1500))
+    fit(
+        server,
+        stores([9] * 400).assign(t=1),
+        name=name,
+        features=["a", "b"],
+        keep_sample=True,
+        **options,
+    )
+    append(server, name, touching(3, 1500, 1500).assign(t=2))
     exported = server.http.get(f"/models/{name}/export").content
 
     expect(server.send("/import", exported, media.JSON, name=f"{name}-copy"), 201)
 
     replies = []
     for model in (name, f"{name}-copy"):
-        append(server, model, touching(3, 4))
+        append(server, model, touching(3, 4).assign(t=2))
         replies.append(predict(server, model, touching(3, 4, 5, 1500), interval="prediction"))
     assert replies[0]["lower"] == replies[1]["lower"]
 

@@ -24,3 +24,9 @@ def upgrade() -> None:
         sa.Column("position", sa.Integer, primary_key=True),
         sa.Column("data", sa.LargeBinary, nullable=False),
     )
+    op.create_table(
+        "retired_layers",
+        sa.Column("name", name, primary_key=True),
+        sa.Column("since", sa.BigInteger, primary_key=True),
+        sa.Column("layer", sa.String(32), primary_key=True),
+    )
