@@ -78,11 +78,10 @@ class Options:
     @property
     def special(self) -> str | None:
         """The option, if any, that only the penalised algorithm can honour."""
-        for name in ("lasso", "tune_lasso", "non_negative"):
-            if getattr(self, name):
-                return name
-        if self.bounds is not None:
-            return "bounds"
+        if self.lasso or self.tune_lasso:
+            return "lasso" if self.lasso else "tune_lasso"
+        if self.bounded:
+            return "non_negative" if self.non_negative else "bounds"
         return "standardize" if self.standardize and self.has_penalty else None
 
     @property

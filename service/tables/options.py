@@ -1,5 +1,6 @@
 """Checking a request's options, from its JSON body and its query string."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -73,4 +74,6 @@ def _validate(kind: type[Chosen], values: dict[str, Any]) -> Chosen:
             "missing_option", f"Give {name}, in the JSON body or in the query string."
         )
     rule = _PATTERNS.get(name) if fault["type"] == "string_pattern_mismatch" else None
-    raise UnusableError("invalid_option", f"{name}: {rule or fault['msg']}.")
+    # Pydantic writes a limit such as 1e200 out in full.
+    rule = rule or re.sub(r"\d{16,}", lambda digits: f"{float(digits[0]):g}", fault["msg"])
+    raise UnusableError("invalid_option", f"{name}: {rule}.")

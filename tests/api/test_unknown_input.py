@@ -72,3 +72,9 @@ def test_v2_ignores_only_unknown_parameters(server, name, versions):
     refusal(infer(interval="prediction"), 422, "unknown_option", "parameters")
     refusal(infer(inputs=[X | {"contents": [2]}]), 422, "unknown_option", "contents")
     refusal(infer(outputs=[{"name": "predictions", "level": 1}]), 422, "unknown_option")
+
+
+def test_a_huge_limit_is_named_briefly(server):
+    reply = server.http.post("/fit", json={"X": [[1], [2]], "y": [1, 2], "ridge": 1e300})
+
+    refusal(reply, 422, "invalid_option", "ridge", "1e+200.")
