@@ -80,7 +80,8 @@ def _summary(summary: replies.Summary) -> View:
         terms = [each.term for each in summary.estimates]
         tables.append(Table([("covariance", terms), *zip(terms, summary.covariance, strict=True)]))
     if summary.spread:
-        tables.append(_fields(summary.spread, _SPREAD_COLUMNS, "over the groups"))
+        columns = (*_SPREAD_COLUMNS, *_known(summary.spread, ["true_std"]))
+        tables.append(_fields(summary.spread, columns, "over the groups"))
     return View(title, tables, _messages(summary))
 
 

@@ -12,18 +12,21 @@ def remember(trained: Trained, rows: Dataset, parent: Model | None = None) -> No
     changes: dict[str, object] = {}
     if (spread := spread_to_store(trained, rows, parent)) is not None:
         changes["spread"] = spread
-    for position in rows.schema.positions("time_column") if trained.parameters.spec.fading else ():
-        changes["latest_time"] = float(rows.profile.high[position])
+    spec = trained.parameters.spec
+    if spec.fading and spec.kind != "grouped":  # Each group keeps its own time.
+        for position in rows.schema.positions("time_column"):
+            changes["latest_time"] = float(rows.profile.high[position])
     if changes:
         trained.statistics = trained.statistics.model_copy(update=changes)
 
 
 def after(parent: Model, rows: Dataset) -> Dataset:
     """An append's rows, in the order in which they fade."""
-    if (latest := parent.statistics.latest_time) is None:
+    if parent.spec.fading is None:
         return rows
+    latest = parent.statistics.latest_time
     for position in rows.schema.positions("time_column"):
-        if rows.profile.low[position] < latest:
+        if latest is not None and rows.profile.low[position] < latest:
             raise ConflictError(
                 "out_of_order",
                 f"Some rows have an earlier {quote(rows.schema.columns[position])} than the "

@@ -46,7 +46,8 @@ def problem_of(error: Exception, request_id: str) -> dict[str, Any]:
 
 def _describe(error: Exception, request_id: str) -> dict[str, Any]:
     if isinstance(error, errors.ServiceError):
-        return problem(_STATUSES[type(error)], error.code, error.detail)
+        status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+        return problem(status, error.code, error.detail)
     if isinstance(error, SolverError):
         return problem(422, error.code, str(error))
     if isinstance(error, errors.AbandonedError):

@@ -60,7 +60,8 @@ def prepare_prediction(
     request: RowRequest[PredictOptions], predictor: Predictor, stale: bool, services: Services
 ) -> Prediction:
     """Blocks on the store only if the request wants intervals."""
-    options = request.options
-    intervals = services.cache.intervals(predictor) if options.interval else None
+    options, intervals = request.options, None
+    if options.interval:
+        predictor, intervals = services.cache.with_intervals(options.model, predictor)
     table = request.table(predictor.schema.inputs)
     return Prediction(predictor, table, options, intervals, store_notices(stale))
