@@ -30,8 +30,8 @@ class _Outcome:
 
     def ordered(self) -> Floats:
         """In ascending order, with equal log odds joined."""
-        lines: Floats = np.hstack(self.pieces)
-        lines = lines.take(lines[0].argsort(), axis=1)
+        lines = np.hstack(self.pieces)
+        lines = np.asarray(lines.take(lines[0].argsort(), axis=1))
         starts = np.flatnonzero(np.diff(lines[0], prepend=np.nan))
         if len(starts) == lines.shape[1]:
             return lines
