@@ -28,10 +28,12 @@ from service.design.terms import (
 from service.design.terms.spline import distinct_knots
 from service.runtime.errors import UnusableError, listing, quote
 from service.runtime.notices import Notice, notice
-from solvers.linalg.arrays import Floats, Indices
+from solvers.linalg.arrays import Floats
 from solvers.rows.source import block_rows
 
 EXACT_KNOT_ROWS = 100_000
+# Its multiples have fractions that spread evenly, and keep step with no cycle.
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 def new_formula(options: DesignOptions, dataset: Dataset, *, raw_powers: bool) -> Formula:
@@ -139,29 +141,40 @@ def _in_runs(terms: list[AnyTerm]) -> list[AnyTerm]:
 
 
 def samples_of(dataset: Dataset, positions: list[int]) -> dict[int, Floats]:
-    """Each column's values, without gaps. Of many rows it is a sample, with the two extremes."""
-    count, size = dataset.count, min(dataset.count, EXACT_KNOT_ROWS)
-    # A random row from each stretch, since every 24th row of hourly data would be no sample.
-    rows = (np.arange(size) * count + np.random.default_rng(0).integers(count, size=size)) // size
-    dataset.workspace.reserve(24 * size * len(positions), "Placing the formula's knots")
-    task = partial(_sample, dataset.schema, positions, rows)
-    most = block_rows(1, len(dataset.schema.columns) + len(dataset.schema.derived))
-    pieces = dataset.reduce_chunks(task, list.__iadd__, (1, most))
-    drawn, lows, highs = (np.concatenate(part) for part in zip(*pieces, strict=True))
-    samples = {}
-    for position, column, low, high in zip(positions, drawn.T, lows.T, highs.T, strict=True):
-        if np.isnan(low).all():
-            name = quote(dataset.schema.name_at(position))
+    """Each column's values, without gaps. Of many values it is a sample, with the two extremes."""
+    schema, derived = dataset.schema, dataset.schema.derived_by_position
+    gaps = np.broadcast_to(dataset.profile.gaps, len(schema.columns))
+    counts = [
+        dataset.count - int(gaps[derived[j].sources if j in derived else j].max())
+        for j in positions
+    ]
+    strides = [max(1, count // EXACT_KNOT_ROWS) for count in counts]
+    size = sum(count // stride for count, stride in zip(counts, strides, strict=True))
+    dataset.workspace.reserve(24 * size, "Placing the formula's knots")
+    task = partial(_sample, schema, dict(zip(positions, strides, strict=True)))
+    most = block_rows(1, len(schema.columns) + len(derived))
+    pieces, samples = dataset.reduce_chunks(task, list.__iadd__, (1, most)), {}
+    for position, stride in zip(positions, strides, strict=True):
+        drawn, ends = map(np.concatenate, zip(*(each[position] for each in pieces), strict=True))
+        if not len(ends):
+            name = quote(schema.name_at(position))
             raise UnusableError("too_many_gaps", f"{name} has a gap in every row. Leave it out.")
-        extremes = [np.nanmin(low), np.nanmax(high)] * (size < count)
-        samples[position] = np.append(column[column == column], extremes)
+        samples[position] = np.append(drawn, [ends.min(), ends.max()] * (stride > 1))
     return samples
 
 
 @np.errstate(all="ignore")
 def _sample(
-    schema: Schema, positions: list[int], rows: Indices, start: int, chunk: Chunk
-) -> list[tuple[Floats, Floats, Floats]]:
-    values = with_derived(schema, chunk.values)[:, positions]
-    chosen = rows[slice(*rows.searchsorted([start, start + len(chunk)]))] - start
-    return [(values[chosen], np.fmin.reduce(values)[None], np.fmax.reduce(values)[None])]
+    schema: Schema, strides: dict[int, int], start: int, chunk: Chunk
+) -> list[dict[int, tuple[Floats, Floats]]]:
+    """By position: the values of one row in each `stride`, and the extremes of all the rows."""
+    values, found = with_derived(schema, chunk.values), {}
+    for position, stride in strides.items():
+        column = values[:, position]
+        stretches = np.arange(start // stride, (start + len(chunk)) // stride + 1)
+        # The place in each stretch wanders, since every 24th row of hourly data would be no sample.
+        rows = stretches * stride + (stretches * _GOLDEN % 1 * stride).astype(np.intp) - start
+        drawn = column[rows[(rows >= 0) & (rows < len(chunk))]]
+        ends = np.array([np.fmin.reduce(column), np.fmax.reduce(column)])
+        found[position] = drawn[drawn == drawn], ends[ends == ends]
+    return [found]

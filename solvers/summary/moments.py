@@ -78,12 +78,13 @@ def block_moments(block: Block, *, diagonal: bool = False) -> Moments:
         weight, shift = block.weight or 1.0, guess_shift(block)
         for last_try in (False, True):
             sums, scatter = _shifted_products(block, shift, diagonal)
-            offset = sums / weight
+            offset, squares = sums / weight, scatter if diagonal else scatter.diagonal()
             # A poor guess, as under very uneven weights, would cancel digits below.
-            poor = sums * offset > 0.95 * (scatter if diagonal else scatter.diagonal())
+            poor = sums * offset > 0.95 * squares
             if last_try or not poor.any():
                 break
-            shift = shift + np.where(poor, offset, 0.0)
+            # Less 1, the indicator of a commonest level is sparse, and its sums stay exact.
+            shift = shift + np.where(poor, np.where(sums == squares, 1.0, offset), 0.0)
         _add_outer(scatter, -sums, offset)
         return Moments(Centre.of(block, Pair.sum(shift, offset)), scatter)
 

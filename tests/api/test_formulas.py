@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -383,3 +384,43 @@ def test_columns_after_a_bar_are_absorbed(server):
     assert (model["options"]["absorb"], len(model["terms"])) == (["a", "k"], 3)
     assert_near(predict(server, model)["predictions"], expected.predict(NEW), 1e-10)
     refusal(attempt(server, "y ~ x | a", absorb=["k"]), 422, "conflicting_option", "absorb")
+
+
+def test_knots_are_exact_for_few_values_among_many_gaps(server):
+    rng, rows = np.random.default_rng(0), 300_000
+    x = np.where(rng.random(rows) < 0.999, np.nan, rng.lognormal(size=rows))
+    table = pd.DataFrame({"x": x, "y": rng.normal(size=rows)}).to_parquet()
+
+    reply = server.send("/fit", table, PARQUET, formula="y ~ spline(log(x), 4)", missing="impute")
+
+    knots = re.search(r'"knots":(\[.*?\])', exported(server, expect(reply, 201)).text)[1]
+    np.testing.assert_allclose(json.loads(knots), np.nanquantile(np.log(x), np.arange(5) / 4))
+
+
+HOURS = pd.Series(pd.date_range("2024-01-10 19:00", periods=300, freq="5h"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (HOURS.dt.strftime("%Y-%m-%d %H:%M:%S UTC"), {}),
+        (HOURS.map(lambda t: f"{t:%Y-%m}-{t.day} {t.hour}:00"), {}),
+        (HOURS.astype(str).astype("category"), {}),
+        (HOURS.dt.strftime("%Y%m%d%H"), {"date_format": "%Y%m%d%H"}),
+        (HOURS.dt.strftime("%Y%m%d%H").astype(int), {"date_format": "%Y%m%d%H"}),
+        (HOURS.dt.strftime("%Y%m%d%H").astype(float), {"date_format": "%Y%m%d%H"}),
+    ],
+)
+def test_dates_may_be_loosely_written_or_only_digits(server, cells, options):
+    x = np.arange(300) % 7 + 2024011
+    y = HOURS.dt.hour**2 + (HOURS - HOURS[0]).dt.total_seconds() / 86400 + (x - 2024011)
+    frame = pd.DataFrame({"t": cells, "x": x, "y": y})
+
+    reply = server.send(
+        "/fit", frame.to_parquet(), PARQUET, formula="y ~ hour(t) + x + t", **options
+    )
+
+    model = expect(reply, 201)
+    assert model["coefficients"][23] == pytest.approx(1)
+    for rows in (frame, frame[1:2]):
+        assert predict(server, model, rows)["predictions"] == pytest.approx(rows.y, abs=1e-6)

@@ -28,3 +28,15 @@ def test_moments_are_those_of_the_expanded_matrix(weighted, share_of_one_level):
     columns = np.column_stack([X[:, :-1], far - 1e9, y])
     expected = np.cov(columns.T, aweights=weights, ddof=0) * moments.centre.weight
     np.testing.assert_allclose(np.triu(moments.scatter), np.triu(expected), atol=1e-10)
+
+
+def test_a_level_that_nearly_every_row_has_is_counted_exactly():
+    rows, others = 100_003, 1000
+    codes = (np.arange(rows) % 100 == 1).astype(np.intp)
+    codes[-3:] = 0
+    strips = [Indicated(slice(0, 1), codes)]
+    coded = CodedMatrix((rows, 1), np.empty((0, rows)), np.empty(0, np.intp), strips)
+
+    moments = block_moments(Block(coded, np.zeros(rows)))
+
+    assert moments.scatter[0, 0] == pytest.approx(others * (rows - others) / rows, rel=1e-15, abs=0)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fitline.options import DesignOptions
 from service.design.columns.extras import Wanted, find_extras
 from service.design.columns.matching import Names
+from service.design.columns.schema import CALENDAR_PARTS
 from service.design.language.binding import formula_columns
 from service.design.language.parsing import parse
 from service.runtime.errors import UnusableError, listing, quote
@@ -31,6 +32,8 @@ class Choice:
     # The features that an option or a formula names, and those of them that are no default ones.
     named: set[str] = field(default_factory=set)
     outside_dot: set[str] = field(default_factory=set)
+    # Those that a formula's calendar terms take.
+    dated: set[str] = field(default_factory=set)
 
 
 def choose_columns(table: Table, options: DesignOptions, *, has_y: bool) -> Choice:
@@ -95,6 +98,8 @@ def _choose_by_formula(
         places = dict(sorted(places.items(), key=lambda item: item[1]))
     choice.features = places
     choice.outside_dot = choice.named - defaults.keys() if parsed.has_dot else set()
+    timed = [each.columns[0] for each in parsed.variables if each.function in CALENDAR_PARTS]
+    choice.dated = {*_find(names, timed, "in the formula")}
     choice.categorical |= {name: places[name] for name in coded - choice.numeric.keys()}
     for reason, listed in list(choice.left_out.items()):
         if not (rest := [name for name in listed if name not in choice.named]):

@@ -26,7 +26,13 @@ from service.tables.cells.columns import (
     one_type_parts,
     unusable_type,
 )
-from service.tables.cells.dates import LOOKS_LIKE_DATE, DateFormats, is_date, parse_date
+from service.tables.cells.dates import (
+    LOOKS_LIKE_DATE,
+    DateFormats,
+    holds_digit_dates,
+    is_date,
+    parse_date,
+)
 from service.tables.cells.numbers import NOT_FINITE, without_gaps, without_suffixes
 from service.tables.cells.spelling import BOOLEANS, DURATION, Marks, Spelling, spelled
 from service.tables.cells.style import TEXT_GAPS, Style
@@ -209,7 +215,8 @@ class ColumnCounts:
             for part in one_type_parts(column):
                 if is_nested(part):
                     raise unusable_type(part, self.name, "a number or a category")
-                if is_date(part) and part.null_count < len(part):
+                dated = self.role == "chosen" and holds_digit_dates(part, self._style)
+                if dated or (is_date(part) and part.null_count < len(part)):
                     self._see_typed("date", part, Cell(origin, rows_before, ""))
                 elif not self._see_plain_numbers(part):
                     values, positions = distinct(part)

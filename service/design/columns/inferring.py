@@ -155,7 +155,7 @@ def infer_schema(
 def _columns_to_count(
     table: Table, choice: Choice, options: DesignOptions, whole: Collection[str] | None
 ) -> dict[str, "Role"]:
-    """Plain numbers need no counting, unless they may be ids or are to be categories."""
+    """Plain numbers need no counting, unless they may be ids or dates, or are to be categories."""
     if table.sparse:
         if choice.categorical:
             raise UnusableError("not_numbers", "X_sparse cannot hold categories. Send records.")
@@ -168,13 +168,14 @@ def _columns_to_count(
         for name, index in sorted(choice.labels.items())
         if not (table.numeric or index in plain)
     }
+    doubtful = {*(whole or ()), *(choice.named if options.date_format else ())}
     for name, index in choice.features.items():
         usual: Role = "chosen" if name in choice.named else "default"
         if name in choice.categorical:
             roles[name] = "categorical"
-        elif index in table.category_columns:
+        elif index in table.category_columns and name not in choice.dated:
             roles[name] = "numeric" if name in choice.numeric else "dictionary"
-        elif index not in plain or name in (whole or ()) or name[-2:].lower() == "id":
+        elif index not in plain or name in doubtful or name[-2:].lower() == "id":
             roles[name] = "numeric" if name in choice.numeric else usual
     return roles
 

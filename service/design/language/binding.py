@@ -114,8 +114,9 @@ class BoundFormula:
             if variable.function in CALENDAR_PARTS and self._schema.kind(name) != "date":
                 raise UnusableError(
                     "not_a_date",
-                    f"{quote(variable.name)} needs dates, and {quote(name)} does not hold them. If "
-                    "it has an unusual form, give date_format. For numbered hours, use C().",
+                    f"{quote(variable.name)} needs dates, and {quote(name)} does not hold them. "
+                    "Send timestamps or text, with date_format if its form is unusual. For "
+                    "numbered hours, use C().",
                 )
             if name in self._categories and (variable.function or not variable.column):
                 raise UnusableError(

@@ -1,9 +1,11 @@
 """Reading a column of dates or timestamps as days since 1970-01-01 UTC."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from functools import partial
+from typing import TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -40,7 +42,10 @@ _TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
 FORMATS = [day + time for day in _DAYS for time in _TIMES]
 _SHAPES = {"%Y": r"[1-9]\d{3}", "%y": r"\d\d", "%S": r"[0-5]\d", "%b": "[A-Za-z]{3}"}
 _SHAPES |= dict.fromkeys(["%B", "%p"], "[A-Za-z]+")
+# The 1, the 5 and the 9 of 2024-1-5 9:30.
+_UNPADDED = r"([- ])(\d)\b"
 _SAME_MOMENT_DAYS = 1e-9
+_DIGIT_DATES_TRIED = 1000
 # Larger numbers are epoch seconds or the like.
 _FARTHEST_DAY = 200_000
 
@@ -49,13 +54,31 @@ def is_date(column: Column) -> bool:
     return bool(pa.types.is_timestamp(column.type) or pa.types.is_date(column.type))
 
 
+def _is_all_digits(form: str | None) -> TypeGuard[str]:
+    return form is not None and form.replace("%", "").isalpha()
+
+
+def holds_digit_dates(column: Column, style: Style) -> bool:
+    """Whether every cell, although it looks like a number, is a whole date such as 20240131."""
+    if not _is_all_digits(form := style.date_format) or not re.search("%[mj]", form):
+        return False
+    with suppress(RowError, pa.ArrowException):
+        cells = pc.unique(column).drop_null()[:_DIGIT_DATES_TRIED]
+        days = to_days(cells, "", style, form)
+        widths = pc.utf8_length(cells.filter(days == days).cast(pa.int64()).cast(pa.string()))
+        return bool(pc.unique(widths).to_pylist() == [len(f"{datetime(2010, 10, 10):{form}}")])
+    return False
+
+
 def parse_date(text: str, form: str | None, zone: tzinfo = UTC) -> float | None:
     """By `form`, or as ISO 8601, which is always understood. `zone` is for text that has none."""
     try:
         moment = datetime.strptime(text, form) if form else datetime.fromisoformat(text)
     except (ValueError, re.error):
         try:
-            moment = datetime.fromisoformat(text)
+            moment = datetime.fromisoformat(
+                re.sub(_UNPADDED, r"\g<1>0\2", text.replace(" UTC", "Z"))
+            )
         except ValueError:
             return None
     return days_at(moment, zone)
@@ -110,17 +133,24 @@ def _days_of_one_type(
         return days_of(column) if column.type.tz else from_local(days_of(column), zone)
     if not is_text(column):
         numbers = NumberReader(name, style, booleans=False).read(column)
-        if form is None or not form.replace("%", "").isalpha():
+        if not _is_all_digits(form):
             return _counted_days(numbers, name, style)
         column = pa.array([None if n != n else f"{n:.17g}" for n in numbers.tolist()], pa.string())
     text = without_gaps(column, style)
     if form is None:
         # Arrow reads plain ISO dates far faster, but its strptime lets 31 February through.
-        with suppress(pa.ArrowInvalid):
-            return from_local(days_of(pc.cast(text, pa.timestamp("us"))), zone)
-        with suppress(pa.ArrowInvalid):
-            return days_of(pc.cast(text, pa.timestamp("us", "UTC")))
+        for iso in _iso_spellings(text):
+            with suppress(pa.ArrowInvalid):
+                return from_local(days_of(pc.cast(iso, pa.timestamp("us"))), zone)
+            with suppress(pa.ArrowInvalid):
+                return days_of(pc.cast(iso, pa.timestamp("us", "UTC")))
     return by_distinct(text, partial(_parse_all, name, form, zone))
+
+
+def _iso_spellings(text: Column) -> Iterator[Column]:
+    """As it stands, and then with the corrections that `parse_date` makes."""
+    yield text
+    yield pc.replace_substring_regex(pc.replace_substring(text, " UTC", "Z"), _UNPADDED, r"\10\2")
 
 
 def _counted_days(days: Floats, name: str, style: Style) -> Floats:
