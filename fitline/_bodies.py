@@ -64,6 +64,8 @@ def _invalid(detail: str) -> InvalidRequestError:
 
 
 def labelled_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> Body:
+    if isinstance(y, str):
+        raise _invalid(f"y takes the target's values. To name its column, give target={y!r}.")
     unnamed = isinstance(data, np.ndarray) and not data.dtype.names and "columns" not in options
     if y is None and (unnamed or ("columns" in options and not _names_target(options))):
         # The service would take a large array's last column, and refuse a small one.
@@ -98,6 +100,8 @@ def rows_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> Body:
         return _json_rows({"X_sparse": parts | {"data": csr.data.astype(float)}, **lists}, options)
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         return _frame_body(data, lists, options)
+    if _is_named_row(data):
+        data = data.to_dict()
     if hasattr(data, "__array__"):
         data = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
         # npy's options travel in the URL, which is short.
@@ -115,6 +119,13 @@ def rows_body(data: Any, y: Any, weights: Any, options: dict[str, Any]) -> Body:
     is_records = isinstance(data, Sequence) and len(data) and isinstance(data[0], Mapping)
     rows = {} if data is None else {"records" if is_records else "X": data}
     return _json_rows(rows | lists, options)
+
+
+def _is_named_row(data: Any) -> bool:
+    """As `frame.iloc[0]` is. A column, such as `frame["size"]`, has no words for an index."""
+    if not hasattr(data, "iloc") or data.ndim != 1 or not data.index.is_unique:
+        return False
+    return len(data) > 0 and all(isinstance(label, str) for label in data.index)
 
 
 def _json_rows(rows: dict[str, Any], options: dict[str, Any]) -> Body:

@@ -30,7 +30,7 @@ class FitKeywords(TypedDict, total=False):
     missing_values: Values | None
     """More values that mean a gap. A number or a date matches by value."""
     not_missing: Values | None
-    """Values such as `NA` that in a category are levels, not gaps."""
+    """Words such as `NA` that are category values, not gaps."""
     ignore_suffixes: Values | None
     """Units or flags to drop from the end of numbers, such as `kg` in `12 kg`."""
     target: str | None
@@ -40,7 +40,7 @@ class FitKeywords(TypedDict, total=False):
     weights_last: bool | None
     """The table's last column is `weights`, for this request only. It then is not the target."""
     missing: Literal["drop", "error", "impute"] | None
-    """For a row with a gap. Left out, it is dropped, unless a new fit would lose over half."""
+    """What to do with a row that has a gap. By default it is dropped; `impute` fills the gap."""
     formula: str | None
     """The target and the terms, such as `log(price) ~ log(size) + rooms * town`."""
     timezone: str | None
@@ -50,7 +50,7 @@ class FitKeywords(TypedDict, total=False):
     exclude: Values | None
     """Columns to leave out."""
     categorical: Values | None
-    """Columns to treat as categories, besides text and dictionary columns."""
+    """Columns to treat as categories, such as number codes. Text is a category already."""
     numeric: Values | None
     """Columns to treat as numbers although they look like codes or ids, as 0830 does."""
     degree: int | None
@@ -62,19 +62,19 @@ class FitKeywords(TypedDict, total=False):
     fit_intercept: bool | None
     """Fit an intercept. Without one, the line passes through zero."""
     ridge: float | None
-    """Minimise weighted SSE + ridge x the squared length of the coefficients."""
+    """Shrink the coefficients: adds ridge x the sum of their squares to the squared errors."""
     learning_rate: float | None
-    """A fixed step for textbook descent. Without one, descent picks its own steps."""
+    """A fixed step for gradient descent. Without one, descent picks its own steps."""
     max_iterations: int | None
     """The most steps that descent may take."""
     tolerance: float | None
-    """Textbook descent stops at this relative gradient, and with 0 runs every step."""
+    """With `learning_rate`: stop at this fraction of the first gradient. 0 runs every step."""
     name: str | None
     """Fitting a name again adds a version. Generated when left out."""
     solver: Literal["auto", "closed_form", "gradient_descent", "gradient_descent_loop"] | None
     """`auto` takes the closed form for small data, and gradient descent for large."""
     history: bool | None
-    """Return the loss along the way."""
+    """Adds `history`: the error at each step of the solver."""
     test_size: float | None
     """Rows to hold out for `metrics.test`: a count, or a fraction below 1."""
     split: Literal["random", "last", "forward"] | None
@@ -88,7 +88,7 @@ class FitKeywords(TypedDict, total=False):
     tune_ridge: bool | None
     """Pick `ridge` by leave-one-out cross-validation."""
     lasso: float | None
-    """Add lasso x the sum of the coefficients' sizes to what is minimised, so that some are 0."""
+    """Shrink some coefficients to 0: adds lasso x the sum of their sizes to the squared errors."""
     tune_lasso: bool | None
     """Pick `lasso` by cross-validation, with 5 folds unless `cv` is given."""
     standardize: bool | None
@@ -98,15 +98,15 @@ class FitKeywords(TypedDict, total=False):
     bounds: Values | None
     """Limits on coefficients, such as `TV>=0` and `Radio<=0.5`."""
     group_by: Values | None
-    """Key columns. The model holds a fit for each key."""
+    """Key columns, such as `store`. The model holds a fit for each of their values."""
     shrink: bool | None
-    """Pull each group's fit towards the others, as far as its own rows leave room."""
+    """Pull each group's fit towards the others: the fewer its rows, the further."""
     absorb: Values | None
     """Columns whose values each get their own intercept (fixed effects), kept out of `terms`."""
     cluster: Values | None
-    """Columns within whose values the errors may be related, for clustered standard errors."""
+    """Columns such as `user`, where rows with one value are related. Gives clustered errors."""
     hac_lags: int | None
-    """Use Newey-West standard errors, with so many lags."""
+    """For a time series: Newey-West standard errors, with this many lags."""
     loss: Literal["squared", "huber", "logistic", "poisson"] | None
     """`huber` resists outliers, `logistic` fits a yes/no target, and `poisson` fits counts."""
     positive: str | None
@@ -114,19 +114,19 @@ class FitKeywords(TypedDict, total=False):
     exposure_column: str | None
     """With `loss=poisson`: the column that holds each row's exposure, such as days observed."""
     cv: int | None
-    """The number of folds for `metrics.cv`."""
+    """Cross-validate with this many folds, for `metrics.cv`."""
     robust_errors: bool | None
     """Standard errors that allow for unequal noise. Left out, only `loss=poisson` has them."""
     keep_sample: bool | None
     """Keep up to 1,000 training rows with the model, for its report's plots."""
     half_life: float | None
-    """A row's weight halves for every so many later rows, through appends too."""
+    """A row's weight halves each time this many later rows come, in appends too."""
     keep_versions: int | None
-    """Keep only the newest so many versions, and those that aliases hold."""
+    """Keep only this many of the newest versions, and any that have an alias."""
     source: str | None
     """A path or glob of CSV or Parquet files under FITLINE_DATA_ROOTS, in place of rows."""
     device: Literal["auto", "cpu", "gpu"] | None
-    """Where the rows are multiplied. `auto` is the CPU."""
+    """Where the heavy arithmetic runs. `auto` is the CPU."""
 
 
 class AppendKeywords(TypedDict, total=False):
@@ -153,7 +153,7 @@ class AppendKeywords(TypedDict, total=False):
     missing_values: Values | None
     """More values that mean a gap. A number or a date matches by value."""
     not_missing: Values | None
-    """Values such as `NA` that in a category are levels, not gaps."""
+    """Words such as `NA` that are category values, not gaps."""
     ignore_suffixes: Values | None
     """Units or flags to drop from the end of numbers, such as `kg` in `12 kg`."""
     target: str | None
@@ -163,11 +163,11 @@ class AppendKeywords(TypedDict, total=False):
     weights_last: bool | None
     """The table's last column is `weights`, for this request only. It then is not the target."""
     missing: Literal["drop", "error", "impute"] | None
-    """For a row with a gap. Left out, it is dropped, unless a new fit would lose over half."""
+    """What to do with a row that has a gap. By default it is dropped; `impute` fills the gap."""
     from_version: int | None
     """Build on this version, not the newest, to undo a bad batch."""
     keep_versions: int | None
-    """From now on, keep only the newest so many versions, and those that aliases hold."""
+    """From now on, keep only this many of the newest versions, and any that have an alias."""
 
 
 class CompareKeywords(TypedDict, total=False):
@@ -194,7 +194,7 @@ class CompareKeywords(TypedDict, total=False):
     missing_values: Values | None
     """More values that mean a gap. A number or a date matches by value."""
     not_missing: Values | None
-    """Values such as `NA` that in a category are levels, not gaps."""
+    """Words such as `NA` that are category values, not gaps."""
     ignore_suffixes: Values | None
     """Units or flags to drop from the end of numbers, such as `kg` in `12 kg`."""
     target: str | None
@@ -204,7 +204,7 @@ class CompareKeywords(TypedDict, total=False):
     weights_last: bool | None
     """The table's last column is `weights`, for this request only. It then is not the target."""
     missing: Literal["drop", "error", "impute"] | None
-    """For a row with a gap. Left out, it is dropped, unless a new fit would lose over half."""
+    """What to do with a row that has a gap. By default it is dropped; `impute` fills the gap."""
     formula: str | None
     """The target and the terms, such as `log(price) ~ log(size) + rooms * town`."""
     timezone: str | None
@@ -214,7 +214,7 @@ class CompareKeywords(TypedDict, total=False):
     exclude: Values | None
     """Columns to leave out."""
     categorical: Values | None
-    """Columns to treat as categories, besides text and dictionary columns."""
+    """Columns to treat as categories, such as number codes. Text is a category already."""
     numeric: Values | None
     """Columns to treat as numbers although they look like codes or ids, as 0830 does."""
     degree: int | None
@@ -226,18 +226,18 @@ class CompareKeywords(TypedDict, total=False):
     fit_intercept: bool | None
     """Fit an intercept. Without one, the line passes through zero."""
     ridge: float | None
-    """Minimise weighted SSE + ridge x the squared length of the coefficients."""
+    """Shrink the coefficients: adds ridge x the sum of their squares to the squared errors."""
     learning_rate: float | None
     """The fixed step of both descent solvers."""
     max_iterations: int | None
     """The most steps that descent may take."""
     tolerance: float | None
-    """Textbook descent stops at this relative gradient, and with 0 runs every step."""
+    """With `learning_rate`: stop at this fraction of the first gradient. 0 runs every step."""
 
 
 class PredictKeywords(TypedDict, total=False):
     unseen_levels: Literal["error", "average"] | None
-    """`average` gives a level that training did not see the training mix of levels."""
+    """For a category value that training did not have. `average` gives it the average effect."""
     columns: Values | None
     """Names for the columns of `X`, `X_sparse` or an npy array."""
     encoding: str | None
@@ -261,26 +261,26 @@ class PredictKeywords(TypedDict, total=False):
     missing_values: Values | None
     """More values that mean a gap. A number or a date matches by value."""
     not_missing: Values | None
-    """Values such as `NA` that in a category are levels, not gaps."""
+    """Words such as `NA` that are category values, not gaps."""
     ignore_suffixes: Values | None
     """Units or flags to drop from the end of numbers, such as `kg` in `12 kg`."""
     invalid_rows: Literal["error", "return_null"] | None
-    """What to do with a row that has a gap or an unseen level."""
+    """What to do with a row that has a gap, or a category value that training did not have."""
     keep: Values | None
     """Input columns to return too, such as an id."""
     interval: Literal["confidence", "prediction"] | None
-    """Adds `lower` and `upper`, for the mean or for one new observation."""
+    """Adds `lower` and `upper`: `confidence` for the mean of such rows, `prediction` for one."""
     level: float | None
-    """The coverage of the interval."""
+    """The confidence level of the interval."""
     explain: bool | None
-    """Adds `baseline` and `contributions`, which sum to each prediction."""
+    """Adds `baseline`, the average row's prediction, and each feature's `contributions`."""
     check_range: bool | None
     """Adds `extrapolated`: whether a row has a value beyond those seen in training."""
 
 
 class EvaluateKeywords(TypedDict, total=False):
     unseen_levels: Literal["error", "average"] | None
-    """`average` gives a level that training did not see the training mix of levels."""
+    """For a category value that training did not have. `average` gives it the average effect."""
     columns: Values | None
     """Names for the columns of `X`, `X_sparse` or an npy array."""
     encoding: str | None
@@ -304,7 +304,7 @@ class EvaluateKeywords(TypedDict, total=False):
     missing_values: Values | None
     """More values that mean a gap. A number or a date matches by value."""
     not_missing: Values | None
-    """Values such as `NA` that in a category are levels, not gaps."""
+    """Words such as `NA` that are category values, not gaps."""
     ignore_suffixes: Values | None
     """Units or flags to drop from the end of numbers, such as `kg` in `12 kg`."""
     target: str | None
@@ -314,7 +314,7 @@ class EvaluateKeywords(TypedDict, total=False):
     weights_last: bool | None
     """The table's last column is `weights`, for this request only. It then is not the target."""
     missing: Literal["drop", "error", "impute"] | None
-    """For a row with a gap. Left out, it is dropped, unless a new fit would lose over half."""
+    """What to do with a row that has a gap. By default it is dropped; `impute` fills the gap."""
 
 
 class EvaluateModelsKeywords(TypedDict, total=False):
@@ -341,7 +341,7 @@ class EvaluateModelsKeywords(TypedDict, total=False):
     missing_values: Values | None
     """More values that mean a gap. A number or a date matches by value."""
     not_missing: Values | None
-    """Values such as `NA` that in a category are levels, not gaps."""
+    """Words such as `NA` that are category values, not gaps."""
     ignore_suffixes: Values | None
     """Units or flags to drop from the end of numbers, such as `kg` in `12 kg`."""
     target: str | None
@@ -351,7 +351,7 @@ class EvaluateModelsKeywords(TypedDict, total=False):
     weights_last: bool | None
     """The table's last column is `weights`, for this request only. It then is not the target."""
     missing: Literal["drop", "error", "impute"] | None
-    """For a row with a gap. Left out, it is dropped, unless a new fit would lose over half."""
+    """What to do with a row that has a gap. By default it is dropped; `impute` fills the gap."""
     unseen_levels: Literal["error", "average"] | None
     """With `error`, a row with a category value that some model has not seen is left out."""
 

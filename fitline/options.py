@@ -65,7 +65,7 @@ class ReadOptions(Options):
     missing_values: list[str] | None = Field(None, max_length=1000)
     """More values that mean a gap. A number or a date matches by value."""
     not_missing: list[str] | None = Field(None, max_length=1000)
-    """Values such as `NA` that in a category are levels, not gaps."""
+    """Words such as `NA` that are category values, not gaps."""
     ignore_suffixes: list[str] | None = Field(None, max_length=100)
     """Units or flags to drop from the end of numbers, such as `kg` in `12 kg`."""
 
@@ -78,7 +78,7 @@ class LabelledOptions(ReadOptions):
     weights_last: bool = False
     """The table's last column is `weights`, for this request only. It then is not the target."""
     missing: Literal["drop", "error", "impute"] | None = None
-    """For a row with a gap. Left out, it is dropped, unless a new fit would lose over half."""
+    """What to do with a row that has a gap. By default it is dropped; `impute` fills the gap."""
 
 
 class DesignOptions(LabelledOptions):
@@ -91,7 +91,7 @@ class DesignOptions(LabelledOptions):
     exclude: list[str] | None = None
     """Columns to leave out."""
     categorical: list[str] | None = None
-    """Columns to treat as categories, besides text and dictionary columns."""
+    """Columns to treat as categories, such as number codes. Text is a category already."""
     numeric: list[str] | None = None
     """Columns to treat as numbers although they look like codes or ids, as 0830 does."""
     degree: int = Field(1, ge=1, le=20)
@@ -103,13 +103,13 @@ class DesignOptions(LabelledOptions):
     fit_intercept: bool = True
     """Fit an intercept. Without one, the line passes through zero."""
     ridge: float = Field(0.0, ge=0, le=1e200)
-    """Minimise weighted SSE + ridge x the squared length of the coefficients."""
+    """Shrink the coefficients: adds ridge x the sum of their squares to the squared errors."""
     learning_rate: float | None = Field(None, gt=0)
-    """A fixed step for textbook descent. Without one, descent picks its own steps."""
+    """A fixed step for gradient descent. Without one, descent picks its own steps."""
     max_iterations: int = Field(10_000, ge=1, le=MAX_ITERATIONS)
     """The most steps that descent may take."""
     tolerance: float = Field(1e-10, ge=0, lt=1)
-    """Textbook descent stops at this relative gradient, and with 0 runs every step."""
+    """With `learning_rate`: stop at this fraction of the first gradient. 0 runs every step."""
 
 
 class CompareOptions(DesignOptions):
@@ -123,7 +123,7 @@ class FitOptions(DesignOptions):
     solver: Literal["auto", "closed_form", "gradient_descent", "gradient_descent_loop"] = "auto"
     """`auto` takes the closed form for small data, and gradient descent for large."""
     history: bool = False
-    """Return the loss along the way."""
+    """Adds `history`: the error at each step of the solver."""
     test_size: float | None = Field(None, gt=0, le=1e15)
     """Rows to hold out for `metrics.test`: a count, or a fraction below 1."""
     split: Literal["random", "last", "forward"] = "random"
@@ -137,7 +137,7 @@ class FitOptions(DesignOptions):
     tune_ridge: bool = False
     """Pick `ridge` by leave-one-out cross-validation."""
     lasso: float = Field(0.0, ge=0, le=1e200)
-    """Add lasso x the sum of the coefficients' sizes to what is minimised, so that some are 0."""
+    """Shrink some coefficients to 0: adds lasso x the sum of their sizes to the squared errors."""
     tune_lasso: bool = False
     """Pick `lasso` by cross-validation, with 5 folds unless `cv` is given."""
     standardize: bool | None = None
@@ -147,15 +147,15 @@ class FitOptions(DesignOptions):
     bounds: list[str] | None = Field(None, max_length=10_000)
     """Limits on coefficients, such as `TV>=0` and `Radio<=0.5`."""
     group_by: list[str] | None = Field(None, min_length=1, max_length=10)
-    """Key columns. The model holds a fit for each key."""
+    """Key columns, such as `store`. The model holds a fit for each of their values."""
     shrink: bool = False
-    """Pull each group's fit towards the others, as far as its own rows leave room."""
+    """Pull each group's fit towards the others: the fewer its rows, the further."""
     absorb: list[str] | None = Field(None, min_length=1, max_length=10)
     """Columns whose values each get their own intercept (fixed effects), kept out of `terms`."""
     cluster: list[str] | None = Field(None, min_length=1, max_length=2)
-    """Columns within whose values the errors may be related, for clustered standard errors."""
+    """Columns such as `user`, where rows with one value are related. Gives clustered errors."""
     hac_lags: int | None = Field(None, ge=0, le=10_000)
-    """Use Newey-West standard errors, with so many lags."""
+    """For a time series: Newey-West standard errors, with this many lags."""
     loss: Literal["squared", "huber", "logistic", "poisson"] = "squared"
     """`huber` resists outliers, `logistic` fits a yes/no target, and `poisson` fits counts."""
     positive: Annotated[str | None, BeforeValidator(_spelled)] = Field(None, max_length=1000)
@@ -163,33 +163,33 @@ class FitOptions(DesignOptions):
     exposure_column: str | None = None
     """With `loss=poisson`: the column that holds each row's exposure, such as days observed."""
     cv: int | None = Field(None, ge=2, le=100)
-    """The number of folds for `metrics.cv`."""
+    """Cross-validate with this many folds, for `metrics.cv`."""
     robust_errors: bool | None = None
     """Standard errors that allow for unequal noise. Left out, only `loss=poisson` has them."""
     keep_sample: bool = False
     """Keep up to 1,000 training rows with the model, for its report's plots."""
     half_life: float | None = Field(None, ge=0.01, le=1e15)
-    """A row's weight halves for every so many later rows, through appends too."""
+    """A row's weight halves each time this many later rows come, in appends too."""
     keep_versions: Version | None = None
-    """Keep only the newest so many versions, and those that aliases hold."""
+    """Keep only this many of the newest versions, and any that have an alias."""
     source: str | None = Field(None, max_length=4096)
     """A path or glob of CSV or Parquet files under FITLINE_DATA_ROOTS, in place of rows."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
-    """Where the rows are multiplied. `auto` is the CPU."""
+    """Where the heavy arithmetic runs. `auto` is the CPU."""
 
 
 class AppendOptions(LabelledOptions):
     from_version: Version | None = None
     """Build on this version, not the newest, to undo a bad batch."""
     keep_versions: Version | None = None
-    """From now on, keep only the newest so many versions, and those that aliases hold."""
+    """From now on, keep only this many of the newest versions, and any that have an alias."""
 
 
 class _ModelOptions(Options):
     model: Reference
     """`name` for its newest version, `name@3` or `name@alias`."""
     unseen_levels: Literal["error", "average"] = "error"
-    """`average` gives a level that training did not see the training mix of levels."""
+    """For a category value that training did not have. `average` gives it the average effect."""
 
 
 class EvaluateOptions(LabelledOptions, _ModelOptions):
@@ -205,15 +205,15 @@ class EvaluateModelsOptions(LabelledOptions):
 
 class PredictOptions(ReadOptions, _ModelOptions):
     invalid_rows: Literal["error", "return_null"] = "error"
-    """What to do with a row that has a gap or an unseen level."""
+    """What to do with a row that has a gap, or a category value that training did not have."""
     keep: list[str] | None = None
     """Input columns to return too, such as an id."""
     interval: Literal["confidence", "prediction"] | None = None
-    """Adds `lower` and `upper`, for the mean or for one new observation."""
+    """Adds `lower` and `upper`: `confidence` for the mean of such rows, `prediction` for one."""
     level: float = Field(0.95, gt=0, lt=1)
-    """The coverage of the interval."""
+    """The confidence level of the interval."""
     explain: bool = False
-    """Adds `baseline` and `contributions`, which sum to each prediction."""
+    """Adds `baseline`, the average row's prediction, and each feature's `contributions`."""
     check_range: bool = False
     """Adds `extrapolated`: whether a row has a value beyond those seen in training."""
 

@@ -168,6 +168,10 @@ class ModelBrief(Reply):
     """Without an intercept, `r2` is uncentred."""
     log_target: bool = False
     """If so, `r2` is of the target's logarithm."""
+    pseudo_r2: float | None = None
+    """With a logistic or Poisson loss, in place of `r2`: the share of deviance explained."""
+    test_auc: float | None = None
+    cv_auc: float | None = None
     test_rmse: float | None = None
     test_units: str | None = None
     """What `test_rmse` is measured in, such as `price`."""

@@ -12,6 +12,7 @@ from fitline.tables import (
     Table,
     View,
     error_words,
+    figure,
     labelled,
     scale_of,
 )
@@ -19,6 +20,12 @@ from fitline.tables import (
 _HEADLINES = ("r2", "rmse", "deviance", "log_loss", "auc")
 _OTHER_FIGURES = ("within_r2", "deviance", "null_deviance", "pseudo_r2", "dispersion")
 _SPREAD_COLUMNS = ("term", "groups", "mean", "std", "min", "p05", "median", "p95", "max")
+_PENALTIES = ("ridge", "lasso")
+_LISTED_SCORES = (
+    *("pseudo_r2", "test_auc", "cv_auc"),
+    *("test_rmse", "test_units", "cv_rmse", "cv_units"),
+)
+_OVERALL = "overall fit"
 _NO_MODELS = "No models. Fit one with: fitline fit FILE --target COLUMN"
 
 
@@ -39,17 +46,33 @@ def _messages(*warned: Any) -> list[str]:
     return [each.message for reply in warned for each in reply.warnings]
 
 
+def _notes(*notes: str) -> str:
+    return ", ".join(filter(None, notes))
+
+
 def _units(scale: str | None, positive: str | None, log_target: bool) -> str:
     units = scale or ("log units" if log_target else "")
     return f"{units} of {positive}" if positive else units
 
 
+def _model_title(model: replies.Model) -> str:
+    options = model.options
+    if model.solver.used == "none":
+        return f"{model.model}: {model.target}, from imported coefficients"
+    parts = [f"{model.model}: {model.target} from {model.rows:,} rows, by {model.solver.used}"]
+    if "loss" in options:
+        parts.append(f"loss={options['loss']}")
+    parts += [f"{key}={figure(options[key])}" for key in _PENALTIES if options.get(key)]
+    if model.groups is not None:
+        parts.append(f"with a fit for each of {model.groups:,} groups")
+    for column, count in (model.absorbed or {}).items():
+        parts.append(f"with an intercept for each {column} ({count:,})")
+    return ", ".join(parts)
+
+
 @view_of.register
 def _model(model: replies.Model) -> View:
     options = model.options
-    title = f"{model.model}: {model.target} from {model.rows:,} rows, by {model.solver.used}"
-    if model.groups is not None:
-        title += f". The overall fit of {model.groups:,} groups"
     terms = [
         ("term", ["intercept", *model.terms]),
         ("coefficient", [model.intercept, *model.coefficients]),
@@ -58,30 +81,36 @@ def _model(model: replies.Model) -> View:
     parts = {labelled(part, scale_of(options, part)): m for part, m in model.metrics if m}
     metrics = [*parts.values()]
     scores = [("rows", [*parts]), *_fields(metrics, _known(metrics, _HEADLINES)).columns]
-    return View(title, [Table(terms, units), Table(scores)], _messages(model))
+    if model.groups is None:
+        tables = [Table(terms, units), Table(scores)]
+    else:
+        tables = [Table(terms, _notes(_OVERALL, units)), Table(scores, "each by its group's fit")]
+    return View(_model_title(model), tables if scores[1:] else tables[:1], _messages(model))
 
 
 @view_of.register
 def _summary(summary: replies.Summary) -> View:
     name = summary.model + (f", group {', '.join(summary.group)}" if summary.group else "")
-    title = (
-        f"{name}: {summary.rows:,} rows, {error_words(vars(summary))} standard errors, "
-        f"{100 * summary.level:g}% intervals"
-    )
+    title = f"{name}: {summary.rows:,} rows, "
+    if _known(summary.estimates, ["std_error"]):
+        title += f"{error_words(vars(summary))} standard errors, {100 * summary.level:g}% intervals"
+    else:
+        title += "no standard errors"
+    whose = _OVERALL if summary.spread else ""
     units = _units(summary.scale, summary.positive, summary.log_target)
-    tables = [_fields(summary.estimates, ("term", *ESTIMATE_COLUMNS), units)]
+    tables = [_fields(summary.estimates, ("term", *ESTIMATE_COLUMNS), _notes(whose, units))]
     # For a feature of one term, the table above has the same test.
     if any(test.df > 1 for test in summary.feature_tests):
         tables.append(_fields(summary.feature_tests, replies.FeatureTest.model_fields))
     usual = _known([summary], SUMMARY_FIGURES) if summary.loss else SUMMARY_FIGURES
     figures = ((key, getattr(summary, key)) for key in (*_known([summary], _OTHER_FIGURES), *usual))
-    tables.append(Table.of(["statistic", "value"], figures, scale_of(vars(summary))))
+    tables.append(Table.of(["statistic", "value"], figures, _notes(whose, scale_of(vars(summary)))))
     if summary.covariance:
         terms = [each.term for each in summary.estimates]
         tables.append(Table([("covariance", terms), *zip(terms, summary.covariance, strict=True)]))
     if summary.spread:
         columns = (*_SPREAD_COLUMNS, *_known(summary.spread, ["true_std"]))
-        tables.append(_fields(summary.spread, columns, "over the groups"))
+        tables.append(_fields(summary.spread, columns, _notes("over the groups", units)))
     return View(title, tables, _messages(summary))
 
 
@@ -145,9 +174,9 @@ def _comparison(reply: replies.Comparison) -> View:
 
 
 def _briefs(briefs: Sequence[replies.ModelBrief]) -> Table:
-    scored = _known(briefs, ("test_rmse", "test_units", "cv_rmse", "cv_units"))
+    scored = _known(briefs, _LISTED_SCORES)
     table = _fields(briefs, ("model", "target", "rows", "term_count", "r2", *scored, "created_at"))
-    notes = [scale_of(vars(brief)) for brief in briefs]
+    notes = ["" if brief.r2 is None else scale_of(vars(brief)) for brief in briefs]
     return (
         Table([*table.columns, ("r2_scale", [note and f"({note})" for note in notes])])
         if any(notes)

@@ -128,3 +128,40 @@ def test_the_keywords_and_the_reference_tables_are_current():
     )
 
     assert done.returncode == 0, done.stderr
+
+
+def test_a_printed_model_says_what_kind_it_is(client):
+    keyed = X.assign(key=np.arange(300) % 5)
+    lasso = client.fit(X, Y, tune_lasso=True)
+    imported = client.import_model(linear_model.Ridge().fit(X, Y))
+
+    assert f"lasso={lasso.options['lasso']:.6g}" in repr(lasso)
+    assert "300 rows, no standard errors" in repr(client.summary(lasso))
+    assert "loss=huber" in repr(client.fit(X, Y, loss="huber"))
+    assert "an intercept for each key (5)" in repr(client.fit(keyed, Y, absorb="key"))
+    assert "imported" in repr(imported)
+    assert "rows" not in repr(imported)
+
+
+def test_figures_of_the_overall_fit_are_told_from_those_of_the_groups(client):
+    model = client.fit(X.assign(key=np.arange(300) % 5), Y, group_by="key", shrink=True)
+    summary = client.summary(model)
+
+    assert "term (overall fit)" in repr(model)
+    assert "rows (each by its group's fit)" in repr(model)
+    assert "statistic (overall fit)" in repr(summary)
+    assert f" {summary.spread[-1].true_std:.6g}\n" in repr(summary)
+    assert "overall" not in repr(client.summary(model, group=3))
+
+
+def test_one_row_of_a_frame_is_a_record(client):
+    table = X.assign(town=["Ayr", "Oban"] * 150, when=pd.date_range("2020-01-01", periods=300))
+    model = client.fit(table, Y, features=list(table))
+
+    expected = client.predict(model, table).predictions[7:8]
+    np.testing.assert_allclose(client.predict(model, table.iloc[7]), expected)
+
+
+def test_a_name_in_place_of_y_is_pointed_to_target(client):
+    with pytest.raises(InvalidRequestError, match="target='a'"):
+        client.fit(X, "a")

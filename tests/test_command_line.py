@@ -3,12 +3,15 @@ import io
 import json
 import os
 import pty
+import re
+import shlex
 import subprocess
 from contextlib import suppress
 
 import pytest
 
 from service.cli.main import main
+from service.cli.option_flags import with_flags
 from tests.servers import COMMAND, free_port
 
 
@@ -146,3 +149,26 @@ def test_a_terminal_shows_upload_progress_and_no_escape_codes_from_the_data(serv
     assert process.wait() == 0
     assert b"Uploading" in shown
     assert b"x\\x1b]0;title\\x07" in shown
+
+
+def test_advice_names_flags_that_can_be_pasted(run, tmp_path):
+    (tmp_path / "odd.csv").write_text("x,y\n1,2\n2,4\nn.k.,5\n3,7\n")
+
+    _, error = run("fit odd.csv --target y", code=1)
+    [advice] = re.findall(r"--missing-values=\S+(?=\.)", error)
+    assert run(f"fit odd.csv --target y {shlex.split(advice)[0]}")[0][0][3] == "3"
+
+
+def test_only_advice_becomes_a_flag():
+    said = "The row's cell 'a ridge=1' is odd. Give refit=true, header=false, a=b or positive=true."
+
+    assert with_flags(said) == (
+        "The row's cell 'a ridge=1' is odd. Give --refit, --no-header, a=b or --positive=true."
+    )
+
+
+def test_help_lists_the_choices(capsys):
+    with pytest.raises(SystemExit):
+        main(["predict", "--help"])
+
+    assert "--interval {confidence,prediction}" in capsys.readouterr().out

@@ -17,6 +17,7 @@ from fitline.client import Client
 from fitline.progress import bar
 from fitline.results import Prediction
 from fitline.tables import figure
+from service.cli.option_flags import with_flags
 
 _EXIT_CODES = {errors.NotFoundError: 3, errors.AccessError: 4, errors.UnavailableError: 5}
 _OUTPUT_TYPES = (
@@ -42,7 +43,7 @@ def run(arguments: Namespace) -> int:
         print(f"fitline: --url is not an address: {error}", file=sys.stderr)
         return 2
     except errors.FitlineError as error:
-        print(f"fitline: {figure(error)}", file=sys.stderr)
+        print(f"fitline: {with_flags(figure(error))}", file=sys.stderr)
         return _EXIT_CODES.get(type(error), 1)
     return 0
 
@@ -79,7 +80,7 @@ def _show(arguments: Namespace, reply: Any, as_json: replies.Reply | None = None
 
 def _warn(messages: Iterable[str]) -> None:
     for message in messages:
-        print(f"warning: {figure(message)}", file=sys.stderr)
+        print(f"warning: {with_flags(figure(message))}", file=sys.stderr)
 
 
 def _output_type(output: Path) -> str:

@@ -1,12 +1,13 @@
 """A flag for each option of a route, in groups, with the common ones first."""
 
 import argparse
+import re
 import typing
 from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from fitline.options import Options
+from fitline.options import AppendOptions, FitOptions, Options, PredictOptions
 
 _GROUPS = {
     "common options": (
@@ -27,6 +28,8 @@ _GROUPS = {
     ),
     "solver": "solver learning_rate max_iterations tolerance history device",
 }
+# What is in quotes comes from the user's own data, and is matched only to be passed over.
+_ADVICE = re.compile(r"(?<!\w)'[^']*'|(?<!\S)(?P<name>[a-z_]+)=(?P<value>true\b|false\b)?")
 # These are the commands' own arguments.
 _POSITIONAL = ("model", "hypotheses")
 
@@ -42,6 +45,27 @@ def add_options(parser: argparse.ArgumentParser, kind: type[Options]) -> None:
             group.add_argument(f"--{name.replace('_', '-')}", default=None, **settings)
 
 
+def with_flags(message: str) -> str:
+    """The service advises `log_target=true`, where a shell needs `--log-target`."""
+    fields = FitOptions.model_fields | AppendOptions.model_fields | PredictOptions.model_fields
+
+    def flag(found: re.Match[str]) -> str:
+        name, value = found["name"], found["value"] or ""
+        if name not in fields:
+            return found[0]
+        dashed, action = (
+            name.replace("_", "-"),
+            _settings(fields[name], is_list=False).get("action"),
+        )
+        if action is None:
+            return f"--{dashed}={value}"
+        if value == "false" and action is argparse.BooleanOptionalAction:
+            return f"--no-{dashed}"
+        return f"--{dashed}" if value == "true" else found[0]
+
+    return _ADVICE.sub(flag, message)
+
+
 def _settings(field: FieldInfo, *, is_list: bool) -> dict[str, Any]:
     settings: dict[str, Any] = {
         "help": (field.description or "").replace("%", "%%").replace("`", "")
@@ -52,6 +76,9 @@ def _settings(field: FieldInfo, *, is_list: bool) -> dict[str, Any]:
         return settings | {"action": argparse.BooleanOptionalAction}
     if is_list:
         return settings | {"action": "extend", "nargs": "+", "metavar": "VALUE"}
-    if typing.get_origin(field.annotation) is typing.Literal:
-        return settings | {"choices": typing.get_args(field.annotation)}
+    for kind in (field.annotation, *typing.get_args(field.annotation)):
+        if typing.get_origin(kind) is typing.Literal:
+            choices = typing.get_args(kind)
+            # Marks such as the comma cannot be told from the commas between choices.
+            return settings | {"choices": choices, "metavar": "MARK" if "," in choices else None}
     return settings | {"metavar": "VALUE"}

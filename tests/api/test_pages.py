@@ -178,7 +178,7 @@ def test_a_refusal_keeps_the_file_and_its_advice_can_be_followed(page, server, n
     press(page, "Fit")
     expect(page.locator(".refusal")).to_contain_text("not_missing=NA")
 
-    page.get_by_text("More options").click()
+    expect(page.get_by_label("Other options")).to_be_visible()
     page.get_by_label("Other options").fill("not_missing=NA\n\nseparator = ','\nexclude=x")
     assert fits_the_screen(page)
     press(page, "Fit")

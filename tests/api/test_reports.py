@@ -225,6 +225,22 @@ def test_groups_show_their_spread_the_worst_and_one_group(server, frame, name):
     refusal(server.http.get(f"/models/{name}/report?group=nobody"), 404, "group_not_found")
 
 
+def test_statistics_in_log_units_and_the_true_spread_are_labelled(server, frame, name):
+    fit(server, frame, name, **PLAIN, log_target=True, group_by="shop", shrink=True)
+    spread = server.http.get(f"/models/{name}/summary").json()["spread"][1]
+
+    page = Page(server, f"/models/{name}/report")
+
+    assert "Statistics of the fit over all groups (log units)" in page.text
+    assert page.table("groups")["x"]["Estimated true std. deviation"] == close(spread["true_std"])
+
+
+def test_deviances_of_different_rows_come_with_a_caution(server, frame, name):
+    fit(server, frame, name, **KINDS["poisson"][0], test_size=0.2)
+
+    assert "a sum over rows" in Page(server, f"/models/{name}/report").section("metrics")
+
+
 def test_clustered_errors_are_named_and_only_groups_have_groups(server, frame, name):
     fit(server, frame, name, **PLAIN, cluster="shop")
 

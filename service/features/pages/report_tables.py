@@ -42,6 +42,7 @@ _SPREAD: Columns = {
     "min": ("Lowest", number),
     "max": ("Highest", number),
     "std": ("Std. deviation", number),
+    "true_std": ("Estimated true std. deviation", number),
     "groups": ("Groups", number),
 }
 _METRICS: Columns = {

@@ -121,7 +121,7 @@ def _method(options: Mapping[str, Any], part: str) -> Iterator[str]:
         how = "earlier rows only" if split == "forward" else "the others"
         yield f"Measured by cross-validation: {options.get('cv')} folds, each predicted from {how}."
         if options.get("tune_lasso"):
-            yield "The same folds chose the lasso, so the figures are a little kind."
+            yield "The same folds chose the lasso, so the figures flatter it a little."
     else:
         which = "random" if split == "random" else "the last"
         yield f"Measured on {which} rows, held out of the fit."

@@ -30,6 +30,7 @@ for (const outcome of document.querySelectorAll("form .outcome")) {
       const reply = await fetch(url, posts ? { method: "POST", body, headers } : { headers });
       if (reply.status === 201) return location.assign(address(reply.headers.get("Location")));
       const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+      form.querySelector("details:has(#options)")?.setAttribute("open", ""); // For its advice.
       finish(...(page.querySelector(".outcome")?.childNodes ?? [`Error ${reply.status}.`]));
     } catch {
       finish(`The server did not answer${posts ? ", or the file has changed" : ""}. Try again.`);
