@@ -16,6 +16,8 @@ def brief_of(description: dict[str, Any]) -> dict[str, Any]:
         "r2": metrics["train"]["r2"],
         "fit_intercept": options.get("fit_intercept", True),
         "log_target": log_target,
+        "pseudo_r2": metrics["train"].get("pseudo_r2"),
+        **{f"{part}_auc": (metrics.get(part) or {}).get("auc") for part in ("test", "cv")},
         "test_rmse": test,
         "test_units": None if test is None else units,
         "cv_rmse": cv,
