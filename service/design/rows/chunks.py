@@ -74,7 +74,10 @@ def concatenate(chunks: list[Chunk]) -> Chunk:
     else:
         values = np.concatenate([chunk.values for chunk in chunks])
     levels = {}
-    for position in chunks[0].levels:
+    for position, first in chunks[0].levels.items():
+        if all(chunk.levels[position] is first for chunk in chunks):
+            levels[position] = first
+            continue
         present = [chunk.present_labels(position) for chunk in chunks]
         labels = dict.fromkeys(chain.from_iterable(each for _, each in present))
         union, start = dict(zip(labels, count())), 0

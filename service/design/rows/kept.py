@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Iterator
+from dataclasses import replace
 
 from service.design.rows.chunks import Chunk
 from service.runtime.workspace import Workspace
@@ -10,7 +11,9 @@ from service.runtime.workspace import Workspace
 class KeptChunks:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._spool = workspace, workspace.spool()
-        self._entries: list[Chunk | list[tuple[int, int]]] = []
+        # A spooled chunk's extents, and the labels that it shares with the one before.
+        self._entries: list[Chunk | tuple[list[tuple[int, int]], dict[int, list[str]]]] = []
+        self._latest_levels: dict[int, list[str]] = {}
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -21,8 +24,10 @@ class KeptChunks:
     def __getitem__(self, index: int) -> Chunk:
         if isinstance(entry := self._entries[index], Chunk):
             return entry
-        frame, *buffers = (self._spool.read(*extent) for extent in entry)
+        extents, shared = entry
+        frame, *buffers = (self._spool.read(*extent) for extent in extents)
         chunk: Chunk = pickle.loads(frame, buffers=buffers)
+        chunk.levels |= shared
         return chunk
 
     def try_hold(self, chunk: Chunk) -> bool:
@@ -33,6 +38,9 @@ class KeptChunks:
     def add(self, chunk: Chunk) -> None:
         if self.try_hold(chunk):
             return
+        earlier, self._latest_levels = self._latest_levels, chunk.levels
+        shared = {j: labels for j, labels in chunk.levels.items() if labels is earlier.get(j)}
+        chunk = replace(chunk, levels=chunk.levels | {j: [] for j in shared})
         # Only this request writes and reads these bytes. Protocol 5 leaves arrays uncopied.
         buffers: list[pickle.PickleBuffer] = []
         frame = pickle.dumps(chunk, protocol=5, buffer_callback=buffers.append)
@@ -40,4 +48,4 @@ class KeptChunks:
         for piece in (memoryview(frame), *(buffer.raw() for buffer in buffers)):
             extents.append((self._spool.size, len(piece)))
             self._spool.write_to_disk([piece])
-        self._entries.append(extents)
+        self._entries.append((extents, shared))

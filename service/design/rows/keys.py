@@ -9,7 +9,7 @@ import numpy as np
 from service.design.rows.chunks import Chunk
 from service.runtime.errors import TooLargeError
 from service.tables.cells.level_names import LevelIndex
-from solvers.linalg.arrays import Indices
+from solvers.linalg.arrays import Indices, Mask
 
 MAX_GROUPS = 1_000_000
 
@@ -73,16 +73,19 @@ def keys_of(chunk: Chunk, positions: Sequence[int]) -> tuple[list[str], Indices]
     """The keys that those columns make together, and each row's index among them."""
     columns = [chunk.values[:, j].astype(np.intp) for j in positions]
     if len(positions) == 1:
-        return chunk.levels[positions[0]], columns[0]
+        if len(keys := chunk.levels[positions[0]]) <= len(chunk):
+            return keys, columns[0]
+        found, codes = np.unique(columns[0], return_inverse=True)
+        return list(map(keys.__getitem__, found.tolist())), codes
     codes = columns[0]
     for column in columns[1:]:  # Numbered afresh each time, so that they never overflow.
         found, codes = np.unique(codes * (column.max(initial=0) + 1) + column, return_inverse=True)
     examples = np.empty(len(found), np.intp)
     examples[codes] = np.arange(len(codes))
     # A prediction reads a gap as the first label, of which there may be none.
-    labels = (list(map(_escaped, chunk.levels[j])) or [""] for j in positions)
+    labels = (chunk.levels[j] or [""] for j in positions)
     parts = [
-        map(each.__getitem__, column[examples].tolist())
+        map(_escaped, map(each.__getitem__, column[examples].tolist()))
         for each, column in zip(labels, columns, strict=True)
     ]
     return list(map(_BETWEEN.join, zip(*parts, strict=True))), codes
@@ -93,13 +96,17 @@ class SeenKeys:
     """The values of one key column."""
 
     labels: set[str] = field(default_factory=set)
-    # The labels of an earlier chunk, if it had them all. Batches often share one list.
-    _exhausted: list[str] | None = None
+    # The latest chunk's labels, and which of them are known. Batches often share one list.
+    _latest: tuple[list[str], Mask] | None = None
 
     def see(self, chunk: Chunk, position: int) -> None:
-        if (labels := chunk.levels[position]) is not self._exhausted:
-            self.labels.update(present := chunk.present_labels(position)[1])
-            self._exhausted = labels if len(present) == len(labels) else None
+        labels = chunk.levels[position]
+        if self._latest is None or self._latest[0] is not labels:
+            self._latest = labels, np.zeros(len(labels), bool)
+        known, present = self._latest[1], np.zeros(len(labels), bool)
+        present[chunk.values[:, position].astype(np.intp)] = True
+        self.labels.update(map(labels.__getitem__, np.flatnonzero(present & ~known).tolist()))
+        known |= present
 
     def add(self, other: "SeenKeys") -> None:
         self.labels |= other.labels

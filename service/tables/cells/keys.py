@@ -17,6 +17,9 @@ from solvers.linalg.arrays import Floats
 # Every text that `key_name` would change matches this, and few others do.
 _TO_RESPELL = r"[^ -~]|^ | $|[.,]0+$|\de[-+]\d+$|^-?\d*,\d+$|(?i)^(true|false)$"
 _MOST_SHARED = 1 << 21
+# Labels for each row, beyond which a short batch does not share a long list.
+_MOST_UNUSED = 16
+_FEW_ROWS = 1000
 
 
 class KeyReader(LevelReader):
@@ -29,18 +32,24 @@ class KeyReader(LevelReader):
         self._shared: dict[str, str] = {}
         # The latest run of whole numbers, and their labels.
         self._run: tuple[range, list[str]] = range(0), []
+        # The rows read, less the labels made for runs, which thus never cost more than the rows.
+        self._allowance = 0
 
     def _read_one_type(self, column: Column) -> tuple[Floats, list[str]]:
         """Ids that lie close together need no search, and their batches share one list."""
-        if not pa.types.is_integer(column.type) or column.null_count or self._style.missing:
+        if self._style.missing or (numbers := _whole_numbers(column)) is None:
             return super()._read_one_type(column)
-        numbers, (run, labels) = column.to_numpy(), self._run
-        low, high = int(numbers.min()), int(numbers.max())
-        if high - low >= len(column) or max(-low, high) >= 2**53:
-            return super()._read_one_type(column)
-        if low not in run or high not in run:
-            texts = list(map(str, run := range(low, high + 1)))
+        low, high, (run, labels) = int(numbers.min()), int(numbers.max()), self._run
+        longest = _MOST_UNUSED * len(column)
+        self._allowance += len(column)
+        if low not in run or high not in run or len(run) > longest:
+            if high - low >= min(self._allowance, longest) or max(-low, high) >= 2**52:
+                return super()._read_one_type(column)
+            # With a margin, since the next batch's ids may reach a little further.
+            margin = (high - low) // 64
+            texts = list(map(str, run := range(low - margin, high + margin + 1)))
             self._run = run, (labels := self._interned(texts))
+            self._allowance -= high - low + 1
         return np.subtract(numbers, run.start, dtype=np.float64), labels
 
     def _labels(self, texts: Column, values: Column) -> tuple[Floats, list[str]]:
@@ -78,3 +87,17 @@ class KeyReader(LevelReader):
             return True
         number = plain_number(label) if self._missing_numbers and (typed or self._coded) else None
         return number is not None and float(number) in self._missing_numbers
+
+
+def _whole_numbers(column: Column) -> Any:
+    """None unless every value is one, and is written as Python would write it."""
+    if column.null_count or not len(column):
+        return None
+    if is_text(column) and len(column) >= _FEW_ROWS:
+        try:
+            # A failing cast is slow, so try one value first.
+            numbers = column[:1].cast(pa.int64()) and column.cast(pa.int64())
+        except pa.ArrowException:
+            return None
+        return numbers.to_numpy() if numbers.cast(column.type).equals(column) else None
+    return column.to_numpy() if pa.types.is_integer(column.type) else None
