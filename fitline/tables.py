@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from math import nan
 from typing import Any, NamedTuple
 
 ESTIMATE_COLUMNS = ("estimate", "std_error", "t", "p_value", "lower", "upper", "vif")
@@ -132,5 +133,9 @@ class Viewable:
         import pandas as pd
 
         names, columns = zip(*self.view().tables[0].columns, strict=True)
+        # Figures that are all unknown are still numbers.
+        known = [
+            each if any(v is not None for v in each) else [nan] * len(each) for each in columns
+        ]
         # By position, since a kept column may share its name with another.
-        return pd.DataFrame(dict(enumerate(columns))).set_axis(list(names), axis="columns")
+        return pd.DataFrame(dict(enumerate(known))).set_axis(list(names), axis="columns")

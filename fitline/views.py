@@ -20,12 +20,12 @@ from fitline.tables import (
 _HEADLINES = ("r2", "rmse", "deviance", "log_loss", "auc")
 _OTHER_FIGURES = ("within_r2", "deviance", "null_deviance", "pseudo_r2", "dispersion")
 _SPREAD_COLUMNS = ("term", "groups", "mean", "std", "min", "p05", "median", "p95", "max")
-_PENALTIES = ("ridge", "lasso")
+_TITLED_OPTIONS = ("loss", "ridge", "lasso", "half_life")
 _LISTED_SCORES = (
     *("pseudo_r2", "test_auc", "cv_auc"),
     *("test_rmse", "test_units", "cv_rmse", "cv_units"),
 )
-_OVERALL = "overall fit"
+_OVERALL, _EACH = "overall fit", "each group by its own fit"
 _NO_MODELS = "No models. Fit one with: fitline fit FILE --target COLUMN"
 
 
@@ -60,9 +60,7 @@ def _model_title(model: replies.Model) -> str:
     if model.solver.used == "none":
         return f"{model.model}: {model.target}, from imported coefficients"
     parts = [f"{model.model}: {model.target} from {model.rows:,} rows, by {model.solver.used}"]
-    if "loss" in options:
-        parts.append(f"loss={options['loss']}")
-    parts += [f"{key}={figure(options[key])}" for key in _PENALTIES if options.get(key)]
+    parts += [f"{key}={figure(options[key])}" for key in _TITLED_OPTIONS if options.get(key)]
     if model.groups is not None:
         parts.append(f"with a fit for each of {model.groups:,} groups")
     for column, count in (model.absorbed or {}).items():
@@ -84,7 +82,7 @@ def _model(model: replies.Model) -> View:
     if model.groups is None:
         tables = [Table(terms, units), Table(scores)]
     else:
-        tables = [Table(terms, _notes(_OVERALL, units)), Table(scores, "each by its group's fit")]
+        tables = [Table(terms, _notes(_OVERALL, units)), Table(scores, _EACH)]
     return View(_model_title(model), tables if scores[1:] else tables[:1], _messages(model))
 
 
@@ -97,19 +95,21 @@ def _summary(summary: replies.Summary) -> View:
     else:
         title += "no standard errors"
     whose = _OVERALL if summary.spread else ""
+    shrunk = _known(summary.spread or [], ["true_std"])
     units = _units(summary.scale, summary.positive, summary.log_target)
     tables = [_fields(summary.estimates, ("term", *ESTIMATE_COLUMNS), _notes(whose, units))]
     # For a feature of one term, the table above has the same test.
     if any(test.df > 1 for test in summary.feature_tests):
         tables.append(_fields(summary.feature_tests, replies.FeatureTest.model_fields))
     usual = _known([summary], SUMMARY_FIGURES) if summary.loss else SUMMARY_FIGURES
+    note = _notes(_EACH if shrunk else whose, scale_of(vars(summary)))
     figures = ((key, getattr(summary, key)) for key in (*_known([summary], _OTHER_FIGURES), *usual))
-    tables.append(Table.of(["statistic", "value"], figures, _notes(whose, scale_of(vars(summary)))))
+    tables.append(Table.of(["statistic", "value"], figures, note))
     if summary.covariance:
         terms = [each.term for each in summary.estimates]
         tables.append(Table([("covariance", terms), *zip(terms, summary.covariance, strict=True)]))
     if summary.spread:
-        columns = (*_SPREAD_COLUMNS, *_known(summary.spread, ["true_std"]))
+        columns = (*_SPREAD_COLUMNS, *shrunk)
         tables.append(_fields(summary.spread, columns, _notes("over the groups", units)))
     return View(title, tables, _messages(summary))
 

@@ -137,6 +137,7 @@ def test_a_printed_model_says_what_kind_it_is(client):
 
     assert f"lasso={lasso.options['lasso']:.6g}" in repr(lasso)
     assert "300 rows, no standard errors" in repr(client.summary(lasso))
+    assert client.summary(lasso).to_frame()["std_error"].dtype == float
     assert "loss=huber" in repr(client.fit(X, Y, loss="huber"))
     assert "an intercept for each key (5)" in repr(client.fit(keyed, Y, absorb="key"))
     assert "imported" in repr(imported)
@@ -144,12 +145,15 @@ def test_a_printed_model_says_what_kind_it_is(client):
 
 
 def test_figures_of_the_overall_fit_are_told_from_those_of_the_groups(client):
-    model = client.fit(X.assign(key=np.arange(300) % 5), Y, group_by="key", shrink=True)
+    keyed = X.assign(key=np.arange(300) % 5)
+    model = client.fit(keyed, Y, group_by="key", shrink=True)
     summary = client.summary(model)
 
     assert "term (overall fit)" in repr(model)
-    assert "rows (each by its group's fit)" in repr(model)
-    assert "statistic (overall fit)" in repr(summary)
+    assert "rows (each group by its own fit)" in repr(model)
+    assert "statistic (overall fit)" in repr(client.summary(client.fit(keyed, Y, group_by="key")))
+    assert summary.r2 == pytest.approx(model.metrics.train.r2)
+    assert "statistic (each group by its own fit)" in repr(summary)
     assert f" {summary.spread[-1].true_std:.6g}\n" in repr(summary)
     assert "overall" not in repr(client.summary(model, group=3))
 

@@ -170,10 +170,21 @@ def test_a_features_size_is_the_deviation_of_its_part_in_the_training_rows(serve
     ranking = Page(server, f"/models/{name}/report").ranking
 
     expected = {column: np.std(part) for column, part in parts.items()}
-    # The absorbed values count equally, however many rows each has.
-    expected["shop"] = pd.Series(parts["shop"]).groupby(rows.shop).mean().std(ddof=0)
     assert ranking == pytest.approx(expected, rel=5e-3)
     assert list(ranking) == sorted(expected, key=expected.get, reverse=True)
+
+
+def test_a_rare_absorbed_value_counts_for_its_rows_only(server, frame, name):
+    rare = frame.index < 2
+    rows = frame.assign(shop=frame.shop.mask(rare, "rare"), y=frame.y + 20 * rare)
+    fit(server, rows, name, target="y", features="x", absorb="shop")
+    parts = server.send("/predict", rows.to_csv(), model=name, explain=True).json()["contributions"]
+    one = Page(server, f"/models/{name}/report")
+    fit(server, rows, name, target="y", features="x", absorb=["shop", "g"])
+
+    assert one.ranking == pytest.approx({k: np.std(part) for k, part in parts.items()}, rel=5e-3)
+    assert "counts alike" not in one.text
+    assert "counts alike" in Page(server, f"/models/{name}/report").section("ranking")
 
 
 def test_a_formulas_features_are_ranked_through_their_terms(server, frame, name):
@@ -231,7 +242,7 @@ def test_statistics_in_log_units_and_the_true_spread_are_labelled(server, frame,
 
     page = Page(server, f"/models/{name}/report")
 
-    assert "Statistics of the fit over all groups (log units)" in page.text
+    assert "Statistics of the training rows (log units)" in page.text
     assert page.table("groups")["x"]["Estimated true std. deviation"] == close(spread["true_std"])
 
 

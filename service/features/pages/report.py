@@ -67,6 +67,7 @@ def report_values(call: Call, reference: str, group: list[str]) -> dict[str, Any
         "withheld": kept is not None and sample is None,
         "summary": summary,
         "keys": keys,
+        "unweighted": model.spec.kind == "absorbed" and model.statistics.level_means is None,
         "worst": worst,
         "spread": report_tables.spread(summary),
         "spread_plots": list(report_plots.spread_plots(summary.get("spread", []), scale)),
@@ -110,7 +111,11 @@ def _key_sizes(model: Model, overall: Model) -> dict[str, float]:
     """How far absorbed columns, or a group's own line, typically move a fitted value."""
     schema = model.spec.formula.reading
     if effects := model.parameters.effects:
-        deviations = (float(column.effects.std()) for column in effects.columns)
+        # Only a model with one absorbed column knows how many rows each value has.
+        weights = means.weights if (means := model.statistics.level_means) else None
+        deviations = (
+            float(np.cov(each.effects, aweights=weights, ddof=0)) ** 0.5 for each in effects.columns
+        )
         return dict(zip(wording.columns_for(schema, "absorb"), deviations, strict=True))
     if overall is model:
         return {}
