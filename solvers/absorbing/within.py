@@ -20,8 +20,10 @@ from solvers.summary.rank import full_rank_factor
 from solvers.summary.summarize import summarize
 from solvers.summary.summary import Summary
 
-# The share of a column's spread that may be left when the effects explain all of it.
-_ONE_FACTOR_NOISE, _SOLVED_NOISE = 1e-11, 1e-8
+# The shares of a column's spread that rounding, and solving for several factors, may leave of it.
+_ROUNDING_NOISE, _SOLVED_NOISE = 1e-11, 1e-8
+# If the effects leave less than this share, the solver's error could matter.
+_TRUSTED = 1e-4
 # Below this, random effects that cancel in every training row cancel in another too.
 DISCONNECTED = 1e-6
 
@@ -37,25 +39,43 @@ class Within:
     squares: Floats
     # If not every combination of levels is estimable: effects whose sum is zero for those that are.
     null_effects: list[Floats] | None = None
+    # With several factors: each column's length when its effects were last solved for.
+    solved_lengths: Floats | float = 0.0
 
     @staticmethod
     def of(rows: Rows, factors: Sequence[KeyColumn]) -> "Within":
-        """Two passes over the rows, or more if the terms are ill-conditioned."""
+        """Two passes over the rows, or more if the terms are ill-conditioned or nearly absorbed."""
+        within = Within._once(rows, factors)
+        left = column_norms(within.summary.factor)
+        if not (left < _TRUSTED * within.solved_lengths).any():
+            return within
+        # The solver's error is a share of what it was given, so give it what is left.
+        again = Within._once(within.rows(rows, factors), factors)
+        return replace(
+            within,
+            summary=replace(again.summary, centre=within.summary.centre),
+            effects=list(map(np.add, within.effects, again.effects)),
+            solved_lengths=again.solved_lengths,
+        )
+
+    @staticmethod
+    def _once(rows: Rows, factors: Sequence[KeyColumn]) -> "Within":
         totals = Totals.of(DenseRows(rows), factors)
         weights, centre, null = totals.weights, totals.moments.centre, None
         squares = np.maximum(totals.moments.squares, 0.0)
+        lengths = np.sqrt(squares) * (len(factors) > 1)
         if len(factors) == 1:
             # In an append, some levels have no rows.
             effects = [totals.sums[0] / np.where(weights[0] > 0, weights[0], 1.0)[:, None]]
         else:
             levels = Levels(totals)
-            effects = _centred(levels.solve(totals.sums, np.sqrt(squares)), weights)
+            effects = _centred(levels.solve(totals.sums, lengths), weights)
             null = _centred(levels.null_effects(), weights)
             null = null if max(abs(each).max() for each in null) > DISCONNECTED else None
             del levels
         del totals
         summary = summarize(_less_effects(rows, factors, centre.mean, effects))[0]
-        return Within(replace(summary, centre=centre), weights, effects, squares, null)
+        return Within(replace(summary, centre=centre), weights, effects, squares, null, lengths)
 
     @staticmethod
     def of_means(summary: Summary, weights: Floats, offsets: Floats) -> "Within":
@@ -71,9 +91,9 @@ class Within:
     def noise(self) -> Floats:
         """How much of each column's length could be rounding."""
         centre = self.summary.centre
-        share = _ONE_FACTOR_NOISE if len(self.effects) == 1 else _SOLVED_NOISE
+        solved = _SOLVED_NOISE * self.solved_lengths
         stored = 4 * EPSILON * centre.weight**0.5 * abs(centre.mean.high)
-        return np.asarray(share * np.sqrt(self.squares) + stored)
+        return np.asarray(_ROUNDING_NOISE * np.sqrt(self.squares) + solved + stored)
 
     def without_noise(self) -> Summary:
         """What the effects leave of a collinear term looks like any other column. Make it exact."""

@@ -182,6 +182,22 @@ def test_robust_errors_span_blocks(small_blocks, absorbed):
     assert_allclose(found.std_errors, expected.bse[:2], rtol=1e-9)
 
 
+@pytest.mark.parametrize("column", ["x", "y"])
+def test_effects_a_billion_times_the_rest_do_not_drown_it(column):
+    def fit(table):
+        return fit_panel(table[["x", "z"]].to_numpy(), table.y, absorb=[table.unit, table.year])
+
+    table = panel()
+    expected = fit(table)
+    table[column] += 1e9 * (np.sin(table.born) + np.cos(table.year))
+
+    found = fit(table)
+
+    # The sum itself keeps only seven decimals.
+    assert_allclose(found.coefficients, expected.coefficients, rtol=1e-7)
+    assert_allclose(found.std_errors, expected.std_errors, rtol=1e-7)
+
+
 def test_a_copy_of_an_absorbed_column_is_the_same_cluster():
     table = panel()
     X = np.column_stack([table.x, table.z, table.arm == "b", table.arm == "c"])
