@@ -1,7 +1,7 @@
 """A block's rows sorted by group, and stacked in batches of groups of like size."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class SortedBlock:
     """`codes` has the block's groups, ascending. `members` are positions in it, smallest first."""
 
     def __init__(self, block: Block) -> None:
-        self._block, bits = Block(block.X, block.y, block.weights), len(block).bit_length()
+        self._block, bits = replace(block, keys=(), offset=None), len(block).bit_length()
         # Sorting plain integers is vectorised, and several times as fast as `argsort`.
         self._order = np.left_shift(block.keys[0], bits, dtype=np.intp)
         for span in spans(len(block), STACK_CELLS):

@@ -4,6 +4,7 @@ A block has only a few rows of each group, too few to be worth a result. So bloc
 they are about twice the size of the results so far, which keeps memory in step with those.
 """
 
+from collections import deque
 from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,12 +12,16 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from solvers.linalg.arrays import Matrix, is_sparse
+from solvers.linalg.arrays import Floats, is_sparse
+from solvers.linalg.threads import ordered_map, spans
 from solvers.rows.source import Block, Merge, Rows
 
 Result = TypeVar("Result", bound=Sized)
 
-WAITING_CELLS = 1 << 22
+WAITING_CELLS = 10 << 20
+# Besides its terms, a waiting row has a target, a weight, a key and a place in the order.
+OTHER_CELLS = 4
+_CACHED_CELLS = 1 << 15
 
 
 @dataclass
@@ -39,9 +44,9 @@ class _Progress(Generic[Result]):
 
     def _room(self) -> int:
         """In rows."""
-        columns = self.waiting[0].X.shape[1] + 1 if self.waiting else 1
+        terms = self.waiting[0].X.shape[1] if self.waiting else 0
         groups = 0 if self.result is None else len(self.result)
-        return max(WAITING_CELLS // columns, 2 * columns * max(groups, 2))
+        return max(WAITING_CELLS // (terms + OTHER_CELLS), 2 * (terms + 1) * max(groups, 2))
 
     def _include(self, later: Result) -> None:
         self.result = later if self.result is None else self.merge(self.result, later)
@@ -72,20 +77,38 @@ def _wait(task: Callable[[Block], Result], merge: Merge[Result], block: Block) -
     return _Progress(task, merge, [block])
 
 
+@dataclass(frozen=True, kw_only=True)
+class _PackedBlock(Block):
+    """X and y are views of `cells`, so that gathering a row costs one miss of the cache."""
+
+    cells: Floats
+
+    def take(self, index: Any, start: int = 0) -> Block:
+        rows, weights = self.cells.take(index, axis=0), self.weights
+        keys = tuple(key[index] for key in self.keys)
+        return Block(
+            rows[:, :-1], rows[:, -1], None if weights is None else weights[index], start, keys
+        )
+
+
 def _joined(blocks: list[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
-    X: Matrix
+    keys = (np.concatenate([block.keys[0] for block in blocks]),)
+    given = [block.weights for block in blocks if block.weights is not None]
+    weights = np.concatenate(given) if given else None
     if any(is_sparse(block.X) for block in blocks):
         from scipy import sparse
 
         X = sparse.vstack([sparse.csr_array(block.X) for block in blocks], format="csr")
-    else:
-        # Row by row, whatever the blocks' order: gathering a row then costs one miss of the cache.
-        X = np.empty((sum(map(len, blocks)), blocks[0].X.shape[1]))
-        np.concatenate([block.X for block in blocks], out=X)
-    y, keys = (
-        np.concatenate(parts) for parts in zip(*((b.y, b.keys[0]) for b in blocks), strict=True)
-    )
-    weights = [block.weights for block in blocks if block.weights is not None]
-    return Block(X, y, np.concatenate(weights) if weights else None, keys=(keys,))
+        return Block(X, np.concatenate([block.y for block in blocks]), weights, keys=keys)
+    cells = np.empty((len(keys[0]), blocks[0].X.shape[1] + 1))
+    parts = np.split(cells, np.cumsum([len(block) for block in blocks[:-1]]))
+    deque(ordered_map(_pack, zip(blocks, parts, strict=True)), 0)
+    return _PackedBlock(cells[:, :-1], cells[:, -1], weights, keys=keys, cells=cells)
+
+
+def _pack(pair: tuple[Block, Floats]) -> None:
+    block, cells = pair
+    for span in spans(len(block), _CACHED_CELLS // cells.shape[1]):
+        cells[span, :-1], cells[span, -1] = block.X[span], block.y[span]

@@ -8,7 +8,7 @@ import numpy as np
 
 from solvers.groups import stacks
 from solvers.groups.batches import Batch, SortedBlock
-from solvers.groups.passes import WAITING_CELLS, reduce_groups
+from solvers.groups.passes import OTHER_CELLS, WAITING_CELLS, reduce_groups
 from solvers.groups.summaries import GroupSummaries, table_of
 from solvers.linalg.arrays import Floats, Indices, Mask
 from solvers.linalg.compensated import Pair
@@ -32,11 +32,11 @@ def summarize_groups(rows: Rows, fading: Fading | None = None) -> GroupSummaries
 
 def peak_bytes(groups: int, terms: int, rows: int, faded: bool = False) -> int:
     """For summarising so many rows, and then solving, with or without shrinking."""
-    columns = terms + 4
+    columns = terms + OTHER_CELLS
     tables = groups * columns**2 * (1 + faded)
-    waiting = min(rows * columns, max(2 * WAITING_CELLS, 2 * groups * columns**2))
+    waiting = min(rows * columns, max(WAITING_CELLS, 2 * groups * columns**2))
     threads = 12 * thread_count() * min(max(stacks.STACK_CELLS, columns**2), rows * columns**2)
-    return 8 * (4 * tables + 4 * waiting + threads)
+    return 8 * (4 * tables + 3 * waiting + threads)
 
 
 def _summarize_block(fading: Fading | None, block: Block) -> GroupSummaries:
