@@ -23,6 +23,7 @@ from service.features.pages.rendering import refusal_reply
 from service.features.predict import routes as predictions
 from service.features.predict.plain_predictions import answer_plainly
 from service.features.v2 import routes as inference_protocol
+from service.features.v2.plain_tensors import infer_plainly
 from service.http.access import Access
 from service.http.call import Call
 from service.http.metrics import Metrics
@@ -78,7 +79,9 @@ class Gateway:
                 method == "POST" and not scope["query_string"] and (match := _INFER.fullmatch(path))
             ):
                 route = inference_protocol.INFER_ROUTES[match[2] is not None]
-                app = await inference_protocol.infer(call, *match.groups())
+                name, version = match.groups()
+                plain = await infer_plainly(call, name if version is None else f"{name}@{version}")
+                app = plain or await inference_protocol.infer(call, name, version)
             await app(scope, receive, stamped)
         except asyncio.CancelledError:  # The time for shutting down is over; uvicorn would say 500.
             if status:

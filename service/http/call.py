@@ -14,6 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 from fitline import media
 from service.http.negotiation import negotiate
 from service.http.reply import SENT_BYTES
+from service.runtime.budgets import TRIVIAL_BYTES
 from service.runtime.errors import AbandonedError, TooLargeError
 from service.runtime.pools import Pool, run_stoppable
 from service.runtime.settings import MIB
@@ -60,12 +61,24 @@ class Call:
         elif self._workspace is not None:
             self._workspace.close()
 
-    async def peek_body(self) -> bytes:
-        """The body, or nothing unless it comes in one piece. `payload` can still follow."""
+    async def peek_body(self, length: int) -> bytes:
+        """A small body of that length, or nothing if it cannot be held. `payload` can follow."""
         receiving, awaits_body = self._receive(), self.scope["state"].get(AWAITS_BODY)
         may_stall = awaits_body is None or awaits_body()
         message = self._peeked = await (self.watchdog.guard(receiving) if may_stall else receiving)
-        return b"" if message.get("more_body") else message.get("body", b"")
+        if not message.get("more_body"):
+            body: bytes = message.get("body", b"")
+            return body
+        if length > TRIVIAL_BYTES and not self.workspace.try_hold(length):
+            return b""
+        pieces = [message["body"]]
+        while message.get("more_body"):
+            message = await self.watchdog.guard(self._receive())
+            pieces.append(message.get("body", b""))
+        if message["type"] != "http.request":
+            raise AbandonedError
+        self._peeked = {**message, "body": (body := b"".join(pieces))}
+        return body
 
     async def has_body(self) -> bool:
         """For a route that will not read it."""

@@ -108,7 +108,14 @@ class Connection(HttpToolsProtocol):
         return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(lines))
 
     def on_body(self, body: bytes) -> None:
-        self._head_bytes = 0
+        """uvicorn would copy each piece twice, and stop reading until it has been taken."""
+        self._head_bytes, cycle = 0, self.cycle
+        if not (cycle.body or cycle.response_complete):
+            cycle.body = body  # type: ignore[assignment]
+            cycle.message_event.set()
+            return
+        if type(cycle.body) is bytes:  # type: ignore[comparison-overlap]
+            cycle.body = bytearray(cycle.body)
         super().on_body(body)
 
     def _refuse(self) -> None:

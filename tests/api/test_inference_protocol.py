@@ -148,3 +148,23 @@ def kserve_python():
     if not python.exists():
         pytest.skip("KServe is not installed; scripts/install-kserve does that")
     return python
+
+
+@pytest.mark.parametrize("rows", [1, 30_000, 300_000])
+@pytest.mark.parametrize("binary", [True, False])
+def test_numeric_columns_in_any_order(client, rows, binary):
+    X = np.random.default_rng(0).integers(-99, 99, (rows, 2)).astype(float)
+    inputs = [tensor("x1", X[:, 1], binary), tensor("x0", X[:, 0], binary)]
+
+    result = client.infer("v2-plane", inputs, "1")
+
+    assert result.as_numpy("predictions").tolist() == (1 + X @ [2, 3]).tolist()
+
+
+def test_binary_columns_of_floats_can_hold_a_category(server, client):
+    server.fit(
+        X=[[0, 1], [1, 1], [0, 2], [1, 2]], y=[1, 3, 11, 13], categorical=["x1"], name="v2-c"
+    )
+    inputs = [tensor("x1", np.array([2.0, 1])), tensor("x0", np.array([5.0, 6]))]
+
+    assert client.infer("v2-c", inputs).as_numpy("predictions").tolist() == pytest.approx([21, 13])

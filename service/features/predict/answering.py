@@ -23,7 +23,7 @@ Writer: TypeAlias = Callable[[Prediction, Workspace, Stopwatch], Reply]
 Reader: TypeAlias = Callable[[Payload], tuple[RowRequest[PredictOptions], Writer]]
 
 # Up to these sizes a prediction takes a millisecond or so, less than handing it to a thread.
-_INLINE_BYTES = {media.JSON: MIB // 2, media.NPY: MIB, OPAQUE: MIB}
+INLINE_BYTES = {media.JSON: MIB // 2, media.NPY: MIB, OPAQUE: MIB}
 _INLINE_TERMS = 2000
 
 
@@ -40,7 +40,7 @@ async def answer(call: Call, payload: Payload, read: Reader) -> Reply:
         request, write = read(payload.unwrapped(call.workspace))
         return finish(request, write, *services.cache.get(request.options.model))
 
-    limit = _INLINE_BYTES.get(parse_content_type(payload.content_type)[0], -1)
+    limit = INLINE_BYTES.get(parse_content_type(payload.content_type)[0], -1)
     if payload.body.size > limit or payload.content_encoding is not None:
         return await call.run(services.reads, read_and_finish)
     request, write = read(payload)

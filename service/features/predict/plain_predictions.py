@@ -7,22 +7,24 @@ error included, is left to the general path, which reads and multiplies with the
 import math
 import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-import orjson
 
 from fitline import media
 from fitline.npy import npy_header
 from service.design.rows.chunks import all_finite
 from service.design.terms.term import Codes
+from service.features.predict.answering import INLINE_BYTES
 from service.features.predict.outputs.formats import OFFERS, prediction_headers
 from service.http.call import Call
 from service.http.downloads import as_download
 from service.http.negotiation import negotiate
-from service.http.reply import Reply
+from service.http.reply import Reply, dumps
 from service.model.predictor import Predictor, inestimable_notices
 from service.runtime.errors import ServiceError
+from service.runtime.notices import Notice
+from service.runtime.settings import Settings
 from service.runtime.timing import Stopwatch
 from service.storage.cache import ModelCache
 from service.tables.formats import json_scan
@@ -31,6 +33,11 @@ from service.tables.formats.npy import small_matrix
 from service.tables.payload import parse_content_type
 from solvers.linalg.arrays import Floats
 
+# Predictions, and the notices that go with them.
+Found: TypeAlias = tuple[Floats, list[Notice]]
+
+# Of terms, in all the rows. More are left to the general path, which can use a thread.
+_MOST_CELLS = 1 << 18
 _MODEL_QUERY = re.compile(rb"model=((?:[\w.@-]|%40)+)")
 
 
@@ -39,32 +46,43 @@ def _formats(content_type: bytes, accept: bytes) -> tuple[str, str | None]:
     return parse_content_type(content_type.decode("latin-1"))[0], negotiate(accept, OFFERS)
 
 
+async def plain_body(call: Call, limit: int) -> bytes:
+    """The body, if it is uncompressed and small enough. `Call.payload` can still follow."""
+    headers, settings = call.headers, call.services.settings
+    length = int(headers.get(b"content-length", 0))
+    allowed = length <= settings.max_json_bytes and length <= settings.max_body_bytes
+    if not (0 < length <= limit and allowed) or b"content-encoding" in headers:
+        return b""
+    return await call.peek_body(length)
+
+
 async def answer_plainly(call: Call) -> Reply | None:
     """None leaves the request, and any error in it, to the general path."""
-    header, services, query = call.headers.get, call.services, call.scope["query_string"]
+    header, cache, query = call.headers.get, call.services.cache, call.scope["query_string"]
     sent, accepted = _formats(header(b"content-type", b""), header(b"accept", b""))
-    small = 0 < int(header(b"content-length", 0)) <= services.plain_bytes
-    if not small or header(b"content-encoding") or accepted not in (media.JSON, media.NPY):
+    if accepted not in (media.JSON, media.NPY):
         return None
-    if sent == media.JSON and not query:
-        data, watch = await call.peek_body(), Stopwatch()
+    if sent == media.JSON and not query and (data := await plain_body(call, json_scan.SMALL_BYTES)):
+        watch = Stopwatch()
         try:
-            reply = predict_document(json_scan.loads(data), services.cache, watch)
+            reply = predict_document(json_scan.loads(data), cache, watch)
         except ServiceError:
             return None
     elif sent == media.NPY and (match := _MODEL_QUERY.fullmatch(query)):
-        data, watch = await call.peek_body(), Stopwatch()
-        model = match[1].replace(b"%40", b"@").decode()
-        reply = predict_array(model, small_matrix(data), services.cache, watch)
+        data, watch = await plain_body(call, INLINE_BYTES[sent]), Stopwatch()
+        predictor = cache.fresh(match[1].replace(b"%40", b"@").decode())
+        if not data or predictor is None or (values := small_matrix(data)) is None:
+            return None
+        found = predict_numbers(predictor, values, call.services.settings, watch)
+        reply = _reply(predictor, found, watch)
     else:
         return None
     if reply is None:
         return None
     headers = prediction_headers(reply["model"], reply["warnings"], reply["timing"])
     if accepted == media.JSON:
-        return Reply(orjson.dumps(reply), accepted, 200, headers)
-    values = np.array(reply["predictions"], "<f8")
-    body = npy_header(values.shape) + values.tobytes()
+        return Reply(dumps(reply), accepted, 200, headers)
+    body = npy_header(reply["predictions"].shape) + reply["predictions"].tobytes()
     return Reply(body, accepted, 200, headers + as_download("predictions", accepted))
 
 
@@ -82,41 +100,52 @@ def predict_document(document: Any, cache: ModelCache, watch: Stopwatch) -> dict
         if not (type(row) is dict if named else type(row) is list and len(row) == width):
             return None
     read = predictor.read_clean(rows, keys)
-    return None if read is None else _reply(predictor, *read, watch)
+    return None if read is None else _reply(predictor, _predict(predictor, *read, watch), watch)
 
 
-def predict_array(
-    reference: str, values: Floats | None, cache: ModelCache, watch: Stopwatch
-) -> dict[str, Any] | None:
-    """The same for an array, and a model whose features are all plain numbers."""
-    predictor = cache.fresh(reference)
-    if values is None or predictor is None or predictor.schema.kinds or predictor.places:
+def predict_numbers(
+    predictor: Predictor, values: Floats, settings: Settings, watch: Stopwatch
+) -> Found | None:
+    """For an array, and a model whose features are all plain numbers."""
+    (rows, width), schema, design = values.shape, predictor.schema, predictor.design
+    if schema.kinds or predictor.places or width != len(schema.features):
         return None
-    if values.shape[1] != len(predictor.schema.features):
+    if rows * design.width > _MOST_CELLS or rows * width > settings.max_cells:
         return None
-    if not all_finite(values := predictor.style.without_missing(values)):
+    if not _finite(values := predictor.style.without_missing(values)):
         return None
-    return _reply(predictor, values, predictor.design.derived_codes(values), watch)
+    return _predict(predictor, values, design.derived_codes(values), watch)
 
 
-def _reply(
-    predictor: Predictor, values: Floats, codes: Codes, watch: Stopwatch
-) -> dict[str, Any] | None:
+def _finite(values: Floats) -> bool:
+    """False may also mean only that their sum overflows."""
+    if values.size > FEW_ROWS:
+        return all_finite(values)
+    return math.isfinite(sum((values if values.ndim == 1 else values.ravel()).tolist()))
+
+
+def _predict(predictor: Predictor, values: Floats, codes: Codes, watch: Stopwatch) -> Found | None:
     """None if a row is at fault. The caller has told NumPy not to warn of that."""
     watch.lap("parse_ms")
-    for position, labels in predictor.design.formula.derived_levels.items():
+    for position, labels in predictor.design.formula.derived_levels.items() if codes else ():
         if len(labels) in codes[position].tolist():
             return None
     fitted = predictor.fitted(values, codes)
-    predictions = predictor.in_target_units(fitted).tolist()
+    predictions = np.ascontiguousarray(predictor.in_target_units(fitted))
     # A value outside a function's domain can give a logarithm of -inf, and so a prediction of 0.
-    if not math.isfinite(sum(predictions) + sum(fitted.tolist())):
+    if not (_finite(fitted) and (predictions is fitted or _finite(predictions))):
         return None
     unsure = predictor.inestimable(values, codes)
     watch.lap("compute_ms")
+    return predictions, [] if unsure is None else inestimable_notices(int(unsure.sum()))
+
+
+def _reply(predictor: Predictor, found: Found | None, watch: Stopwatch) -> dict[str, Any] | None:
+    if found is None:
+        return None
     return {
         "model": predictor.reference,
-        "predictions": predictions,
-        "warnings": [] if unsure is None else inestimable_notices(int(unsure.sum())),
+        "predictions": found[0],
+        "warnings": found[1],
         "timing": watch.report(),
     }

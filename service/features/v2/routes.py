@@ -10,14 +10,14 @@ from fitline import media
 from fitline.options import PredictOptions
 from service.features.health import check_ready
 from service.features.predict.answering import Writer, answer
-from service.features.v2.outputs import BINARY, LENGTH_HEADER, parameters_of, write_tensors
+from service.features.v2.members import LENGTH_HEADER, given_options, json_length
+from service.features.v2.outputs import BINARY, write_tensors
 from service.http.call import OPAQUE, Call, CurrentCall
 from service.http.documenting import ANY_OBJECT, also_returns, takes_json
 from service.model.predictor import Predictor
-from service.runtime.errors import MalformedError
 from service.tables.formats.tensors import InferRequest
 from service.tables.limits import check_body_size
-from service.tables.options import read_options, unknown_option
+from service.tables.options import read_options
 from service.tables.payload import Payload
 from service.tables.request import RowRequest
 
@@ -25,10 +25,6 @@ router = APIRouter(tags=["Open Inference Protocol"])
 
 _MODEL, _VERSION = "/v2/models/{name}", "/v2/models/{name}/versions/{version}"
 INFER_ROUTES = (f"{_MODEL}/infer", f"{_VERSION}/infer")
-_OPTIONS = ("interval", "level", "invalid_rows", "unseen_levels", "check_range")
-# KServe's client repeats the model's name in the body.
-_MEMBERS = {"id", "inputs", "outputs", "parameters", "model_name"}
-_INPUT_MEMBERS = {"name", "shape", "datatype", "data", "parameters"}
 
 Name = Annotated[str, Path(examples=["demo"])]
 Version = Annotated[str, Path(examples=["1"], description="A number or an alias.")]
@@ -129,7 +125,7 @@ def _metadata(predictor: Predictor) -> dict[str, Any]:
     }
 
 
-# The gateway calls `infer` directly, unless there is a query string to refuse.
+# The gateway answers these directly, unless there is a query string to refuse.
 @router.post(INFER_ROUTES[0], **_INFER)
 async def infer_newest(call: CurrentCall, name: Name) -> Response:
     """Predict from the input `X`, or from one input for each feature."""
@@ -152,29 +148,8 @@ async def infer(call: Call, name: str, version: str | None) -> Response:
 def _read(
     call: Call, name: str, version: str | None, payload: Payload
 ) -> tuple[RowRequest[PredictOptions], Writer]:
-    length = payload.body.size
-    if (header := call.headers.get(LENGTH_HEADER)) is not None:
-        if not (header.isdigit() and len(header) < 19 and int(header) <= length):
-            raise MalformedError(
-                "malformed_tensor", "Inference-Header-Content-Length must be the JSON's length."
-            )
-        length = int(header)
+    length = json_length(call.headers.get(LENGTH_HEADER), payload.body.size)
     check_body_size(length, True, call.services.settings)
     request = InferRequest(payload.body, length, call.workspace)
-    _refuse_unknown_members(request.document)
-    parameters = parameters_of(request.document)
-    # Clients add parameters of their own, so unknown ones are ignored.
-    options = _options(name, version, {k: parameters[k] for k in _OPTIONS if k in parameters})
+    options = _options(name, version, given_options(request.document))
     return RowRequest(options, request.table), partial(write_tensors, request.document)
-
-
-def _refuse_unknown_members(document: dict[str, Any]) -> None:
-    outputs = document.get("outputs")
-    holders = [([document], _MEMBERS), (document["inputs"], _INPUT_MEMBERS)]
-    holders.append((outputs if type(outputs) is list else [], {"name", "parameters"}))
-    for entries, known in holders:
-        for entry in entries:
-            if type(entry) is dict and not entry.keys() <= known:
-                name = min(entry.keys() - known)
-                hint = "Put it in the request's parameters." if name in _OPTIONS else None
-                raise unknown_option(name, sorted(known), hint)

@@ -26,6 +26,7 @@ _DTYPES = {
         **{f"FP{8 * size}": f"<f{size}" for size in (2, 4, 8)},
     }.items()
 }
+_FLOATS = ("FP32", "FP64")
 _JSON_INFLATION, _TEXT_INFLATION = 10, 20
 
 
@@ -61,7 +62,7 @@ class _Head:
 
 
 @dataclass(slots=True)
-class _Tensor:
+class Tensor:
     name: str
     shape: list[int]
     datatype: str
@@ -69,6 +70,22 @@ class _Tensor:
     # Where its bytes are in the body, if it is binary.
     start: int
     size: int
+
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        """None unless it holds numbers."""
+        return None if self.datatype == "BOOL" else _DTYPES.get(self.datatype)
+
+    def matrix_shape(self, features: Sequence[str]) -> tuple[int, int] | None:
+        """For a request's only input. None if it is one feature's column."""
+        if self.name != "X" and folded(self.name) in map(folded, features):
+            return None
+        if len(self.shape) == 2:
+            return self.shape[0], self.shape[1]
+        return (1, self.shape[0]) if len(features) > 1 else (self.shape[0], 1)
+
+    def is_column(self, rows: int) -> bool:
+        return self.shape in ([rows], [rows, 1])
 
 
 class InferRequest:
@@ -82,8 +99,8 @@ class InferRequest:
             raise MalformedError("malformed_tensor", "inputs must list at least one tensor.")
         self._tensors = []
         for entry in inputs:
-            self._tensors.append(_tensor(entry, json_bytes))
-            json_bytes += self._tensors[-1].size
+            self._tensors.append(tensor := _with_data(declared_tensor(entry, json_bytes), entry))
+            json_bytes += tensor.size
         if json_bytes != body.size:
             raise MalformedError(
                 "malformed_tensor",
@@ -93,12 +110,8 @@ class InferRequest:
 
     def table(self, features: Sequence[str]) -> Table:
         first, settings = self._tensors[0], self._workspace.settings
-        if len(self._tensors) == 1 and (
-            first.name == "X" or folded(first.name) not in map(folded, features)
-        ):
-            rows, width = first.shape[0], math.prod(first.shape[1:])
-            if len(first.shape) == 1 and len(features) > 1:
-                rows, width = 1, rows
+        if len(self._tensors) == 1 and (shape := first.matrix_shape(features)):
+            rows, width = shape
             check_size(rows, width, settings)
             if first.data is None and first.datatype != "BYTES":
                 return RawTable(
@@ -112,25 +125,35 @@ class InferRequest:
         rows = first.shape[0]
         check_size(rows, len(self._tensors), settings)
         for tensor in self._tensors:
-            if tensor.shape not in ([rows], [rows, 1]):
+            if not tensor.is_column(rows):
                 raise UnusableError(
                     "length_mismatch",
                     f"Input {quote(tensor.name)} has shape {tensor.shape}. With one input for each "
                     f"feature, all must be [{rows}] or [{rows}, 1].",
                 )
-        columns = {j: self._column(tensor) for j, tensor in enumerate(self._tensors)}
-        return MemoryTable(
-            [ArrowBatch(columns, rows)], [t.name for t in self._tensors], len(columns)
-        )
+        return self._columns(rows)
 
-    def _column(self, tensor: _Tensor) -> Column:
+    def _columns(self, rows: int) -> Table:
+        tensors = self._tensors
+        first, names, width = tensors[0], [tensor.name for tensor in tensors], len(tensors)
+        if first.datatype in _FLOATS and all(
+            t.size and t.datatype == first.datatype for t in tensors
+        ):
+            # End to end, they are a matrix in Fortran order.
+            table = RawTable(self._body, first.start, (rows, width), _DTYPES[first.datatype], True)
+            table.names, table.numeric = names, False
+            return table
+        columns = {j: self._column(tensor) for j, tensor in enumerate(tensors)}
+        return MemoryTable([ArrowBatch(columns, rows)], names, width)
+
+    def _column(self, tensor: Tensor) -> Column:
         import pyarrow as pa
 
         if isinstance(values := self._values(tensor), list):
             return column_of(values)
         return pa.array(values != 0 if tensor.datatype == "BOOL" and tensor.size else values)
 
-    def _values(self, tensor: _Tensor) -> Any:
+    def _values(self, tensor: Tensor) -> Any:
         """An array of numbers, or a list."""
         if tensor.data is None:
             text = tensor.datatype == "BYTES"
@@ -142,10 +165,11 @@ class InferRequest:
         return [v for p in tensor.data for v in (p if isinstance(p, list) else p.tolist())]
 
 
-def _tensor(entry: Any, start: int) -> _Tensor:
+def declared_tensor(entry: Any, start: int) -> Tensor:
+    """An input, without its JSON data."""
     if type(entry) is not dict or type(name := entry.get("name")) is not str:
         raise MalformedError("malformed_tensor", "Each input must be an object with a name.")
-    shape, datatype, data = entry.get("shape"), entry.get("datatype"), entry.get("data")
+    shape, datatype = entry.get("shape"), entry.get("datatype")
     if type(shape) is not list or len(shape) not in (1, 2) or set(map(type, shape)) != {int}:
         raise _bad_tensor(name, "shape must be [rows] or [rows, columns]")
     if min(shape) < 1:
@@ -155,16 +179,24 @@ def _tensor(entry: Any, start: int) -> _Tensor:
     parameters, count = entry.get("parameters"), math.prod(shape)
     size = parameters.get("binary_data_size") if type(parameters) is dict else None
     if size is None:
-        if not isinstance(data, Pieces) or sum(map(len, data)) != count:
-            raise _bad_tensor(name, f"shape {shape} needs a data list of {count:,} values")
-        return _Tensor(name, shape, datatype, data, start, 0)
+        return Tensor(name, shape, datatype, None, start, 0)
     least = 4 * count if datatype == "BYTES" else count * _DTYPES[datatype].itemsize
     if type(size) is not int or size < least or (datatype != "BYTES" and size != least):
         raise _bad_tensor(name, f"binary_data_size does not match its shape, which needs {least:,}")
-    return _Tensor(name, shape, datatype, None, start, size)
+    return Tensor(name, shape, datatype, None, start, size)
 
 
-def _texts(tensor: _Tensor, data: bytes) -> list[str]:
+def _with_data(tensor: Tensor, entry: dict[str, Any]) -> Tensor:
+    if not tensor.size:
+        data, count = entry.get("data"), math.prod(tensor.shape)
+        if not isinstance(data, Pieces) or sum(map(len, data)) != count:
+            reason = f"shape {tensor.shape} needs a data list of {count:,} values"
+            raise _bad_tensor(tensor.name, reason)
+        tensor.data = data
+    return tensor
+
+
+def _texts(tensor: Tensor, data: bytes) -> list[str]:
     texts, at = [], 0
     try:
         for _ in range(math.prod(tensor.shape)):
