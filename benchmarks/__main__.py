@@ -43,7 +43,7 @@ def _arguments():
 def _measure(name, plan):
     started = time.perf_counter()
     try:
-        cell = plan()
+        cell = plan().finish()
     except Exception as error:  # One broken cell should not cost the rest of a long run.
         traceback.print_exc()
         cell = Cell("", {}, failure=type(error).__name__)

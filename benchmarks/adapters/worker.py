@@ -6,12 +6,15 @@ import os
 import pickle
 import sys
 from functools import partial
+from pathlib import Path
 
 from benchmarks.harness import memory
 from benchmarks.harness.timing import best_time
 
 _WARMING_ROWS, _WARMING_TERMS = 500, 5
 _warmed = set()
+# The last function and its inputs, which its next turn is likely to need.
+_latest = {}
 
 
 def _warm_up(function, inputs, options):
@@ -22,10 +25,10 @@ def _warm_up(function, inputs, options):
         _warmed.add(function)
 
 
-def measure(name, path, options, budget):
+def _set_up(name, path, options):
     module, attribute = name.split(".")
     function = getattr(importlib.import_module(f"benchmarks.adapters.{module}"), attribute)
-    with path.open("rb") as file:
+    with Path(path).open("rb") as file:
         inputs = pickle.load(file)
     # A function with `prepare` sets itself up off the clock. The others take X and y.
     if prepare := getattr(function, "prepare", None):
@@ -34,6 +37,14 @@ def measure(name, path, options, budget):
         _warm_up(function, inputs, options)
     # Memory freed by earlier cells would otherwise be reused here without being counted.
     ctypes.CDLL(None).malloc_trim(0)
+    return function, inputs
+
+
+def measure(name, path, options, budget):
+    if (name, path) not in _latest:
+        _latest.clear()
+        _latest[name, path] = _set_up(name, path, options)
+    function, inputs = _latest[name, path]
     memory.reset_peak()
     before = memory.resident_mib()
     seconds, results = best_time(partial(function, *inputs, **options), budget)

@@ -16,7 +16,7 @@ METHOD = """
 contestant reads from the page cache. The Dask scheduler and workers are real processes on loopback;
 each worker has one thread and is pinned to its own core. *Peak* is that of the largest worker, and
 counts as flat if it grows under 25% from a tenth of the files to all. Spark MLlib's
-`LinearRegression` runs in local mode on the same files and cores, with the normal equations.
+`LinearRegression` runs in local mode on that tenth and the same cores, with the normal equations.
 Starting up and a first small fit are left out of every time.
 
 The figure for 10 billion rows is an **estimate, not a measurement**: it gives 100 workers the rate
@@ -86,7 +86,7 @@ def _spark(bench):
     if not shutil.which("java"):
         return Figure(None, note="not run: no Java")
     sample, root = _files(bench)
-    save_inputs(bench, str(root / str(_FILES)), str(root / "2"))
+    save_inputs(bench, str(root / str(_FILES // 10)), str(root / "2"))
     figure = time_call(bench, "spark", "spark_fits.fit", sample.theta)
     return Figure(figure.value, error=figure.error)  # Its memory is the JVM's, not the worker's.
 
@@ -94,9 +94,13 @@ def _spark(bench):
 def _two_workers(bench):
     (tenth, whole), (_, single) = _on_workers(bench, 2), _on_workers(bench, 1)
     figures = {OURS: whole, _ONE_WORKER: single, "a tenth of the files": tenth}
-    cell = Cell("s", figures | bench.peers({_SPARK: partial(_spark, bench)}))
-    cell.expect_own_speedup(1.7, _ONE_WORKER).expect_speedup(2, _SPARK)
+    cell = Cell("s", figures).expect_own_speedup(1.7, _ONE_WORKER)
     return cell.expect_under("memory growth", 100 * (whole.peak_mib / tenth.peak_mib - 1), 25, "%")
+
+
+def _beside_spark(bench):
+    figures = {OURS: _on_workers(bench, 2)[0]} | bench.peers({_SPARK: partial(_spark, bench)})
+    return Cell("s", figures).expect_speedup(2, _SPARK)
 
 
 def _estimate(bench):
@@ -108,4 +112,5 @@ def _estimate(bench):
 
 def plans(bench):
     yield "source fit 100,000,000 x 20, two workers", partial(_two_workers, bench)
+    yield "source fit 10,000,000 x 20, two workers", partial(_beside_spark, bench)
     yield "estimate for 10 billion x 20, 100 workers", partial(_estimate, bench)

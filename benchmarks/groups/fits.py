@@ -29,8 +29,10 @@ _LIBRARIES = {
     _INTELEX: ("intelex", "intelex_fits.fit"),
 }
 # In rows x terms². Above this, each is far behind Ridge and would take much of the run's time.
-_MOST_WORK = {"LinearRegression": 2e9, "statsmodels": 2e9, "glum": 1e11}
-_LEAST_ROWS_WITH_TARGETS = 10_000
+_MOST_WORK = {"LinearRegression": 2e9, "statsmodels": 2e9, "glum": 2e10}
+_MANY_ROWS = 10_000
+# From here the Gram product is most of every library's time.
+_TERMS_BOUND_BY_BLAS, _GRAM = 1_000, "the Gram product"
 _LEAN_SHAPES = [(2_000_000, 10), (1_000_000, 100)]
 _SHAPES = [
     (100, 5, "independent", "C"),
@@ -50,7 +52,7 @@ def _seeded_shapes(rng):
     for _ in range(_SEEDED_SHAPES):
         terms = int(np.exp(rng.uniform(np.log(2), np.log(500))))
         most_rows = min(1_000_000, _MOST_SEEDED_CELLS // terms)
-        rows = int(np.exp(rng.uniform(np.log(_LEAST_ROWS_WITH_TARGETS), np.log(most_rows))))
+        rows = int(np.exp(rng.uniform(np.log(_MANY_ROWS), np.log(most_rows))))
         yield rows, terms, rng.choice(["independent", "correlated"]), rng.choice(["C", "Fortran"])
 
 
@@ -65,11 +67,15 @@ def _fit(bench, rows, terms, columns, order):
     peers = {name: partial(time_call, bench, *where, theta) for name, where in _LIBRARIES.items()}
     too_slow = [name for name, most in _MOST_WORK.items() if rows * terms**2 > most]
     peers |= dict.fromkeys(too_slow, lambda: Figure(None, note="not run"))
-    peers["Gram product"] = lambda: time_call(bench, "plain", "numpy_fits.gram", X.sum(axis=1) @ X)
-    cell = Cell("s", figures | bench.peers(peers))
+    gram = {_GRAM: lambda: time_call(bench, "plain", "numpy_fits.gram", X.sum(axis=1) @ X)}
+    cell = Cell("s", figures | bench.peers(peers) | bench.yardsticks(gram))
     for figure in cell.figures.values():
         figure.peak_mib = None  # It is mostly the data itself.
-    if rows >= _LEAST_ROWS_WITH_TARGETS:
+    if terms >= _TERMS_BOUND_BY_BLAS:
+        cell.expect_speedup(1, *_LIBRARIES).expect_cost(1.2, _GRAM)
+    elif rows < _MANY_ROWS:
+        cell.expect_speedup(1, *_LIBRARIES)
+    else:
         cell.expect_speedup(2, *(name for name in _LIBRARIES if name != _INTELEX))
         cell.expect_speedup(1, _INTELEX)
     if descends:

@@ -111,7 +111,8 @@ def _batches(bench):
     singles = throughput(bench, fleet.server, fleet.singles(fleet.names))
     traffic = Traffic("/predict/batch", servers.JSON, bodies, check, connections=4)
     batched = throughput(bench, fleet.server, traffic)
-    figures = {OURS: replace(batched, value=batched.value * size), _SINGLE: singles}
+    ours = replace(batched, value=batched.value * size, again=lambda: batched.again() * size)
+    figures = {OURS: ours, _SINGLE: singles}
     return Cell("predictions/s", figures).expect_own_speedup(5, _SINGLE)
 
 

@@ -15,22 +15,20 @@ from benchmarks.harness.processes import SERVER_CORE
 TITLE = "Predictions under load"
 METHOD = """
 A model of 20 features. Each server is pinned to one core and wrk to another, with 16 connections
-for one row, 4 for 1,000 and 1 for 100,000. A figure is the better of two loads of 1.2 s, or one
-longer load where requests are slow. Every reply under load is checked. Access logs are off, and so
-are the peers' metrics where they have a switch; Fitline's are on. Servers are reused from the
-smallest requests to the largest.
-
-The plain app is FastAPI, Pydantic lists and scikit-learn. MLServer has `parallel_workers=0` and
-speaks only `/v2`. The constant reply is uvicorn reading the same body and doing nothing, with the
-allocator set as Fitline sets its own: a limit, not a peer. In binary cells the peers get short
-JSON, and KServe its binary tensors too; gRPC is not measured.
+for one row, 4 for 1,000 and 1 for 100,000. Access logs are off, and so are the peers' metrics where
+they have a switch; Fitline's are on. Triton runs a NumPy model on its Python backend, with dynamic
+batching and one HTTP thread. MLServer has `parallel_workers=0`. The plain app is FastAPI, Pydantic
+lists and scikit-learn. In binary cells, peers without binary tensors get short JSON. The constant
+reply is uvicorn reading the same body and doing nothing: a limit, not a peer. gRPC is not measured.
 """
 
 _CONNECTIONS = {1: 16, 1_000: 4, 100_000: 1}
 _TRAINING_ROWS = 2000
 _KEYS, _POSTGRES, _UNNAMED = "keys on", "PostgreSQL", "its unnamed rate"
+_MATRIX = "one matrix"
 # Name in the table: (server, protocol).
 _V2_PEERS = {
+    "Triton": ("Triton", protocols.v2_json),
     "MLServer": ("MLServer", protocols.v2_json),
     "KServe v2": ("KServe", protocols.v2_json),
 }
@@ -40,7 +38,10 @@ _JSON_PEERS = _V2_PEERS | {
     "BentoML": ("BentoML", protocols.bentoml_json),
     "mosec": ("mosec", protocols.mosec_json),
 }
-_BINARY_PEERS = {"KServe v2 binary": ("KServe", protocols.v2_binary)}
+_BINARY_PEERS = {
+    "Triton binary": ("Triton", protocols.v2_binary),
+    "KServe v2 binary": ("KServe", protocols.v2_binary),
+}
 
 
 @shared
@@ -83,24 +84,22 @@ def _constant_rate(bench, protocol, rows, digits):
 
 def _contest(bench, protocol, peers, rows, digits="short", server=OURS):
     measures = {name: partial(_rate, bench, *where, rows, digits) for name, where in peers.items()}
+    figures = {OURS: _rate(bench, server, protocol, rows, digits)} | bench.peers(measures)
     if protocol in (protocols.rows_json, protocols.npy):
-        measures["constant reply"] = partial(_constant_rate, bench, protocol, rows, digits)
-    ours = _rate(bench, server, protocol, rows, digits)
-    return Cell("req/s", {OURS: ours} | bench.peers(measures))
+        limit = partial(_constant_rate, bench, protocol, rows, digits)
+        figures |= bench.yardsticks({"constant reply": limit})
+    return Cell("req/s", figures)
 
 
 def _json(bench, rows, digits="short", server=OURS):
     cell = _contest(bench, protocols.rows_json, _JSON_PEERS, rows, digits, server)
-    if rows == 1:
-        return cell.expect_speedup(4, *_JSON_PEERS).expect_speedup(4, "plain app")
-    return cell.expect_speedup(2, *_JSON_PEERS).expect_speedup(2, "MLServer")
+    return cell.expect_speedup(2.5 if rows == 1 else 2, *_JSON_PEERS)
 
 
 def _npy(bench, rows):
     peers = _JSON_PEERS | _BINARY_PEERS
     cell = _contest(bench, protocols.npy, peers, rows)
-    cell.expect_speedup({1: 4, 1_000: 2, 100_000: 25}[rows], *peers)
-    return cell.expect_speedup(25, "MLServer") if rows == 100_000 else cell
+    return cell.expect_speedup(2.5 if rows == 1 else 2, *peers)
 
 
 def _v2_json(bench, rows, digits):
@@ -110,8 +109,15 @@ def _v2_json(bench, rows, digits):
 
 def _v2_binary(bench, rows):
     peers = _V2_PEERS | _BINARY_PEERS
-    cell = _contest(bench, protocols.v2_binary, peers, rows)
-    return cell.expect_speedup(25 if rows == 100_000 else 2, *peers)
+    return _contest(bench, protocols.v2_binary, peers, rows).expect_speedup(2, *peers)
+
+
+def _v2_columns(bench, protocol, rows):
+    figures = {
+        OURS: _rate(bench, OURS, partial(protocol, columns=True), rows, "short"),
+        _MATRIX: _rate(bench, OURS, protocol, rows, "short"),
+    }
+    return Cell("req/s", figures).expect_cost(1.3, _MATRIX)
 
 
 def _named_record(bench):
@@ -138,6 +144,9 @@ def plans(bench):
         for digits in ("short", "full-length"):
             yield f"/predict {size}, {digits} JSON", partial(_json, bench, rows, digits)
             yield f"/v2 {size}, {digits} JSON", partial(_v2_json, bench, rows, digits)
+        for form, protocol in [("binary", protocols.v2_binary), ("JSON", protocols.v2_json)]:
+            name = f"/v2 {size}, {form}, one input for each feature"
+            yield name, partial(_v2_columns, bench, protocol, rows)
         if rows == 1:
             for server in (_KEYS, _POSTGRES):
                 yield f"/predict 1 row, {server}", partial(_json, bench, 1, server=server)

@@ -85,8 +85,7 @@ def _category(bench):
         figure.peak_mib = server.peak_mib()
         return figure
 
-    with servers.fitline(bench.new_folder()) as server:
-        ours = measure(server, ridge=_RIDGE)
+    ours = measure(servers.running(bench, OURS), ridge=_RIDGE)
     return _beside_ridge(
         bench, ours, lambda **query: measure(servers.running(bench, "pandas app"), **query)
     )

@@ -16,12 +16,13 @@ from solvers.rows.splits import Folds
 
 TITLE = "Statistics"
 METHOD = """
-Fitline is timed over HTTP, with the upload of the rows as npy, unless the cell says otherwise;
-statsmodels runs in process on arrays that it already holds. The summary is checked by its t
-statistics, and cross-validation by refitting each fold.
+Fitline is timed over HTTP, with the upload of the rows as npy, unless the cell says otherwise.
+statsmodels runs in process on arrays that it already holds; the statsmodels app is the same behind
+FastAPI, with the same request and reply as Fitline. The summary is checked by its t statistics, and
+cross-validation by refitting each fold.
 """
 
-_PEER, _ONE_FIT, _FOLDS = "statsmodels", "one fit", 10
+_PEER, _APP, _ONE_FIT, _FOLDS = "statsmodels", "statsmodels app", "one fit", 10
 
 
 @shared
@@ -61,8 +62,7 @@ def _summary(bench):
 
 
 def _intervals(bench, over_http):
-    (sample, file), server = _rows(bench, 100_000), servers.running(bench, OURS)
-    server.upload("/fit", file, name="bounded")
+    sample, file = _rows(bench, 100_000)
     design, (noise, covariance) = _design(sample), _noise_and_covariance(sample)
     spread = np.sqrt(noise + np.sum(design @ covariance * design, axis=1))
     margin = stats.t.ppf(0.975, len(design) - design.shape[1]) * spread
@@ -81,9 +81,14 @@ def _intervals(bench, over_http):
         return answers.check(found, bounds, answers.PREDICTION_TOLERANCE)
 
     rows, query = formats.write(bench.folder, "npy", sample.features), {"interval": "prediction"}
-    send = partial(server.upload, "/predict", rows, media.ARROW_STREAM, model="bounded", **query)
-    cell = _beside_statsmodels(bench, bench.time(send, check), sample, "intervals", bounds)
-    return cell.expect_speedup(2, _PEER)
+
+    def measure(name):
+        (server := servers.running(bench, name)).upload("/fit", file, name="bounded")
+        send = partial(server.upload, "/predict", rows, media.ARROW_STREAM, model="bounded")
+        return bench.time(partial(send, **query), check)
+
+    figures = {OURS: measure(OURS)} | bench.peers({_APP: partial(measure, _APP)})
+    return Cell("s", figures).expect_speedup(2, _APP)
 
 
 def _out_of_fold_mse(sample):
@@ -109,8 +114,7 @@ def _cross_validation(bench):
         partial(fit, cv=_FOLDS),
         lambda model: answers.check(model["metrics"]["cv"]["mse"], mse, 1e-9),
     )
-    cell = Cell("s", {OURS: folded, _ONE_FIT: plain})
-    return cell.expect_under("time beside one fit", folded.value / plain.value, 2, "x")
+    return Cell("s", {OURS: folded, _ONE_FIT: plain}).expect_cost(2, _ONE_FIT)
 
 
 def plans(bench):

@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from benchmarks.harness.answers import RefusedError, WrongAnswerError
 from benchmarks.harness.cells import Figure
-from benchmarks.harness.timing import best_time
+from benchmarks.harness.timing import FIRST_SECONDS, TURN_SECONDS, best_time
 
 
 class Bench(ExitStack):
@@ -32,13 +33,27 @@ class Bench(ExitStack):
     def new_folder(self):
         return Path(tempfile.mkdtemp(dir=self.folder))
 
-    def time(self, call, check, budget=1.5):
-        """The best time of `call`, with every result passed to `check` off the clock."""
-        seconds, answers = best_time(call, 0 if self.quick else budget)
-        return Figure(seconds, error=max(map(check, answers)))
+    def time(self, call, check, budget=FIRST_SECONDS):
+        """The best time of `call`, with every result passed to `check` off the clock.
+
+        With no budget it is called once, and takes no turns against another contestant.
+        """
+
+        def measure(budget):
+            seconds, answers = best_time(call, 0 if self.quick else budget)
+            return Figure(seconds, error=max(map(check, answers)))
+
+        figure = measure(budget)
+        figure.again = (lambda: measure(TURN_SECONDS).value) if budget else None
+        return figure
 
     def peers(self, measures):
         """Each peer's figure. One that refuses or is wrong gets a note in place of a value."""
+        figures = self.yardsticks(measures)
+        return {name: replace(figure, is_peer=True) for name, figure in figures.items()}
+
+    def yardsticks(self, measures):
+        """The same for what does only a part of the work, and so is no peer."""
         return {name: _or_note(measure) for name, measure in measures.items() if self.with_peers}
 
 

@@ -1,12 +1,20 @@
 """A cell: what was measured, for whom, and how that stands against the targets."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from statistics import median
+from time import perf_counter
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from benchmarks.harness.wording import number
 
 OURS = "Fitline"
 # Two timings of the same work differ by about this much.
 NOISE = 0.05
+_LEAST_ROUNDS, _MOST_ROUNDS, _ROUNDS_SECONDS = 3, 5, 2.5
+# A slower call is timed once: drift matters less to it, and repeats would take much of the run.
+_SLOW_SECONDS = 3
 
 
 @dataclass
@@ -18,6 +26,9 @@ class Figure:
     # The largest distance of any answer from the right one, relative to its length.
     error: float | None = None
     note: str = ""
+    is_peer: bool = False
+    # A function that measures the value once more, or gives None if it no longer can.
+    again: Annotated[Any, Field(exclude=True)] = None
 
 
 @dataclass
@@ -25,8 +36,8 @@ class Verdict:
     target: str
     reached: str
     met: bool
-    # Set only against a peer, which is what the chart shows.
-    peer_ratio: float | None = None
+    # Set only against a peer.
+    peer: str = ""
 
 
 @dataclass
@@ -35,35 +46,83 @@ class Cell:
     figures: dict[str, Figure]
     verdicts: list[Verdict] = field(default_factory=list)
     failure: str = ""
+    # The fastest peer, our speed-up over it, and how many times the two took turns.
+    peer: str = ""
+    ratio: float | None = None
+    rounds: int = 0
+
+    def __post_init__(self):
+        self._contests = {}
 
     @property
     def ours(self):
         return self.figures[OURS]
 
-    def _speedup(self, name):
-        ratio = self.ours.value / self.figures[name].value
-        return ratio if self.unit.endswith("/s") else 1 / ratio
+    def _speedup(self, ours, theirs):
+        return ours / theirs if self.unit.endswith("/s") else theirs / ours
+
+    def _take_turns(self, name):
+        """Pairs of values, ours and theirs. The side that goes first alternates."""
+        sides, pairs = {OURS: self.ours, name: self.figures[name]}, []
+        slow = self.unit == "s" and max(side.value for side in sides.values()) > _SLOW_SECONDS
+        if slow or not all(side.again for side in sides.values()):
+            return []
+        until = perf_counter() + _ROUNDS_SECONDS
+        while len(pairs) < (_MOST_ROUNDS if perf_counter() < until else _LEAST_ROUNDS):
+            order = [OURS, name] if len(pairs) % 2 else [name, OURS]
+            values = {who: sides[who].again() for who in order}
+            if None in values.values():
+                return []
+            pairs.append((values[OURS], values[name]))
+        return pairs
+
+    def _contest(self, name):
+        """Our median speed-up over `name`, and the rounds. Both figures become their medians."""
+        if name not in self._contests:
+            turns = self._take_turns(name)
+            pairs = turns or [(self.ours.value, self.figures[name].value)]
+            for who, values in zip((OURS, name), zip(*pairs, strict=True), strict=True):
+                self.figures[who] = replace(self.figures[who], value=median(values))
+            self._contests[name] = median(self._speedup(*pair) for pair in pairs), len(turns)
+        return self._contests[name]
+
+    def _fastest(self, names):
+        """Of those that ran and answered rightly, if any did."""
+        values = {name: each.value for name, each in self.figures.items() if name in names}
+        right = filter(values.get, values)
+        return min(right, key=lambda name: self._speedup(1, values[name]), default=None)
+
+    def finish(self):
+        """Find the ratio to the fastest peer, target or none, and let go of the cell's data."""
+        peers = [name for name, figure in self.figures.items() if figure.is_peer]
+        if fastest := self._fastest(peers):
+            self._contest(fastest)
+            self.peer = min(self._contests.keys() & peers, key=self._contests.get)
+            self.ratio, self.rounds = self._contests[self.peer]
+        self.figures = {name: replace(each, again=None) for name, each in self.figures.items()}
+        return self
 
     def expect_speedup(self, times, *peers):
-        """Against the fastest of those `peers` that ran and answered rightly, if any did."""
-        right = [name for name in peers if name in self.figures and self.figures[name].value]
-        if right:
-            fastest = min(right, key=self._speedup)
-            ratio = self._speedup(fastest)
-            whom = fastest if len(peers) == 1 else f"the fastest peer ({fastest})"
-            self.verdicts.append(
-                Verdict(f"{times:g}x {whom}", f"{ratio:.2f}x", ratio >= times, ratio)
-            )
+        if fastest := self._fastest(peers):
+            ratio, _ = self._contest(fastest)
+            target = f"{times:g}x {fastest}"
+            self.verdicts.append(Verdict(target, f"{ratio:.2f}x", ratio >= times, fastest))
         return self
 
     def expect_own_speedup(self, times, variant):
         """Against another way of using Fitline."""
-        ratio = self._speedup(variant)
+        ratio, _ = self._contest(variant)
         self.verdicts.append(Verdict(f"{times:g}x {variant}", f"{ratio:.2f}x", ratio >= times))
         return self
 
-    def expect_under(self, what, value, limit, unit):
+    def expect_cost(self, times, variant):
+        """To take less than `times` as long as a bare call, or another way of using Fitline."""
+        if variant in self.figures:
+            cost, target = 1 / self._contest(variant)[0], f"time beside {variant}"
+            self.expect_under(target, cost, times, "x")
+        return self
 
+    def expect_under(self, what, value, limit, unit):
         target = f"{what} under {number(limit)}{unit}"
         self.verdicts.append(Verdict(target, number(value) + unit, bool(value < limit)))
         return self

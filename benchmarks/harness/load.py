@@ -14,7 +14,7 @@ from benchmarks.harness.processes import LOAD_CORE, LOOPBACK, pinned
 from benchmarks.harness.timing import timed
 
 _SCRIPT = Path(__file__).with_name("load.lua")
-_LOAD_SECONDS, _QUICK_SECONDS = 1.2, 0.2
+_LOAD_SECONDS, _QUICK_SECONDS = 0.5, 0.2
 _LEAST_REPLIES = 3
 
 
@@ -72,13 +72,13 @@ def load_during(server, traffic, work, checked_reply=None):
 
 
 def throughput(bench, server, traffic):
-    """The better of two loads, or one longer load where each request is slow."""
+    """One load, which is longer where each request is slow."""
     server.reset_peak()
     took, reply = timed(partial(server.post, *traffic.requests[0], traffic.headers))
     error = traffic.check(reply)
-    usual, needed = _QUICK_SECONDS if bench.quick else _LOAD_SECONDS, _LEAST_REPLIES * took
-    lengths = [usual] * bench.size(2, quick=1) if needed < usual else [needed + usual]
-    loads = [load_during(server, traffic, lambda s=s: time.sleep(s), reply) for s in lengths]
-    best = max(loads, key=lambda figure: figure.value)
-    best.peak_mib, best.error = server.peak_mib(), max(error, *(each.error for each in loads))
-    return best
+    seconds = max(_QUICK_SECONDS if bench.quick else _LOAD_SECONDS, _LEAST_REPLIES * took)
+    load = partial(load_during, server, traffic, partial(time.sleep, seconds), reply)
+    figure = load()
+    figure.peak_mib, figure.error = server.peak_mib(), max(error, figure.error)
+    figure.again = lambda: load().value if server.child.poll() is None else None
+    return figure

@@ -15,7 +15,16 @@ from benchmarks.harness.processes import CORES, run
 _LIBRARIES = {
     *("fitline", "numpy", "scipy", "pyarrow", "pandas", "fastapi", "uvicorn", "distributed"),
     *("scikit-learn", "scikit-learn-intelex", "glum", "statsmodels", "pyspark"),
-    *("mlserver", "kserve", "bentoml", "mosec", "polars", "polars_ds"),
+    *(
+        "mlserver",
+        "kserve",
+        "bentoml",
+        "mosec",
+        "polars",
+        "polars_ds",
+        "nvidia-pytriton",
+        "pyfixest",
+    ),
 }
 _ASK_BLAS = "import json, numpy, threadpoolctl as t; print(json.dumps(t.threadpool_info()))"
 

@@ -1,64 +1,93 @@
-"""The performance page and its chart, from the saved results."""
+"""The performance page, its chart and each group's set-up, from the saved results."""
 
+import re
 from pathlib import Path
+from statistics import median
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from matplotlib.ticker import NullLocator
 
 from benchmarks.harness import results
-from benchmarks.harness.cells import OURS
 from benchmarks.harness.environments import ROOT
-from benchmarks.harness.wording import figure_text, verdict_text
-from service.features.pages.charts import labelled_bars, render
+from benchmarks.harness.wording import number, quantity
+from service.features.pages.charts import render
 
-_TEMPLATE = Path(__file__).with_name("page.md.jinja")
-_MISSES = ROOT / "benchmarks" / "misses.md"
-_BAR_INCHES = 0.23
+_ENGINE = Environment(
+    loader=FileSystemLoader(Path(__file__).parent),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+_ROW_INCHES, _TICKS = 0.32, (0.5, 1, 2, 5, 10, 20, 50, 100, 500)
+_FASTER, _SLOWER = "#1f6fb2", "#c0392b"
+
+
+def _target(verdict, cell):
+    """The ratio against the fastest peer has its own column, so it is not said again."""
+    text = f"{verdict.target}: {verdict.reached}"
+    if verdict.peer and verdict.peer == cell.peer:
+        text = verdict.target.removesuffix(f" {cell.peer}")
+    return text if verdict.met else f"**{text}, missed**"
 
 
 def _row(name, cell):
     if cell.failure:
-        return [name, f"**failed** ({cell.failure})", "", ""]
-    texts = {who: figure_text(figure, cell.unit) for who, figure in cell.figures.items()}
-    others = [f"{who}: {text}" for who, text in texts.items() if who != OURS]
-    verdicts = [verdict_text(verdict, missed="**missed**") for verdict in cell.verdicts]
-    return [name, texts[OURS], "<br>".join(others), "<br>".join(verdicts)]
+        return [name, f"**failed** ({cell.failure})", "", "", ""]
+    ratio = "" if cell.ratio is None else f"{number(cell.ratio)}x{'' if cell.rounds else ' †'}"
+    targets = "; ".join(_target(verdict, cell) for verdict in cell.verdicts)
+    return [name, quantity(cell.ours.value, cell.unit), cell.peer, ratio, targets]
 
 
-def _chart(cells):
-    """Every cell that has a peer, against the fastest one."""
-    ratios = {
-        name: min(against_peers)
-        for name, cell in cells.items()
-        if (against_peers := [each.peer_ratio for each in cell.verdicts if each.peer_ratio])
-    }
+def _chart(ratios):
+    """A row for each group, and a dot for each cell."""
 
     def draw(axes):
-        labels = [f"{ratio:.1f}x" for ratio in ratios.values()]
-        labelled_bars(axes, list(ratios), list(ratios.values()), labels)
+        for row, values in enumerate(ratios.values()):
+            colours = [_FASTER if value >= 1 else _SLOWER for value in values]
+            axes.scatter(values, [row] * len(values), c=colours, alpha=0.6, linewidths=0)
+        axes.set_xscale("log")
+        low, high = axes.get_xlim()
+        ticks = [tick for tick in _TICKS if min(low, 1) <= tick <= high]
+        axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.set_yticks(range(len(ratios)), list(ratios))
+        axes.invert_yaxis()
+        axes.grid(color="0.9")
+        axes.set_axisbelow(True)
         axes.axvline(1, color="black", linewidth=0.8)
-        axes.margins(y=0.005)
 
-    size = (10, 1.2 + _BAR_INCHES * len(ratios))
+    size = (8, 1.2 + _ROW_INCHES * len(ratios))
     return render(draw, "Times the fastest peer's speed (log scale)", "", size)
+
+
+def _anchor(title):
+    return re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
 
 
 def write(place, groups):
     saved = {group: found for name, group in groups.items() if (found := results.load(place, name))}
-    cells = {name: cell for each in saved.values() for name, cell in each.cells.items()}
-    verdicts = [verdict for cell in cells.values() for verdict in cell.verdicts]
+    cells = [cell for each in saved.values() for cell in each.cells.values()]
+    ratios = {
+        group.TITLE: found
+        for group, each in saved.items()
+        if (found := [cell.ratio for cell in each.cells.values() if cell.ratio])
+    }
+    every_ratio = [ratio for found in ratios.values() for ratio in found]
     runs = [each.run for each in saved.values()]
-    engine = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    text = engine.from_string(_TEMPLATE.read_text()).render(
-        saved=saved,
-        row=_row,
-        cell_count=len(cells),
-        failed_count=sum(bool(cell.failure) for cell in cells.values()),
-        target_count=len(verdicts),
-        met_count=sum(verdict.met for verdict in verdicts),
-        runs=runs,
-        versions={name: text for run in runs for name, text in run["versions"].items()},
-        misses=_MISSES.read_text().strip() if _MISSES.exists() else "",
-    )
-    (place.docs / "performance.svg").write_text(_chart(cells))
-    (path := place.docs / "performance.md").write_text(text)
+    facts = {
+        "saved": saved,
+        "unmeasured": [group.TITLE for group in groups.values() if group not in saved],
+        "row": _row,
+        "anchor": _anchor,
+        "ratios": every_ratio,
+        "typical": median(every_ratio or [0]),
+        "failed_count": sum(bool(cell.failure) for cell in cells),
+        "verdicts": [verdict for cell in cells for verdict in cell.verdicts],
+        "runs": runs,
+        "versions": {name: text for run in runs for name, text in run["versions"].items()},
+    }
+    (place.results / "README.md").write_text(_ENGINE.get_template("setups.md.jinja").render(facts))
+    (place.docs / "performance.svg").write_text(_chart(ratios))
+    path = place.docs / "performance.md"
+    path.write_text(_ENGINE.get_template("page.md.jinja").render(facts))
     return path.relative_to(ROOT)

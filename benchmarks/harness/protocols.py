@@ -52,19 +52,26 @@ def v1_json(X, check):
     return json_traffic("/v1/models/model:predict", {"instances": X}, check)
 
 
-def _tensor(X):
-    return {"name": "X", "shape": X.shape, "datatype": "FP64"}
+def _tensors(X, columns):
+    """Each input's description and values: one matrix, or one input for each feature."""
+    arrays = {f"x{j}": column for j, column in enumerate(X.T)} if columns else {"X": X}
+    for name, array in arrays.items():
+        yield {"name": name, "shape": array.shape, "datatype": "FP64"}, array.ravel()
 
 
-def v2_json(X, check):
-    return json_traffic(_INFER, {"inputs": [_tensor(X) | {"data": X.ravel()}]}, check)
+def v2_json(X, check, columns=False):
+    inputs = [tensor | {"data": values} for tensor, values in _tensors(X, columns)]
+    return json_traffic(_INFER, {"inputs": inputs}, check)
 
 
-def v2_binary(X, check):
-    tensor = _tensor(X) | {"parameters": {"binary_data_size": X.nbytes}}
-    head = dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}})
+def v2_binary(X, check, columns=False):
+    inputs, data = [], []
+    for tensor, values in _tensors(X, columns):
+        inputs.append(tensor | {"parameters": {"binary_data_size": values.nbytes}})
+        data.append(values.tobytes())
+    head = dumps({"inputs": inputs, "parameters": {"binary_data_output": True}})
     headers = {"Inference-Header-Content-Length": str(len(head))}
-    return _binary_traffic(_INFER, headers, head + X.tobytes(), len(X), check)
+    return _binary_traffic(_INFER, headers, b"".join([head, *data]), len(X), check)
 
 
 def npy(X, check):

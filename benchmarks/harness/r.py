@@ -7,6 +7,7 @@ a list of the columns. If it also defines `prepare(data)`, that converts them of
 import os
 import shutil
 import subprocess
+from functools import partial
 
 import numpy as np
 import orjson
@@ -69,4 +70,5 @@ def time_call(bench, adapter, columns, check, timeout=None, **options):
     finally:
         shutil.rmtree(folder)
     error = max(check(np.array(result, float)) for result in reply["results"])
-    return Figure(reply["seconds"], error=error)
+    again = partial(time_call, bench, adapter, columns, check, timeout, **options)
+    return Figure(reply["seconds"], error=error, again=lambda: again().value)

@@ -96,11 +96,13 @@ def fitline(folder, core=None, **settings):
 _PEERS = {
     "plain app": ("plain", "plain_app", "/ready"),
     "pandas app": ("plain", "pandas_app", "/ready"),
+    "statsmodels app": ("plain", "statsmodels_app", "/ready"),
     "constant reply": ("plain", "constant_app", "/"),
     "MLServer": ("mlserver", "mlserver_app", "/v2/models/model/ready"),
     "KServe": ("kserve", "kserve_app", "/v2/models/model/ready"),
     "BentoML": ("bentoml", "bentoml_app", "/readyz"),
     "mosec": ("mosec", "mosec_app", "/"),
+    "Triton": ("triton", "triton_app", "/v2/models/model/ready"),
 }
 # As Fitline does for itself. Otherwise page faults make the limit slower than Fitline.
 _KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(96 << 20)}

@@ -3,6 +3,8 @@
 import time
 
 _MOST_RUNS = 200
+# For a contestant's first timing, and for each of its turns against another.
+FIRST_SECONDS, TURN_SECONDS = 0.5, 0.1
 
 
 def timed(call):

@@ -5,13 +5,12 @@ def number(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def quantity(value, unit):
+    return f"{number(value * 1e3)} ms" if unit == "s" and value < 1 else f"{number(value)} {unit}"
+
+
 def figure_text(figure, unit):
-    parts = []
-    if figure.value is not None:
-        brief = unit == "s" and figure.value < 1
-        parts.append(
-            f"{number(figure.value * 1e3)} ms" if brief else f"{number(figure.value)} {unit}"
-        )
+    parts = [] if figure.value is None else [quantity(figure.value, unit)]
     if figure.p99_ms is not None:
         parts.append(f"p99 {number(figure.p99_ms)} ms")
     if figure.peak_mib is not None:
@@ -23,12 +22,13 @@ def figure_text(figure, unit):
     return ", ".join(filter(None, [*parts, figure.note]))
 
 
-def verdict_text(verdict, met="met", missed="MISSED"):
-    return f"{verdict.target}: {verdict.reached}, {met if verdict.met else missed}"
+def _verdict_text(verdict):
+    return f"{verdict.target}: {verdict.reached}, {'met' if verdict.met else 'MISSED'}"
 
 
 def console_lines(name, cell, seconds):
     lines = [f"{name}  [{seconds:.0f} s]" + (f"  FAILED: {cell.failure}" if cell.failure else "")]
     lines += [f"    {who:<24} {figure_text(f, cell.unit)}" for who, f in cell.figures.items()]
-    lines += [f"    -> {verdict_text(verdict)}" for verdict in cell.verdicts]
+    lines += [f"    {cell.ratio:.2f}x {cell.peer}, in {cell.rounds} rounds"] if cell.peer else []
+    lines += [f"    -> {_verdict_text(verdict)}" for verdict in cell.verdicts]
     return "\n".join(lines)
