@@ -69,7 +69,7 @@ class Design:
                 "too_many_terms",
                 "The products of categories have too many combinations of values. Multiply fewer.",
             )
-        if not self.width:
+        if not self.width and (self.schema.features or not self.formula.intercept):
             raise UnusableError(
                 "no_features",
                 "Each feature has a single level, so there is nothing to fit. "

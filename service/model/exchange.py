@@ -83,6 +83,8 @@ def read_export(
         raise bad_export(f"{quote('.'.join(map(str, fault['loc'])))}: {fault['msg']}") from None
     with np.errstate(all="ignore"):
         design = _checked_design(model.spec.formula, settings)
+        may_be_bare = model.spec.kind in ("least_squares", "absorbed", "losses")
+        require(may_be_bare or design.width > 0, "it has no terms")
         _check_parameters(model.parameters, export.description, design)
         _check_spec(model, export.description, options)
         _check_statistics(model, export.description, design)
@@ -106,7 +108,7 @@ def _checked_options(echoed: dict[str, Any]) -> FitOptions:
 def _checked_design(formula: Formula, settings: Settings) -> Design:
     schema = formula.reading
     features, count = set(schema.features), len(schema.features)
-    require(0 < len(features) == count, "its features repeat or are absent")
+    require(len(features) == count, "its features repeat")
     uses = [get_args(Use).index(each.use) for each in schema.extras]
     require(
         sorted(schema.inputs) == sorted({*schema.columns})

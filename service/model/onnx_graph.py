@@ -57,6 +57,8 @@ def to_onnx(predictor: Predictor) -> bytes:
     double, string = onnx.TensorProto.DOUBLE, onnx.TensorProto.STRING
     levels, theta, names = design.levels.labels, predictor.parameters.theta, predictor.schema.inputs
     graph, effects = _Graph(onnx, names), predictor.parameters.effects
+    if not (features or effects):
+        raise UnusableError("no_onnx", "ONNX needs a model with terms. Export this one as JSON.")
     if levels or effects:
         inputs = [
             helper.make_tensor_value_info(name, string if j in levels else double, ["rows"])

@@ -117,7 +117,7 @@ class Prediction:
         width = design.width if options.interval else design.entries
         if self._as_given:
             return [(0, chunk)]
-        step = max(1, BATCH_CELLS // width)
+        step = max(1, BATCH_CELLS // max(width, 1))
         if step >= len(chunk):
             return [(0, chunk)]
         return [(at, chunk.take(slice(at, at + step))) for at in range(0, len(chunk), step)]

@@ -87,7 +87,7 @@ def _ridge_gradient(system: System, coefficients: Floats) -> Floats:
 
 def _exact_totals(theta: Pair, block: Block) -> Pair:
     """[1 X]ᵀWr, followed by rᵀWr."""
-    rows = max(16, min(8192, 4 * SLICE_CELLS // block.X.shape[1]))
+    rows = max(16, min(8192, 4 * SLICE_CELLS // max(block.X.shape[1], 1)))
     return reduce(operator.add, (_slice_totals(theta, piece) for piece in block.slices(rows)))
 
 

@@ -51,7 +51,7 @@ class CovarianceRoot:
     def variances(self, X: Matrix) -> Floats:
         """At the rows of X."""
         variances = np.empty(X.shape[0])
-        rows = max(256, SLICE_CELLS // X.shape[1])
+        rows = max(256, SLICE_CELLS // max(X.shape[1], 1))
         offset = self.lead - self.rest.premultiplied(self._chosen(self.origin.left_over(X)))
         # Tiled, since NumPy is slow to broadcast over short rows.
         offsets = np.tile(offset, (min(rows, len(variances)), 1))
@@ -159,7 +159,7 @@ class Inference:
 
     def half_widths(self, X: Matrix, level: float, new_observation: bool) -> Floats:
         """Of the intervals at the rows of X; NaN where the training rows cannot say."""
-        step = max(256, 8 * SLICE_CELLS // X.shape[1])
+        step = max(256, 8 * SLICE_CELLS // max(X.shape[1], 1))
         pieces = (X[first : first + step] for first in range(0, X.shape[0], step))
         with blas_threads(1):
             variances = np.concatenate(list(ordered_map(self._variances, pieces)))

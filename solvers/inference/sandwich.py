@@ -52,7 +52,7 @@ def _residual_scores(
     origin: Origin, level: float, slopes: Floats, sigma: float, block: Block
 ) -> Floats:
     residuals = block.y - level + origin.left_over(block.X) @ slopes
-    for span, shifted in origin.slices(block.X, max(256, SLICE_CELLS // len(slopes))):
+    for span, shifted in origin.slices(block.X, max(256, SLICE_CELLS // max(len(slopes), 1))):
         residuals[span] -= dot(shifted, slopes)
     residuals /= sigma
     return np.asarray(residuals if block.weights is None else residuals * block.weights)
@@ -175,7 +175,7 @@ class _ClusterSums:
             if len(cells):
                 keys.append((places, len(cells), scored * shared))
             single = np.flatnonzero(~shared)
-            for span in spans(len(single), max(256, BLOCK_CELLS // block.X.shape[1])):
+            for span in spans(len(single), max(256, BLOCK_CELLS // max(block.X.shape[1], 1))):
                 add_gram(alone, white.scored(scored[single[span]], block.X[single[span]]))
         [(_, shifted)] = shifted_slices(block.X, shift, count)
         led = _with_ones(shifted)
@@ -268,7 +268,7 @@ def _last(rows: Floats, count: int) -> Floats:
 
 
 def _windows(white: _Whitener, scores: Scores, lags: int, block: Block) -> _Windows:
-    scored, step = scores(block), max(256, lags, BLOCK_CELLS // 4 // block.X.shape[1])
+    scored, step = scores(block), max(256, lags, BLOCK_CELLS // 4 // max(block.X.shape[1], 1))
     pieces = (white.scored(scored[span], block.X[span]) for span in spans(len(block), step))
     return reduce(_Windows.merge, (_Windows.of(piece, lags) for piece in pieces))
 

@@ -53,7 +53,7 @@ def crossed(left: Matrix, right: Matrix) -> Floats:
 
     `dot` is no use here, since it copies a slice of Fortran-ordered rows.
     """
-    count = _SHORT_RESULT_CELLS // (left.shape[1] * right.shape[1]) + 1
+    count = _SHORT_RESULT_CELLS // max(left.shape[1] * right.shape[1], 1) + 1
     height = left.shape[0] // count
     on_host = isinstance(left, np.ndarray) and isinstance(right, np.ndarray)
     if count == 1 or height < _FEWEST_STACKED_ROWS or not on_host:

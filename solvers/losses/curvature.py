@@ -69,8 +69,9 @@ def _factored(totals: Floats, shift: Floats, count: int) -> Summary | None:
     means = np.append(totals[:-1, -1] / weight, 0.0)
     totals -= np.outer(means * weight, means)
     totals[:, -1] = 0.0
-    inflation = (raw / totals.diagonal()[:-1]).max()
-    if not (totals.diagonal()[:-1].min() > 1 / LARGEST_SQUARE and raw.max() < LARGEST_SQUARE):
+    centred = totals.diagonal()[:-1]
+    inflation = (raw / centred).max(initial=1.0)
+    if not ((centred > 1 / LARGEST_SQUARE) & (raw < LARGEST_SQUARE)).all():
         return None
     centre = Centre(count, float(weight), 0.0, Pair.sum(np.append(shift, 0.0), means))
     factor = GramFactor(Moments(centre, totals))

@@ -35,7 +35,7 @@ class Line:
 
     @property
     def piece_rows(self) -> int:
-        return max(256, 8 * SLICE_CELLS // len(self.shift))
+        return max(256, 8 * SLICE_CELLS // max(len(self.shift), 1))
 
     def along(self, block: Block, rows: int = 0) -> Iterator[tuple[slice, Matrix, Floats]]:
         """The pieces, with each row's linear predictor and offset added up."""

@@ -96,7 +96,7 @@ def _shifted_products(block: Block, shift: Floats, diagonal: bool) -> tuple[Floa
             return coded.products(block.y, block.weights, shift)
         block = replace(block, X=coded.tocsr())
     terms = block.X.shape[1]
-    rows = max(2 * SLICE_CELLS // terms, 1 if diagonal else 4 * terms)
+    rows = max(2 * SLICE_CELLS // max(terms, 1), 1 if diagonal else 4 * terms)
     # The sums and the products with the target come from one pass over each slice.
     leads = np.ones_like(shift, shape=(2, len(block)))
     np.subtract(block.y, shift[-1], out=leads[1])

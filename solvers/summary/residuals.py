@@ -40,7 +40,7 @@ def _products(
     shift, coefficients = (np.asarray(a, like=block.y) for a in (shift, coefficients))
     residuals = (block.y - shift[-1]) * target - level
     gradient = np.zeros_like(coefficients)
-    rows = max(16, 2 * SLICE_CELLS // len(coefficients))
+    rows = max(16, 2 * SLICE_CELLS // max(len(coefficients), 1))
     for span, X in shifted_slices(block.X, shift[:-1], rows):
         residuals[span] -= dot(X, coefficients)
         weighted = (

@@ -93,6 +93,7 @@ def reserve_for_qr(rows: Rows, folds: int = 1) -> None:
 
 
 def _qr_piece_rows(terms: int) -> int:
+    terms = max(terms, 1)
     return max(2 * SLICE_CELLS // terms, min(16 * terms, (1 << 24) // terms), 1)
 
 

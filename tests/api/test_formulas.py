@@ -288,7 +288,7 @@ def test_any_name_goes_between_backticks(server):
         ("y ~ hour(x)", "not_a_date", "hour(x)"),
         ("y ~ C(a, baseline='upp')", "unseen_level", "Did you mean 'up'"),
         ("y ~ x + log(y)", "conflicting_option", "'y' is the target"),
-        ("y ~ 1", "no_features", "no terms"),
+        ("y ~ 0", "no_features", "no terms"),
     ],
     ids=lambda value: value[:24],
 )

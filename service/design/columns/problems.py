@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from fitline.options import DesignOptions
-from service.design.columns.choosing import Choice
+from service.design.columns.choosing import Choice, takes_defaults
 from service.design.rows.profile import Profile
 from service.runtime.errors import RowError, UnusableError, listing, quote, setting
 from service.runtime.notices import Notice
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # With fewer rows, losing most of them to gaps is plain to see.
 _FEWEST_GUARDED_ROWS = 20
 _MOST_GAP_WORDS = 10
+_NEED_TERMS = ("ridge", "tune_ridge", "lasso", "tune_lasso", "non_negative", "bounds", "group_by")
 # What may be dropped from some cells only: not a magnitude, nor the sign of a debit or a credit.
 _FLAG = re.compile(r"(?!(k|m|bn|mn|dr|cr)$)[a-z]{1,3}[23]?|[AEPRX]")
 
@@ -67,8 +68,8 @@ def find_problems(
     _check_marks(problems, numbers, style)
     if style.spreadsheet:  # A format with a null of its own would have used that for a gap.
         _ask_about_na(problems, [each for each in columns.values() if each.has_na_among_codes])
-    if not choice.features and options.formula and not (left_out or dates):
-        problems.add("no_features", "The formula has no terms. Name some columns after the ~.")
+    if not (choice.features or options.formula is None or takes_defaults(options)):
+        _check_without_terms(problems, options)
     elif not choice.features:
         reasons = "".join(f" {each['message']}" for each in left_out)
         problems.add("no_features", f"There is no column to predict from, or no row.{reasons}")
@@ -85,6 +86,15 @@ def find_problems(
     if problems.causes and options.missing is None:
         _foresee_gaps(problems, columns)
     return problems
+
+
+def _check_without_terms(problems: Problems, options: DesignOptions) -> None:
+    """`y ~ 1` is the mean, against which other models can be ranked."""
+    if not options.fit_intercept:
+        problems.add("no_features", "The formula has no terms. Name some columns after the ~.")
+    elif given := [name for name in _NEED_TERMS if getattr(options, name, None)]:
+        cause = f"{given[0]} needs a formula with terms. Name some columns after the ~"
+        problems.add("conflicting_option", f"{cause}, or leave {given[0]} out.")
 
 
 def _has_two_words(column: "ColumnCounts") -> bool:

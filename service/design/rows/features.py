@@ -92,7 +92,7 @@ class FeatureReader:
         needs_reading = percent or other_gaps or not unusual.keys() <= (known or {}).keys()
         self._known = None if needs_reading or schema.has_dates else known
         self._levels = {position: index.labels for position, index in (known or {}).items()}
-        first, listed = features[0], list(features)
+        first, listed = next(iter(features), 0), list(features)
         consecutive = listed == list(range(first, first + len(listed)))
         self._columns = slice(first, first + len(listed)) if consecutive else listed
 

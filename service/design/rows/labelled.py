@@ -64,7 +64,7 @@ def usable_rows(
 ) -> Iterator[Chunk]:
     """In chunks that are worth a task each."""
     numbered = labelled_rows(table, schema, options, lists, settings, training, dropped)
-    least = 1 if table.sparse else max(1, _LEAST_CELLS // table.width)
+    least = 1 if table.sparse else max(1, _LEAST_CELLS // max(table.width, 1))
     return regroup((chunk for _, _, chunk in numbered), least, 1 << 40)
 
 

@@ -19,7 +19,7 @@ _FOLDED_CELLS = 512
 
 def _by_column(operation: Any, values: Matrix) -> Floats:
     rows, width = values.shape
-    fold = _FOLDED_CELLS // width
+    fold = width and _FOLDED_CELLS // width
     if fold > 1 and rows > fold and values.flags.c_contiguous:
         # NumPy is slow along short rows, so treat several rows as one.
         whole = rows // fold * fold

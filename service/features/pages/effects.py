@@ -43,7 +43,9 @@ class Effects:
         design, parameters = predictor.design, predictor.parameters
         self._design, self._parameters, self._shares = design, parameters, design.levels.shares
         self._line = design.times(parameters.theta)
-        self._points_allowed = max(CURVE_POINTS, min(CURVE_CELLS // design.width, _MOST_POINTS))
+        self._points_allowed = max(
+            CURVE_POINTS, min(CURVE_CELLS // max(design.width, 1), _MOST_POINTS)
+        )
         self._terms: defaultdict[int, list[int]] = defaultdict(list)
         for column, key in enumerate(design.keys()):
             for position, _ in key:

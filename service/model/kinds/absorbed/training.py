@@ -109,7 +109,7 @@ def _inherited(parent: Model, design: Design) -> Within:
     assert means is not None
     offsets = means.offsets.reshape(len(means.weights), -1)
     place = {key: index for index, key in enumerate(design.keys())}
-    places = np.array([place[key] for key in Design(parent.spec.formula).keys()])  # noqa: SIM118
+    places = np.array([place[key] for key in Design(parent.spec.formula).keys()], int)  # noqa: SIM118
     return Within.of_means(summary.summary(), means.weights, offsets).widened(places, design.width)
 
 
