@@ -25,6 +25,8 @@ from solvers.summary.system import System
 # it. Few rows can afford another step.
 _MANY_ROWS_TOLERANCE, _TOLERANCE = 2e-6, 1e-10
 _SAMPLE_TOLERANCE, _SAMPLE_STEPS = 0.02, 15
+# The guess stands for several steps, so it may take a row five times as far as one may.
+_SAFE_GUESS = 0.2
 
 
 @np.errstate(all="ignore")
@@ -83,7 +85,7 @@ def _start(
         with suppress(SolverError):
             start = small.at(flat)
             guess = minimize(small, flat, _SAMPLE_TOLERANCE, point=start)
-            point = objective.at(guess.line)
-            if point.value <= start.value + abs(start.value):
+            point = objective.at(guess.line, flat)
+            if point.value <= start.value + abs(start.value) and point.safe_share > _SAFE_GUESS:
                 return guess.line, guess.system, point
     return flat, None, None

@@ -17,7 +17,7 @@ class Logistic(Likelihood):
         odds = np.exp(np.minimum(against, 700.0))
         return np.maximum(np.log1p(odds), against), sides * odds / (1 + odds)
 
-    def curvature(self, y: Floats, eta: Floats) -> Floats:
+    def variance(self, eta: Floats) -> Floats:
         odds = np.exp(-np.abs(eta))
         return np.asarray(odds / (1 + odds) ** 2)
 

@@ -1,5 +1,6 @@
 """What the Newton loop needs to know about a loss."""
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -7,9 +8,14 @@ import numpy as np
 from solvers.linalg.arrays import Floats, Mask
 from solvers.rows.source import Block
 
+_LEAST_CURVATURE = 1e-12
+
 
 class Loss(ABC):
     """A convex function of each row's linear predictor, `eta`."""
+
+    # How far a step may take `eta` against a row's pull, before its curvature is no guide.
+    safe_move = math.inf
 
     @abstractmethod
     def terms(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
@@ -17,7 +23,10 @@ class Loss(ABC):
 
     @abstractmethod
     def curvature(self, y: Floats, eta: Floats) -> Floats:
-        """The second derivative."""
+        """The second derivative, but never 0 for a row that still pulls on the line.
+
+        Its terms could otherwise pass for collinear ones, whose gradient is ignored.
+        """
 
     @abstractmethod
     def deviance(self, y: Floats, eta: Floats) -> Floats: ...
@@ -39,9 +48,14 @@ class Loss(ABC):
 class Likelihood(Loss):
     """A distribution with its canonical link, which makes `terms` linear in y."""
 
+    safe_move = 5.0
     # What a target must be, and what it means when no row holds the intercept back.
     domain: str
     one_sided: str
+
+    @abstractmethod
+    def variance(self, eta: Floats) -> Floats:
+        """That of the target, which is also the slope of its mean."""
 
     @abstractmethod
     def saturated(self, y: Floats) -> Floats:
@@ -56,6 +70,12 @@ class Likelihood(Loss):
     @abstractmethod
     def sides(self, y: Floats) -> Floats:
         """1 or -1 where a row fits ever better as `eta` grows or falls, and otherwise 0."""
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        variances = self.variance(eta)
+        if variances.min() >= _LEAST_CURVATURE:
+            return variances
+        return np.maximum(variances, _LEAST_CURVATURE * np.abs(self.terms(y, eta)[1]))
 
     def resolution(self, eta: Floats) -> Floats:
         # An outlier's `eta` may be so large that its rounding alone exceeds any tolerance.

@@ -62,7 +62,7 @@ def _measure(fitted: Fitted, null_level: float, block: Block) -> tuple[LossScore
     null = offset + null_level
     figures = [total(block, offset), total(block, (y - loss.mean(null)) ** 2), *[math.nan] * 3]
     if isinstance(loss, Likelihood):
-        residuals, variances = loss.terms(y, eta)[1], loss.curvature(y, eta)
+        residuals, variances = loss.terms(y, eta)[1], loss.variance(eta)
         pearson = np.divide(residuals**2, variances, out=np.zeros(len(y)), where=residuals != 0)
         figures[2:] = (
             total(block, each) for each in (loss.deviance(y, null), pearson, loss.saturated(y))

@@ -45,10 +45,12 @@ class Point:
     # The weighted sum of the loss's residuals, and their products with the shifted terms.
     total: float
     products: Floats
+    # The share of the step to here that would have been safe for every row.
+    safe_share: float
 
     def merge(self, other: "Point") -> "Point":
-        products = self.products + other.products
-        return Point(self.value + other.value, self.total + other.total, products)
+        products, share = self.products + other.products, min(self.safe_share, other.safe_share)
+        return Point(self.value + other.value, self.total + other.total, products, share)
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,9 @@ class Objective:
     options: Options
     ridge: Ridge
 
-    def at(self, line: Line) -> Point:
-        """With the penalty."""
-        point = self.rows.reduce(partial(_point, self.loss, line), Point.merge)
+    def at(self, line: Line, origin: Line | None = None) -> Point:
+        """With the penalty. `origin` is where any step to `line` began."""
+        point = self.rows.reduce(partial(_point, self.loss, line, origin), Point.merge)
         if not self.ridge.strength:
             return point
         penalty, pull = self.ridge.halved(line.slopes)
@@ -107,13 +109,22 @@ def require_room(rows: Rows) -> None:
 
 
 @np.errstate(all="ignore")
-def _point(loss: Loss, line: Line, block: Block) -> Point:
-    value, total, products = 0.0, 0.0, np.zeros(len(line.slopes))
+def _point(loss: Loss, line: Line, origin: Line | None, block: Block) -> Point:
+    value, total, products, share = 0.0, 0.0, np.zeros(len(line.slopes)), 1.0
     for span, X, eta in line.along(block):
         values, residuals = (weighted(block, each, span) for each in loss.terms(block.y[span], eta))
         value, total = value + float(values.sum()), total + float(residuals.sum())
         products += column_sums(residuals, X)
-    return Point(value, total, products)
+        if origin and loss.safe_move < math.inf and max(eta.max(), -eta.min()) > 2 * loss.safe_move:
+            start = origin.times(X) + (0.0 if block.offset is None else block.offset[span])
+            share = min(share, _safe_share(loss, start, eta - start, residuals))
+    return Point(value, total, products, share)
+
+
+def _safe_share(loss: Loss, start: Floats, moves: Floats, residuals: Floats) -> float:
+    """Gains elsewhere can hide a rare level's leap to where it has no curvature to come back by."""
+    excess = -np.sign(residuals) * moves / (loss.safe_move + np.abs(start) / 2)
+    return 1 / max(1.0, float(excess.max()))
 
 
 @np.errstate(all="ignore")
@@ -197,18 +208,21 @@ def _descent(point: Point, step: Line) -> float:
 def _search(
     objective: Objective, line: Line, start: Point, step: Line, gain: float
 ) -> tuple[Line, Point, float]:
-    """Halve the step until the objective falls enough.
+    """Shorten the step until it is safe, and the objective falls enough.
 
     Rounding can hide a rise, as it does beside one huge outlier. The slope there still shows it.
     """
     share, rounding = 1.0, 1e-10 * abs(start.value)
     for _ in range(_MAX_HALVINGS):
         end = line.plus(step, share)
-        point = objective.at(end)
+        point = objective.at(end, line)
         falls = point.value <= start.value - 0.1 * share * gain + rounding
-        if falls and (gain <= 0 or _descent(point, step) >= -0.8 * gain):
+        if point.safe_share < 1:
+            share *= 0.9 * point.safe_share
+        elif falls and (gain <= 0 or _descent(point, step) >= -0.8 * gain):
             return end, point, share
-        share /= 2
+        else:
+            share /= 2
     raise not_converged(None)
 
 

@@ -14,7 +14,7 @@ class Poisson(Likelihood):
         mean = np.exp(eta)
         return mean - y * eta, y - mean
 
-    def curvature(self, y: Floats, eta: Floats) -> Floats:
+    def variance(self, eta: Floats) -> Floats:
         return np.exp(eta)
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:

@@ -11,6 +11,8 @@ from solvers.linalg.arrays import Floats
 # the AUC by under 1 / EXACT_ROWS, in any units and with any ties, and mostly by far less.
 EXACT_ROWS = 1 << 21
 _BYTES_FOR_A_ROW = 96
+# BLAS rounds a row by its place in the block, so equal rows may differ by this share.
+_TIE = 1e-13
 
 
 @dataclass
@@ -69,7 +71,13 @@ class Ranking:
         """The chance that a yes row outranks a no row, where a tie counts as half."""
         no, yes = self.no.ordered(), self.yes.ordered()
         running = np.append(0.0, no[1].cumsum())
-        below = running[no[0].searchsorted(yes[0])] + running[no[0].searchsorted(yes[0], "right")]
         if not (running[-1] and yes[1].sum()):
             return math.nan
+        sizes = np.abs(np.nan_to_num(yes[0]))
+        slack = _TIE * np.maximum(sizes, np.median(np.abs(no[0])))
+        first, last = (
+            no[0].searchsorted(yes[0] - slack),
+            no[0].searchsorted(yes[0] + slack, "right"),
+        )
+        below = running[first] + running[last]
         return float(np.average(below / running[-1], weights=yes[1])) / 2

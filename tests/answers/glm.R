@@ -15,7 +15,10 @@ answer <- function(model, covariance = vcov) {
 clustered <- function(formula, family, cluster, ...) {
   model <- feglm(formula, visits, family, vcov = cluster, glm.tol = 1e-11, ...)
   model <- feglm(formula, visits, family, vcov = cluster, start = coef(model), ...)
-  list(estimates = coef(model), errors = as.numeric(se(model)))
+  # feglm's own table has z tests. Its Wald test has G - 1 degrees of freedom, as feols has.
+  test <- function(terms) wald(model, terms, print = FALSE)
+  alone <- sapply(paste0("^\\Q", names(coef(model)), "\\E$"), function(term) test(term)$p)
+  list(estimates = coef(model), errors = as.numeric(se(model)), p_values = unname(alone))
 }
 
 counts <- clicks ~ x + z + arm + offset(log(days))

@@ -1,16 +1,19 @@
 """Logistic, Poisson and Huber regression through HTTP, beside R and statsmodels."""
 
+import io
 import json
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
+from fitline import Client
 from tests.servers import expect, refusal
 from tests.visits import FEATURES, design, visits
 
@@ -73,6 +76,8 @@ def test_the_summary_is_that_of_r(server, case, options):
 
     assert_allclose(column(summary, "estimate"), expected.pop("estimates"), rtol=1e-9)
     assert_allclose(column(summary, "std_error"), expected.pop("errors"), rtol=1e-7)
+    if "cluster" in options:
+        assert_allclose(column(summary, "p_value"), expected.pop("p_values"), rtol=1e-5)
     if options["loss"] == "logistic":
         expected.pop("dispersion", None)
     assert {name: summary[name] for name in expected} == pytest.approx(expected, rel=1e-10)
@@ -146,6 +151,40 @@ def test_logistic_metrics_are_those_of_scikit_learn(server):
         }
         assert found["r2"] is None
         assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("rows", [101, 202, 303, 399])
+def test_equal_rows_tie_in_the_auc_wherever_they_lie(server, rows):
+    rng = np.random.default_rng(rows)
+    X, y = rng.normal(size=(6, 12))[rng.integers(0, 6, rows)], np.sort(rng.integers(0, 2, rows))
+    frame = pd.DataFrame(X).add_prefix("x").assign(y=y)
+
+    model = expect(post(server, "/fit", frame, target="y", loss="logistic", ridge=1), 201)
+    evaluated = expect(post(server, "/evaluate", frame, model=model["model"]), 200)
+
+    expected = metrics.roc_auc_score(y, (X @ model["coefficients"]).round(10))
+    assert_allclose([model["metrics"]["train"]["auc"], evaluated["metrics"]["auc"]], expected)
+
+
+@EACH_LOSS
+def test_jobs_arrays_and_v2_agree_with_statsmodels(server, name, loss):
+    def arrays(frame):
+        return np.c_[design(frame)[:, 1:], frame.days][:, : 4 + (loss is POISSON)]
+
+    options = {"loss": loss["loss"]} | ({"exposure_column": "x4"} if loss is POISSON else {})
+    X, expected = arrays(NEW), on_scale(loss, design(NEW) @ oracle(loss).params)
+    tensor = {"name": "X", "shape": X.shape, "datatype": "FP64", "data": X.tolist()}
+    with Client(server.url) as client:
+        job = client.submit_job(arrays(FRAME), FRAME[loss["target"]].values, name=name, **options)
+        model = client.wait_for_job(job)
+        by_client = client.predict(model, np.tile(X, (50, 1))).predictions[: len(X)]
+        by_batch = client.predict_batch([{"model": name, "X": X.tolist()}])[0].predictions
+    np.save(npy := io.BytesIO(), X[:2])
+    by_npy = expect(server.send("/predict", npy.getvalue(), "application/x-npy", model=name), 200)
+    by_v2 = expect(server.http.post(f"/v2/models/{name}/infer", json={"inputs": [tensor]}), 200)
+
+    for found in (by_client, by_batch, by_npy["predictions"], by_v2["outputs"][0]["data"]):
+        assert_allclose(found, expected[: len(found)], rtol=1e-9)
 
 
 def test_folds_are_refitted_and_scored_by_deviance(server):

@@ -197,6 +197,26 @@ def test_extreme_fitted_values_are_not_taken_for_separation(fit, far):
     assert_allclose(theta(found), expected.params, rtol=1e-8)
 
 
+@pytest.mark.parametrize("ridge", [0, 1e-3])
+@pytest.mark.parametrize("rows", [3000, 30_000])
+@pytest.mark.parametrize("fit", [fit_logistic, fit_poisson])
+def test_rare_levels_far_from_the_other_rows_reach_the_optimum(fit, rows, ridge):
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = np.c_[rng.normal(size=(rows, 2)), np.zeros((rows, 3))]
+        y = rng.poisson(np.exp(X[:, :2] @ rng.normal(0, 2, 2) + rng.normal(0, 3)))
+        y = y if fit is fit_poisson else np.minimum(y, 1)
+        y[-20:] = np.arange(20) % 2
+        for level, members in enumerate(np.split(np.arange(1, 28), [2, 7])):
+            X[members, 2 + level], y[members] = 1, members % 2
+            X[members, level % 2] += rng.choice([-1, 1]) * 10 ** rng.uniform(0, 5)
+
+        found, A = fit(X, y, ridge=ridge), sm.add_constant(X)
+
+        gradient = (y - found.predict(X)) @ A - ridge * np.append(0, found.coefficients)
+        assert_allclose(gradient / ((y + 1) @ np.abs(A)), 0, atol=1e-7)
+
+
 def test_one_pair_out_of_order_is_enough_for_a_best_fit():
     x = np.arange(2000.0)
     y = (x >= 1000) ^ np.isin(x, [999, 1000])

@@ -58,13 +58,13 @@ class LossPredictor(Predictor):
         return self.loss.mean(fitted)
 
     def in_target_shares(self, parts: Floats, fitted: Floats) -> Floats:
-        if isinstance(self.loss, Huber):
+        if not isinstance(self.loss, Likelihood):
             return super().in_target_shares(parts, fitted)
         baseline, gap = np.array([self.baseline]), fitted - self.baseline
         # Very near the baseline the difference would be rounding, and the slope is as good.
         stretch = np.where(
             np.abs(gap) < 1e-5,
-            self.loss.curvature(fitted, baseline + gap / 2),
+            self.loss.variance(baseline + gap / 2),
             (self.loss.mean(fitted) - self.loss.mean(baseline)) / gap,
         )
         return np.asarray(parts * stretch[:, None])
