@@ -61,8 +61,13 @@ def in_key_order(keys: Iterable[str]) -> list[str]:
     import pyarrow.compute as pc
 
     # Python's sort would hold the GIL for a second.
-    order = pc.sort_indices(pa.array(list(map(key_order, listed)), pa.large_string()))
-    return list(map(listed.__getitem__, order.to_numpy().tolist()))
+    texts = pa.array(listed, pa.large_string())
+    if pc.all(pc.ascii_is_printable(texts)).as_py():
+        padded = pc.ascii_lpad(texts, _LONGEST_WHOLE_NUMBER)
+        texts = pc.if_else(pc.ascii_is_decimal(texts), padded, texts)
+    else:
+        texts = pa.array(list(map(key_order, listed)), pa.large_string())
+    return list(map(listed.__getitem__, pc.sort_indices(texts).to_numpy().tolist()))
 
 
 def codes_in(numbering: dict[str, int], keys: Sequence[str], absent: int) -> Indices:
