@@ -4,10 +4,11 @@ For a group that lies far from the centre of all the rows, the powers about that
 collinear to the last bit. So each group's centres are the shared ones plus its `shifts`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from math import comb
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,27 +62,33 @@ def _shifted_block(basis: PowerBasis, shifts: Floats, block: Block) -> Block:
 @np.errstate(all="ignore")
 def shifted_terms(basis: PowerBasis, X: Matrix, shifts: Floats) -> Matrix:
     """From the shared terms to each row's own. Powers are made afresh from the first one."""
-    has_constant, columns = bool(basis.constant), [j for run in basis.runs for j in run]
-    parts = []
-    for run, centre, shift in zip(basis.runs, _centres(basis), shifts.T[:, :, None], strict=True):
-        given, centre = densify(X[:, run.start : run.stop]), centre * (not has_constant)
-        own = working_powers(given[:, :1], centre + shift, len(run), has_constant)
+    has_constant, runs = bool(basis.constant), list(_runs(basis))
+    firsts = densify(X[:, [first for first, _ in basis.groups]])
+
+    def own(run: _Run) -> Floats:
+        x, shift = firsts[:, run.feature, None], shifts[:, run.feature, None]
+        centre, degree = _centres(basis)[[run.feature]] * (not has_constant), len(run.terms)
+        times = densify(X[:, [run.constant[0] - 1]]) if run.is_product else 1.0
+        powers = times * working_powers(x, centre + shift, degree, has_constant)
         # Zero, but in a filled gap: the mean of a power is not the power of the mean.
-        extra = given - working_powers(given[:, :1], centre, len(run), has_constant)
+        extra = densify(X[:, run.terms]) - times * working_powers(x, centre, degree, has_constant)
         if extra.any():
-            own += extra
-            for power, k, factor in _binomials(len(run), has_constant, shift[:, 0]):
-                own[:, k - 1] += factor * extra[:, power - 1] if power else 0.0
-        parts.append(own)
+            powers += extra
+            for power, k, factor in _binomials(degree, has_constant, shift[:, 0]):
+                powers[:, k - 1] += factor * extra[:, power - 1] if power else 0.0
+        return powers
+
     if is_sparse(X):
         from scipy import sparse
 
-        order = np.arange(X.shape[1])
+        columns, order = [j for run in runs for j in run.terms], np.arange(X.shape[1])
         order[columns] = X.shape[1] + np.arange(len(columns))
-        return sparse.hstack([X, sparse.csr_array(np.hstack(parts))], format="csr")[:, order]
-    X = X.copy("K")
-    X[:, columns] = np.hstack(parts)
-    return X
+        parts = [X, *(sparse.csr_array(own(run)) for run in runs)]
+        return sparse.hstack(parts, format="csr")[:, order]
+    shifted = X.copy("K")
+    for run in runs:
+        shifted[:, run.terms] = own(run)
+    return shifted
 
 
 def unshifted_lines(basis: PowerBasis, theta: Floats, shifts: Floats) -> Floats:
@@ -128,10 +135,28 @@ def _matrices(rest: Floats, basis: PowerBasis, centres: Floats) -> Floats:
 
 def _entries(basis: PowerBasis, centres: Floats) -> Iterator[tuple[int, int, Floats]]:
     """As in `PowerBasis.matrix`, with a factor for each row of centres."""
-    for run, centre in zip(basis.runs, centres.T, strict=True):
-        for power, k, factor in _binomials(len(run), bool(basis.constant), centre):
-            for row in [run.start + power] if power else basis.constant:
-                yield row, run.start + k, factor
+    for terms, constant, feature, _ in _runs(basis):
+        for power, k, factor in _binomials(len(terms), bool(constant), centres[:, feature]):
+            for row in [terms[power - 1] + 1] if power else constant:
+                yield row, terms[k - 1] + 1, factor
+
+
+class _Run(NamedTuple):
+    terms: list[int]
+    constant: Sequence[int]
+    # Which of a group's shifts it takes.
+    feature: int
+    is_product: bool
+
+
+def _runs(basis: PowerBasis) -> Iterator[_Run]:
+    """Powers in a product follow the first plain ones that have the same centre."""
+    for feature, terms in enumerate(basis.runs):
+        yield _Run(list(terms), basis.constant, feature, False)
+    centres = _centres(basis).tolist()
+    for product, centre, constant in basis.products:
+        if basis.constant and constant and centre in centres:
+            yield _Run(list(product), constant, centres.index(centre), True)
 
 
 def _binomials(

@@ -318,6 +318,7 @@ def test_a_group_may_report_late_but_not_before_its_own_newest_row(server, name)
         {"formula": "y ~ poly(a, 3) + b", "half_life": 20},
         {"formula": "y ~ poly(a, 3) + b", "ridge": 1e-3},
         {"formula": "y ~ 0 + kind + poly(a, 3)"},
+        {"formula": "y ~ poly(a, 3) * kind"},
         {"formula": "y ~ 0 + poly(a, 3)", "missing": "impute"},
     ],
     ids=str,

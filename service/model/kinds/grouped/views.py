@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from service.design.formula import Formula
+from service.design.matrix import Design
 from service.design.rows.keys import in_key_order, joined_key, key_parts
+from service.design.terms import Factor, Powers, Product
 from service.model.describing import described
 from service.model.kinds.grouped.table import GroupTable
 from service.model.model import Model
@@ -68,12 +71,27 @@ def group_model(model: Model, values: list[str]) -> Model:
     table, (_, own) = GroupTable.of(model), find_group(model, values)
     spec, line = model.spec, table.solve(own).theta[0]
     if own.shifts is not None:
-        pairs = zip(table.design.powers.items(), own.shifts[0].tolist(), strict=True)
-        formula = spec.formula.with_centres(
-            {j: centre + shift for (j, (_, centre)), shift in pairs}
-        )
-        spec = spec.model_copy(update={"formula": formula})
+        spec = spec.model_copy(update={"formula": _shifted(table.design, own.shifts[0])})
     return _alone(model, own, spec, line)
+
+
+def _shifted(design: Design, shifts: Floats) -> Formula:
+    """With one group's centres, in the same terms as `shifted_terms` gives them to."""
+    shared = [centre for _, centre in design.powers.values()]
+    own, has_constant = (shared + shifts).tolist(), design.basis and design.basis.constant
+
+    def moved(factor: Factor) -> Factor:
+        if not isinstance(factor, Powers) or factor.through_origin or not has_constant:
+            return factor
+        [centre] = factor.centres
+        return factor.about([own[shared.index(centre)]]) if centre and centre in shared else factor
+
+    formula = design.formula.with_centres(dict(zip(design.powers, own, strict=True)))
+    terms = [
+        Product(factors=list(map(moved, term.factors))) if isinstance(term, Product) else term
+        for term in formula.terms
+    ]
+    return formula.model_copy(update={"terms": terms})
 
 
 @dataclass(frozen=True)
