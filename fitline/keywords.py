@@ -109,7 +109,7 @@ class FitKeywords(TypedDict, total=False):
     """For a time series: Newey-West standard errors, with this many lags."""
     loss: Literal["squared", "huber", "logistic", "poisson"] | None
     """`huber` resists outliers, `logistic` fits a yes/no target, and `poisson` fits counts."""
-    positive: str | None
+    positive: str | float | None
     """With `loss=logistic`: the value of the target whose probability is predicted."""
     exposure_column: str | None
     """With `loss=poisson`: the column that holds each row's exposure, such as days observed."""

@@ -10,6 +10,7 @@ import pytest
 from sklearn import cross_decomposition, ensemble, linear_model, pipeline, preprocessing, svm
 
 from fitline import Client, InvalidRequestError, NotFoundError, _operations, media
+from fitline.keywords import FitKeywords
 
 ROOT = Path(__file__).parents[1]
 RNG = np.random.default_rng(0)
@@ -169,3 +170,7 @@ def test_one_row_of_a_frame_is_a_record(client):
 def test_a_name_in_place_of_y_is_pointed_to_target(client):
     with pytest.raises(InvalidRequestError, match="target='a'"):
         client.fit(X, "a")
+
+
+def test_positive_is_typed_to_take_a_number_or_a_boolean_too():
+    assert isinstance(1.0, FitKeywords.__annotations__["positive"])

@@ -31,7 +31,7 @@ def _short_rank(solution: Solution, design: Design) -> str | None:
     if tied := np.setdiff1d(np.flatnonzero(system.dependence.involved), system.spanned).tolist():
         parts.append(
             f"{listing([names[j] for j in tied])} are constant or collinear, or the rows are too "
-            "few or have faded."
+            "few or, with half_life, too old."
         )
         if not (solution.ridge or solution.lasso):
             shortest = system.gives_shortest and solution.method != "active_set"
