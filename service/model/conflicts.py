@@ -1,5 +1,6 @@
 """Options that cannot work together. They are refused before a row is read, and never ignored."""
 
+from itertools import product
 from typing import Any
 
 from fitline.options import FitOptions
@@ -21,6 +22,7 @@ _NEEDS: dict[str, tuple[str, Any]] = {
     "positive": ("loss", "logistic"),
     "exposure_column": ("loss", "poisson"),
 }
+_SPLITTING = ("cv", "tune_lasso", "test_size")
 _TWO_ERRORS = "each chooses the standard errors"
 _FADED = "those errors are not defined for faded rows"
 _PAIRS = {
@@ -30,7 +32,10 @@ _PAIRS = {
     ("hac_lags", "robust_errors"): _TWO_ERRORS,
     ("cluster", "half_life"): _FADED,
     ("hac_lags", "half_life"): _FADED,
-    **{("hac_lags", name): "ridge leaves no standard errors" for name in ("ridge", "tune_ridge")},
+    **dict.fromkeys(
+        product(("hac_lags", "robust_errors"), ("ridge", "tune_ridge")),
+        "ridge leaves no standard errors",
+    ),
 }
 # These ask for nothing when false or empty, although their default is to be left out.
 _OFF_WHEN_FALSE = ("robust_errors", "standardize", "bounds")
@@ -54,8 +59,9 @@ def conflict(first: str, second: str, reason: str = "") -> UnusableError:
 
 def check_options(options: FitOptions) -> None:
     changed = changed_options(options)
-    if options.split == "forward" and changed.isdisjoint({"cv", "tune_lasso", "test_size"}):
-        detail = "split=forward needs cv or test_size. Give one of them too, or leave split out."
+    if "split" in changed and changed.isdisjoint(_SPLITTING):
+        needs = f"split={options.split} needs cv or test_size"
+        detail = f"{needs}. Give one of them too, or leave split out."
         raise UnusableError("conflicting_option", detail)
     if _PARTICULAR.isdisjoint(changed) and "refit" not in changed:
         return
@@ -68,7 +74,9 @@ def check_options(options: FitOptions) -> None:
     for pair, reason in _PAIRS.items():
         if changed.issuperset(pair):
             raise conflict(*pair, reason)
-    if "cluster" in changed and changed.isdisjoint({"cv", "tune_lasso", "test_size"}):
+    if options.solver == "closed_form" and "learning_rate" in changed:
+        raise conflict("solver=closed_form", "learning_rate", "the closed form takes no steps")
+    if "cluster" in changed and changed.isdisjoint(_SPLITTING):
         for name in sorted(changed & {"ridge", "tune_ridge"}):
             reason = "there are no standard errors, and no cv or test_size to keep clusters whole"
             raise conflict(name, "cluster", reason)
