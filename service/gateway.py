@@ -65,10 +65,11 @@ class Gateway:
 
         try:
             self._access.check(call, method, path)
-            app = self._app
+            app, plain = self._app, None
             if method == "POST" and path == "/predict":
                 route = path
-                app = await answer_plainly(call) or await predictions.predict(call)
+                plain = await answer_plainly(call)
+                app = plain or await predictions.predict(call)
             elif method == "POST" and path == "/fit":
                 route = path
                 app = await fits.fit(call)
@@ -82,7 +83,10 @@ class Gateway:
                 name, version = match.groups()
                 plain = await infer_plainly(call, name if version is None else f"{name}@{version}")
                 app = plain or await inference_protocol.infer(call, name, version)
-            await app(scope, receive, stamped)
+            if plain and plain.send_at_once(scope, (b"x-request-id", call.id.encode())):
+                status = 200
+            else:
+                await app(scope, receive, stamped)
         except asyncio.CancelledError:  # The time for shutting down is over; uvicorn would say 500.
             if status:
                 raise

@@ -1,7 +1,7 @@
 """uvicorn's HTTP connection, mended.
 
-It bounds a request's head, ignores `Upgrade`, sends a small reply in one write, and lets a caller
-that is still sending read its refusal.
+It bounds a request's head, ignores `Upgrade`, sends a small reply in one write, copies a body less,
+and lets a caller that is still sending read its refusal.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fitline import media
 from service.http.call import AWAITS_BODY
-from service.http.reply import JOIN_WRITES, dumps
+from service.http.reply import JOIN_WRITES, SEND_AT_ONCE, Headers, dumps
 from service.runtime.problems import problem
 from service.runtime.settings import MIB
 
@@ -63,7 +63,7 @@ class Connection(HttpToolsProtocol):
         self._socket, self._wrapped = transport, _Transport(transport, self._close)
         self.transport = self._wrapped  # type: ignore[assignment]
         hooks = {JOIN_WRITES: self._wrapped.join_next, AWAITS_BODY: lambda: self.cycle.more_body}
-        self.app_state = self.app_state | hooks
+        self.app_state = self.app_state | hooks | {SEND_AT_ONCE: self._send_at_once}
         self._close_if_silent(self.timeout_keep_alive)
 
     def data_received(self, data: bytes) -> None:
@@ -117,6 +117,18 @@ class Connection(HttpToolsProtocol):
         if type(cycle.body) is bytes:  # type: ignore[comparison-overlap]
             cycle.body = bytearray(cycle.body)
         super().on_body(body)
+
+    def _send_at_once(self, scope: object, headers: Headers, body: bytes) -> bool:
+        """A whole 200, unless the connection is in a state that only uvicorn should handle."""
+        cycle = self.cycle
+        usual = cycle.scope is scope and cycle.keep_alive and not self.flow.write_paused
+        if not usual or cycle.disconnected or cycle.more_body:
+            return False
+        cycle.response_started = cycle.response_complete = True
+        lines = b"\r\n".join(map(b": ".join, cycle.default_headers + headers))
+        self._socket.write(b"HTTP/1.1 200 OK\r\n%b\r\n\r\n%b" % (lines, body))
+        cycle.on_response()
+        return True
 
     def _refuse(self) -> None:
         self.transport.write(_REFUSAL)

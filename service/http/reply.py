@@ -14,7 +14,7 @@ from service.runtime.errors import ServiceError
 Headers = list[tuple[bytes, bytes]]
 
 # In a request's state, if it came by `Connection`.
-JOIN_WRITES = "join_writes"
+JOIN_WRITES, SEND_AT_ONCE = "join_writes", "send_at_once"
 _JOINED_BYTES = 64 * 1024
 # The most that is handed to the connection at once, where no budget counts it.
 SENT_BYTES = 256 * 1024
@@ -50,6 +50,15 @@ class Reply(Response):
         if size <= _JOINED_BYTES:
             return Reply(b"".join(pieces), media_type, 200, headers)
         return Reply(b"", media_type, 200, headers, pieces, size)
+
+    def send_at_once(self, scope: Scope, header: tuple[bytes, bytes]) -> bool:
+        """Try to go round uvicorn's checks of each header, which cost as much as a prediction.
+
+        Only for a 200 to a POST, held whole, whose headers hold no text that is unchecked.
+        """
+        send = scope["state"].get(SEND_AT_ONCE)
+        small = send is not None and len(self.body) <= _JOINED_BYTES
+        return small and bool(send(scope, [*self.raw_headers, header], self.body))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if len(self.body) > SENT_BYTES:

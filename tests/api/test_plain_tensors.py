@@ -3,6 +3,8 @@
 import asyncio
 import gzip
 import json
+import socket
+import time
 from collections import Counter
 
 import httpx
@@ -141,3 +143,33 @@ def test_it_declines_or_agrees(monkeypatch):
     # JSON and binary, a matrix and columns, few rows and many.
     assert len(reached) == 8
     assert min(reached.values()) >= 4
+
+
+def test_replies_keep_their_order_and_headers_however_the_requests_arrive(server):
+    server.fit(X=[[0], [1]], y=[0, 2], name="v2-double")
+
+    def request(x, header=""):
+        body = json.dumps(
+            {"inputs": [{"name": "X", "shape": [1], "datatype": "FP64", "data": [x]}]}
+        )
+        return (
+            f"POST /v2/models/v2-double/infer HTTP/1.1\r\nHost: localhost\r\nX-Request-Id: r{x}\r\n"
+            f"{header}Content-Length: {len(body)}\r\n\r\n{body}"
+        ).encode()
+
+    together = request(2) + request(3) + request(4)
+    pieces = [request(0), request(1)[:-9], request(1)[-9:], together]
+    with socket.create_connection(("127.0.0.1", httpx.URL(server.url).port), 30) as connection:
+        for piece in [*pieces, request(5, "Connection: close\r\n")]:
+            connection.sendall(piece)
+            time.sleep(0.05)
+        replies = connection.makefile("rb").read().decode().split("HTTP/1.1 200 OK\r\n")[1:]
+
+    assert len(replies) == 6
+    for x, reply in enumerate(replies):
+        head, body = reply.split("\r\n\r\n")
+        headers = dict(line.split(": ") for line in head.splitlines())
+        assert json.loads(body)["outputs"][0]["data"] == pytest.approx([2 * x])
+        assert (headers["x-request-id"], headers["content-length"]) == (f"r{x}", str(len(body)))
+        assert headers.keys() >= {"date", "content-type", "fitline-model", "server-timing"}
+        assert ("connection" in headers) == (x == 5)

@@ -38,6 +38,7 @@ Found: TypeAlias = tuple[Floats, list[Notice]]
 
 # Of terms, in all the rows. More are left to the general path, which can use a thread.
 _MOST_CELLS = 1 << 18
+_MOST_BYTES = {media.JSON: json_scan.SMALL_BYTES, media.NPY: INLINE_BYTES[media.NPY]}
 _MODEL_QUERY = re.compile(rb"model=((?:[\w.@-]|%40)+)")
 
 
@@ -46,14 +47,11 @@ def _formats(content_type: bytes, accept: bytes) -> tuple[str, str | None]:
     return parse_content_type(content_type.decode("latin-1"))[0], negotiate(accept, OFFERS)
 
 
-async def plain_body(call: Call, limit: int) -> bytes:
-    """The body, if it is uncompressed and small enough. `Call.payload` can still follow."""
-    headers, settings = call.headers, call.services.settings
-    length = int(headers.get(b"content-length", 0))
-    allowed = length <= settings.max_json_bytes and length <= settings.max_body_bytes
-    if not (0 < length <= limit and allowed) or b"content-encoding" in headers:
-        return b""
-    return await call.peek_body(length)
+def plain_length(call: Call, limit: int) -> int:
+    """The body's length, if it is uncompressed and within `limit`. Otherwise 0."""
+    length = int(call.headers.get(b"content-length", 0))
+    small = length <= limit and length <= call.services.plain_bytes
+    return length if small and b"content-encoding" not in call.headers else 0
 
 
 async def answer_plainly(call: Call) -> Reply | None:
@@ -62,16 +60,18 @@ async def answer_plainly(call: Call) -> Reply | None:
     sent, accepted = _formats(header(b"content-type", b""), header(b"accept", b""))
     if accepted not in (media.JSON, media.NPY):
         return None
-    if sent == media.JSON and not query and (data := await plain_body(call, json_scan.SMALL_BYTES)):
-        watch = Stopwatch()
+    if not (length := plain_length(call, _MOST_BYTES.get(sent, 0))):
+        return None
+    if sent == media.JSON and not query:
+        data, watch = await call.peek_body(length), Stopwatch()
         try:
             reply = predict_document(json_scan.loads(data), cache, watch)
         except ServiceError:
             return None
     elif sent == media.NPY and (match := _MODEL_QUERY.fullmatch(query)):
-        data, watch = await plain_body(call, INLINE_BYTES[sent]), Stopwatch()
+        data, watch = await call.peek_body(length), Stopwatch()
         predictor = cache.fresh(match[1].replace(b"%40", b"@").decode())
-        if not data or predictor is None or (values := small_matrix(data)) is None:
+        if predictor is None or (values := small_matrix(data)) is None:
             return None
         found = predict_numbers(predictor, values, call.services.settings, watch)
         reply = _reply(predictor, found, watch)

@@ -14,7 +14,7 @@ import numpy as np
 
 from fitline import media
 from service.features.predict.answering import INLINE_BYTES
-from service.features.predict.plain_predictions import plain_body, predict_numbers
+from service.features.predict.plain_predictions import plain_length, predict_numbers
 from service.features.v2.members import LENGTH_HEADER, given_options, json_length
 from service.features.v2.outputs import tensor_reply, wanted_outputs
 from service.http.call import OPAQUE, Call
@@ -51,7 +51,9 @@ class _Envelope:
 async def infer_plainly(call: Call, reference: str) -> Reply | None:
     """None leaves the request, and any error in it, to the general path."""
     header = call.headers.get(LENGTH_HEADER)
-    data = await plain_body(call, INLINE_BYTES[media.JSON if header is None else OPAQUE])
+    if not (length := plain_length(call, INLINE_BYTES[media.JSON if header is None else OPAQUE])):
+        return None
+    data = await call.peek_body(length)
     if not data or (predictor := call.services.cache.fresh(reference)) is None:
         return None
     watch = Stopwatch()
