@@ -90,13 +90,13 @@ def _one_record(bench):
 
     def pipeline():
         command = environments.adapter_command("plain", "pipeline_app")
-        with servers.Server(command, folder, "/ready", core=SERVER_CORE) as peer:
-            return throughput(bench, peer, raw)
+        peer = bench.enter_context(servers.Server(command, folder, "/ready", core=SERVER_CORE))
+        return throughput(bench, peer, raw)
 
-    with servers.fitline(bench.new_folder(), SERVER_CORE) as server:
-        _fit(server, file)
-        server.post_json("/fit", name="model", X=X, y=X @ slopes)
-        figures = {OURS: throughput(bench, server, raw), _PLAIN: throughput(bench, server, plain)}
+    server = bench.enter_context(servers.fitline(bench.new_folder(), SERVER_CORE))
+    _fit(server, file)
+    server.post_json("/fit", name="model", X=X, y=X @ slopes)
+    figures = {OURS: throughput(bench, server, raw), _PLAIN: throughput(bench, server, plain)}
     cell = Cell("req/s", figures | bench.peers({_PIPELINE: pipeline}))
     return cell.expect_own_speedup(0.5, _PLAIN).expect_speedup(5, _PIPELINE)
 

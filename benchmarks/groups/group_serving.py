@@ -89,9 +89,8 @@ def _predict(bench):
         return protocols.json_traffic("/predict", body, _prediction_check(X[rows], y[rows], X[0]))
 
     loads = {OURS: traffic("grouped", keys == keys[0]), _PLAIN: traffic("plain", slice(None))}
-    rounds = [{name: throughput(bench, server, each) for name, each in loads.items()} for _ in "ab"]
-    best = {name: max((each[name] for each in rounds), key=lambda f: f.value) for name in loads}
-    return Cell("req/s", best).expect_own_speedup(0.7, _PLAIN)
+    rates = {name: throughput(bench, server, each) for name, each in loads.items()}
+    return Cell("req/s", rates).expect_own_speedup(0.7, _PLAIN)
 
 
 def _store_bytes(server):

@@ -92,8 +92,7 @@ def _shrink_beside_separate(bench):
     save_inputs(bench, *problem)
     shrunk = _ours(bench, _shrunk_lines(*problem), shrink=True)
     separate = _ours(bench, separate_lines(*problem))
-    cell = Cell("s", {OURS: shrunk, _SEPARATE: separate})
-    return cell.expect_under("time beside separate fits", shrunk.value / separate.value, 3, "x")
+    return Cell("s", {OURS: shrunk, _SEPARATE: separate}).expect_cost(3, _SEPARATE)
 
 
 def plans(bench):

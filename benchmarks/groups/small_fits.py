@@ -61,15 +61,15 @@ def _appends(bench, callers):
 
 @shared
 def _plain_rate(bench, callers):
-    with servers.peer(_PLAIN, bench.new_folder(), SERVER_CORE) as server:
-        return throughput(bench, server, _fits(bench, callers))
+    server = bench.enter_context(servers.peer(_PLAIN, bench.new_folder(), SERVER_CORE))
+    return throughput(bench, server, _fits(bench, callers))
 
 
 def _contest(bench, traffic, callers):
-    with servers.fitline(bench.new_folder(), SERVER_CORE) as server:
-        for body in _fits(bench, callers).bodies:
-            server.post("/fit", body)
-        figures = {OURS: throughput(bench, server, traffic(bench, callers))}
+    server = bench.enter_context(servers.fitline(bench.new_folder(), SERVER_CORE))
+    for body in _fits(bench, callers).bodies:
+        server.post("/fit", body)
+    figures = {OURS: throughput(bench, server, traffic(bench, callers))}
     figures |= bench.peers({_PLAIN: partial(_plain_rate, bench, callers)})
     return Cell("requests/s", figures).expect_speedup(_TARGETS[callers], _PLAIN)
 
