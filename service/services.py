@@ -7,7 +7,6 @@ from service.runtime.watchdog import Watchdog
 from service.storage.cache import ModelCache
 from service.storage.jobs import JobQueue
 from service.storage.opening import open_store
-from service.tables.formats.json_scan import SMALL_BYTES
 
 _READ_THREADS, _READ_QUEUE = 4, 256
 _STORE_THREADS, _STORE_QUEUE = 8, 1024
@@ -24,7 +23,7 @@ class Services:
         self.reads = Pool("prediction", _READ_THREADS, _READ_QUEUE)
         self.lookups = Pool("store", _STORE_THREADS, _STORE_QUEUE)
         self.watchdog = Watchdog(settings.upload_idle_seconds)
-        self.plain_bytes = min(SMALL_BYTES, settings.max_json_bytes, settings.max_body_bytes)
+        self.plain_bytes = min(settings.max_json_bytes, settings.max_body_bytes)
         self.draining = False
 
     def close(self) -> None:
