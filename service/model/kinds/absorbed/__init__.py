@@ -36,8 +36,6 @@ class Absorbed(Kind):
             raise conflict("absorb", "device=gpu")
         if options.standardize and options.ridge:
             raise conflict("absorb", "standardize")
-        if options.robust_errors and options.ridge:
-            raise conflict("robust_errors", "ridge", "ridge leaves no standard errors")
 
     def train(
         self,
