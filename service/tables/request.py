@@ -12,7 +12,7 @@ from service.tables.formats import json_scan
 from service.tables.formats.json_rows import ROW_KEYS, JsonRows
 from service.tables.formats.json_scan import Pieces
 from service.tables.limits import check_body_size
-from service.tables.opening import open_table
+from service.tables.opening import check_row_choice, open_table
 from service.tables.options import read_options
 from service.tables.payload import Payload, check_media_type, parse_content_type
 from service.tables.table import Table
@@ -84,6 +84,8 @@ def from_document(
             pairs = [pair for pair in pairs if pair[0] != "weights"]
     options = read_options(kind, document, pairs)
     table = rows.table(data, options.columns)
+    if table is not None:
+        check_row_choice(options, media.JSON)
     for name, pieces in lists.items():
         if not isinstance(pieces, Pieces):
             raise UnusableError("not_flat", f"{name} must be a list with one number for each row.")
