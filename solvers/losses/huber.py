@@ -20,6 +20,11 @@ class Huber(Loss):
     def cutoff(self) -> float:
         return TUNING * self.scale
 
+    @property
+    def cautious(self) -> "Huber":
+        """Its step is that of reweighted least squares, which always goes downhill."""
+        return Huber(self.scale, outlier_curvature=1.0)
+
     def terms(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         residuals = y - eta
         clipped = residuals.clip(-self.cutoff, self.cutoff)

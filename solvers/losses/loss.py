@@ -40,6 +40,11 @@ class Loss(ABC):
         """The unit in which a change of `eta` counts as large or small."""
 
     @property
+    def cautious(self) -> "Loss":
+        """The same loss, with a curvature whose steps seldom overshoot."""
+        return self
+
+    @property
     def unit(self) -> float:
         """The finest resolution."""
         return float(self.resolution(np.zeros(1))[0])

@@ -32,6 +32,8 @@ MAX_STEPS = 200
 _MAX_HALVINGS = 80
 # Old curvature is kept while each step gains under this share of what the last one did.
 _QUICK = 0.02
+# A step that had to be cut to this share is followed by a cautious one.
+_OVERSHOT = 0.1
 # Steps this small that no longer shrink are rounding.
 _ROUNDING_MOVE = 1e-5
 
@@ -155,7 +157,7 @@ def minimize(
     ridge, limit = objective.ridge, min(objective.options.max_iterations, MAX_STEPS)
     point = point or objective.at(line)
     penalized = system and ridge.added_to(system)
-    last_gain = last_move = math.inf
+    last_gain, last_move, share = math.inf, math.inf, 1.0
     for count in range(1, limit + 1):
         fresh = True
         if penalized is not None:
@@ -163,7 +165,8 @@ def minimize(
             ending = exact_curvature and _likely_move(objective, penalized, gain) <= tolerance
             fresh = ending or not gain <= _QUICK * last_gain
         if fresh:
-            system = objective.curvature(line, system)
+            loss = objective.loss if share > _OVERSHOT else objective.loss.cautious
+            system = replace(objective, loss=loss).curvature(line, system)
             penalized = ridge.added_to(system)
             step, gain = _newton_step(penalized, line, point)
         assert system is not None

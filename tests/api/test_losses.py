@@ -291,6 +291,14 @@ def test_a_level_with_one_outcome_is_refused_by_name_and_ridge_fits_it(
     assert set(column(summary, "std_error")) == {None}
 
 
+def test_separation_by_a_curve_names_all_its_powers(server):
+    frame = FRAME.assign(bought=abs(FRAME.z - 5) > 2)
+
+    refused = post(server, "/fit", frame, features=["z"], degree=2, **LOGISTIC)
+
+    refusal(refused, 422, "separation", "'z'", "'z^2'", "together")
+
+
 @EACH_LOSS
 def test_a_fit_that_has_not_converged_is_not_stored(server, name, loss):
     refused = post(server, "/fit", FRAME, features=FEATURES, name=name, max_iterations=1, **loss)

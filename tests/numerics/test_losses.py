@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from solvers import InvalidDataError, SeparationError, fit_huber, fit_logistic, fit_poisson
 from solvers.losses import ranking
+from solvers.rows.source import ArrayRows
 
 EACH_LOSS = pytest.mark.parametrize("fit", [fit_logistic, fit_poisson, fit_huber])
 
@@ -134,6 +135,21 @@ def test_huber_ignores_the_size_of_an_outlier_and_the_level_of_the_target(rows):
     y[0] = 1e18
 
     assert_allclose(fit_huber(X, y + 2.0**40).coefficients, expected.params[1:], rtol=1e-8)
+
+
+def test_wild_values_in_rare_levels_cost_huber_few_passes(monkeypatch):
+    passes, run = [], ArrayRows.reduce
+    monkeypatch.setattr(ArrayRows, "reduce", lambda *given: passes.append(1) or run(*given))
+    for seed in range(20):
+        rng, rows = np.random.default_rng(seed), np.arange(21_000)
+        X = np.c_[rng.normal(size=len(rows)), rows, rows // 3 == 0, rows // 7 == 9, rows // 40 == 3]
+        y = X[:, 0] + rng.standard_t(2, len(rows))
+        y[[1, 65, 130]] = rng.choice([-1, 1], 3) * 10 ** rng.uniform(2, 9, 3)
+        passes.clear()
+
+        fit_huber(X, y)
+
+        assert len(passes) < 200
 
 
 @pytest.mark.parametrize("rows", [300, 8000, 45_000])

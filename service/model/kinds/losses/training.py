@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from service.design.matrix import Design
 from service.design.rows.dataset import Dataset
 from service.model.kinds.losses.outliers import outliers
@@ -89,6 +91,11 @@ def _fit(spec: Spec, rows: Dataset, solving: Options, has_sandwich: bool) -> Los
 
 
 def _separation(design: Design, terms: list[int], together: bool) -> UnusableError:
+    if design.basis is not None:
+        # A power is fitted about its column's centre, which makes it a mixture of the others.
+        linked = np.flatnonzero(design.basis.linked(np.isin(range(len(design.names)), terms)))
+        together = together or len(linked) > len(terms)
+        terms = list(dict.fromkeys(terms + linked.tolist()))
     detail = str(SeparationError([design.names[term][:100] for term in terms], together))
     # The reference value has no term of its own, and shows as all the others together.
     keys = list(design.keys())
