@@ -36,7 +36,10 @@ def training_rows(request: RowRequest[Any], workspace: Workspace) -> Iterator[Da
     from service.design.rows.files import Files
     from service.tables.sources.finding import find_files
 
-    if request.open is not None or request.lists or options.weights_last:
+    if options.weights_last:
+        detail = "source and weights_last cannot be used together. Give weight_column instead."
+        raise UnusableError("conflicting_option", detail)
+    if request.open is not None or request.lists:
         raise UnusableError("conflicting_rows", "Send rows or a source, not both.")
     files, address = find_files(options.source, settings.data_roots), settings.dask_scheduler
     with cluster.connect(address) if address else nullcontext() as runner:
