@@ -50,7 +50,7 @@ def coefficients(server, model, **query):
 
 
 def with_ones(frame, features=FEATURES):
-    return sm.add_constant(frame[features], has_constant="add")
+    return frame.assign(const=1.0)[["const", *features]]
 
 
 def alone(rows, weights=1.0):
@@ -59,9 +59,8 @@ def alone(rows, weights=1.0):
 
 def fitted_alone(training, rows):
     """Each row's prediction by the least-squares line of its store."""
-    lines = {
-        key: np.linalg.lstsq(with_ones(part), part.y)[0] for key, part in training.groupby("store")
-    }
+    X, y, keys = with_ones(training).to_numpy(), training.y.to_numpy(), training.store.to_numpy()
+    lines = {key: np.linalg.lstsq(X[keys == key], y[keys == key])[0] for key in set(rows.store)}
     return np.vecdot(with_ones(rows).to_numpy(), np.array([lines[key] for key in rows.store]))
 
 

@@ -41,7 +41,8 @@ def stored(server, name):
 
 
 def touching(*keys):
-    return pd.concat([stores([4], seed=key, first=key) for key in keys], ignore_index=True)
+    rows = stores([4] * len(keys), seed=sum(keys))
+    return rows.assign(store=np.take(keys, rows.store))
 
 
 def assert_holds(server, model, *batches):
@@ -95,17 +96,16 @@ def test_a_version_keeps_its_groups_when_those_it_shares_them_with_go(each_store
     assert stored(each_store, name) == 0
 
 
-def test_a_request_reads_on_from_a_version_that_an_append_has_pruned(launch):
-    server = launch()
-    fit(server, ROWS, name="m", keep_versions=1)
+def test_a_request_reads_on_from_a_version_that_an_append_has_pruned(server, name):
+    fit(server, ROWS, name=name, keep_versions=1)
     with closing(open_store(Settings(database_url=server.settings["database_url"]))) as store:
-        pruned = GroupTable.of(store.model("m"))
+        pruned = GroupTable.of(store.model(name))
 
-        append(server, "m", ROWS)
+        append(server, name, ROWS)
 
-        assert version_numbers(server, "m") == [2]
+        assert version_numbers(server, name) == [2]
         assert pruned.find(["7"]).rows.tolist() == [5]
-        assert server.http.delete("/models/m").status_code == 204
+        assert server.http.delete(f"/models/{name}").status_code == 204
         with pytest.raises(LayerGoneError) as gone:
             pruned.find(["7"])
     assert problem_of(gone.value, "")["status"] == 404
