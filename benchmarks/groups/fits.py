@@ -31,8 +31,8 @@ _LIBRARIES = {
 # In rows x terms². Above this, each is far behind Ridge and would take much of the run's time.
 _MOST_WORK = {"LinearRegression": 2e9, "statsmodels": 2e9, "glum": 2e10}
 _MANY_ROWS = 10_000
-# From here the Gram product is most of every library's time.
-_TERMS_BOUND_BY_BLAS, _GRAM = 1_000, "the Gram product"
+# From this many terms, the Gram product may be most of every library's time.
+_WIDE, _GRAM = 1_000, "the Gram product"
 _LEAN_SHAPES = [(2_000_000, 10), (1_000_000, 100)]
 _SHAPES = [
     (100, 5, "independent", "C"),
@@ -71,12 +71,14 @@ def _fit(bench, rows, terms, columns, order):
     cell = Cell("s", figures | bench.peers(peers) | bench.yardsticks(gram))
     for figure in cell.figures.values():
         figure.peak_mib = None  # It is mostly the data itself.
-    if terms >= _TERMS_BOUND_BY_BLAS:
-        cell.expect_speedup(1, *_LIBRARIES).expect_cost(1.2, _GRAM)
-    elif rows < _MANY_ROWS:
+    if rows < _MANY_ROWS:
         cell.expect_speedup(1, *_LIBRARIES)
     else:
-        cell.expect_speedup(2, *(name for name in _LIBRARIES if name != _INTELEX))
+        usual = [name for name in _LIBRARIES if name != _INTELEX]
+        if terms >= _WIDE:
+            cell.expect_speedup_or_cost(2, _GRAM, *usual)
+        else:
+            cell.expect_speedup(2, *usual)
         cell.expect_speedup(1, _INTELEX)
     if descends:
         cell.expect_own_speedup(1 - NOISE, _CLOSED_FORM)

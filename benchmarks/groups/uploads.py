@@ -18,11 +18,12 @@ cell pins both servers to one. Tables have 20 features; *with categories*, three
 with 4, 12 and 30 levels. JSON matrices go to the plain app. All else goes to the pandas app:
 FastAPI, pandas and `Ridge` with Cholesky, with each of pandas' two CSV engines. Both peers write
 the model to disk before they reply, as Fitline does. The pandas app appends by refitting rows that
-it kept in memory, and its evaluation leaves out the metrics that need positive targets.
+it kept in memory, and its evaluation leaves out the metrics that need positive targets. *The bare
+read* is the same upload to uvicorn and one call of Arrow's reader, with nothing else.
 """
 
 _PANDAS, _PLAIN, _POSTGRES = "pandas app", "plain app", "PostgreSQL"
-_PINNED = ", one core"
+_PINNED, _READ = ", one core", "the bare read"
 _KIND_NAMES = {
     "short": "",
     "full-length": ", full-length numbers",
@@ -40,8 +41,8 @@ _FITS = [
 
 @shared
 def _server(bench, name):
-    if name in (OURS + _PINNED, _PANDAS + _PINNED):
-        start = servers.fitline if name.startswith(OURS) else partial(servers.peer, _PANDAS)
+    if (unpinned := name.removesuffix(_PINNED)) != name:
+        start = servers.fitline if unpinned == OURS else partial(servers.peer, unpinned)
         return bench.enter_context(start(bench.new_folder(), SERVER_CORE))
     if name != _POSTGRES:
         return servers.running(bench, name)
@@ -59,10 +60,10 @@ def _peers_for(form):
     return {_PANDAS: (_PANDAS, {})}
 
 
-def _contest(bench, peers, send, check, ours=OURS, times=2):
-    """`send(server, **options)` makes the request."""
+def _contest(bench, peers, send, check, ours=OURS, times=2, read_rows=0):
+    """`send(server, **options)` makes the request. With `read_rows`, the bare read is timed too."""
 
-    def measure(name, options):
+    def measure(name, options, check=check):
         (server := _server(bench, name)).reset_peak()
         figure = bench.time(partial(send, server, **options), check)
         figure.peak_mib = server.peak_mib()
@@ -70,7 +71,17 @@ def _contest(bench, peers, send, check, ours=OURS, times=2):
 
     figures = {OURS: measure(ours, {})}
     figures |= bench.peers({name: partial(measure, *where) for name, where in peers.items()})
-    return Cell("s", figures).expect_speedup(times, *peers)
+    if read_rows:
+        name = _READ + _PINNED * ours.endswith(_PINNED)
+        bare = partial(measure, name, {}, lambda reply: answers.check(int(reply), read_rows))
+        figures |= bench.yardsticks({_READ: bare})
+    return Cell("s", figures).expect_speedup_or_cost(times, _READ, *peers)
+
+
+def _rows_for_arrow(form, sample, rows):
+    """How many rows there are, if reading them with Arrow may be most of the work."""
+    by_arrow = form.endswith(("CSV", "TSV", "NDJSON", "Parquet")) and rows >= 100_000
+    return len(sample.y) if by_arrow else 0
 
 
 def _model_check(sample):
@@ -85,7 +96,8 @@ def _fit(bench, form, rows, kind, features=data.FEATURES, pinned="", **contest):
         return server.upload("/fit", file, **query, **options)
 
     peers = {name: (peer + pinned, options) for name, (peer, options) in _peers_for(form).items()}
-    return _contest(bench, peers, send, _model_check(sample), **{"ours": OURS + pinned} | contest)
+    contest = {"ours": OURS + pinned, "read_rows": _rows_for_arrow(form, sample, rows)} | contest
+    return _contest(bench, peers, send, _model_check(sample), **contest)
 
 
 def _fit_form(bench):
@@ -144,7 +156,7 @@ def _evaluate(bench, form):
     def send(server, **options):
         return server.upload("/evaluate", file, model="scoring", target="y", **options)
 
-    return _contest(bench, _peers_for(form), send, check)
+    return _contest(bench, _peers_for(form), send, check, read_rows=len(sample.y))
 
 
 def _append(bench, new_rows, form):

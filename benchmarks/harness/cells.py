@@ -12,7 +12,8 @@ from benchmarks.harness.wording import number
 OURS = "Fitline"
 # Two timings of the same work differ by about this much.
 NOISE = 0.05
-_LEAST_ROUNDS, _MOST_ROUNDS, _ROUNDS_SECONDS = 3, 5, 2.5
+_BARE_COST = 1.2
+_LEAST_ROUNDS, _MOST_ROUNDS, _ROUNDS_SECONDS = 3, 5, 1.5
 # A slower call is timed once: drift matters less to it, and repeats would take much of the run.
 _SLOW_SECONDS = 3
 
@@ -87,24 +88,30 @@ class Cell:
         return self._contests[name]
 
     def _fastest(self, names):
-        """Of those that ran and answered rightly, if any did."""
-        values = {name: each.value for name, each in self.figures.items() if name in names}
-        right = filter(values.get, values)
-        return min(right, key=lambda name: self._speedup(1, values[name]), default=None)
+        """Of those that ran and answered rightly, the one that we lead least, after its turns.
+
+        First timings are rough, so another gets turns too if its own looks clearly faster.
+        """
+
+        def lead(name):
+            margin = 1 if name in self._contests else 1 + 2 * NOISE
+            return margin * self._speedup(1, self.figures[name].value)
+
+        right = [name for name in names if name in self.figures and self.figures[name].value]
+        while right and (name := min(right, key=lead)) not in self._contests:
+            self._contest(name)
+        return min(filter(self._contests.get, right), key=self._contests.get, default="")
 
     def finish(self):
         """Find the ratio to the fastest peer, target or none, and let go of the cell's data."""
-        peers = [name for name, figure in self.figures.items() if figure.is_peer]
-        if fastest := self._fastest(peers):
-            self._contest(fastest)
-            self.peer = min(self._contests.keys() & peers, key=self._contests.get)
-            self.ratio, self.rounds = self._contests[self.peer]
+        self.peer = self._fastest([name for name, each in self.figures.items() if each.is_peer])
+        self.ratio, self.rounds = self._contests.get(self.peer, (None, 0))
         self.figures = {name: replace(each, again=None) for name, each in self.figures.items()}
         return self
 
     def expect_speedup(self, times, *peers):
         if fastest := self._fastest(peers):
-            ratio, _ = self._contest(fastest)
+            ratio, _ = self._contests[fastest]
             target = f"{times:g}x {fastest}"
             self.verdicts.append(Verdict(target, f"{ratio:.2f}x", ratio >= times, fastest))
         return self
@@ -121,6 +128,13 @@ class Cell:
             cost, target = 1 / self._contest(variant)[0], f"time beside {variant}"
             self.expect_under(target, cost, times, "x")
         return self
+
+    def expect_speedup_or_cost(self, times, bare, *peers):
+        """The speed-up, unless a `bare` call that both sides make is most of the peer's time."""
+        fastest, figure = self._fastest(peers), self.figures.get(bare)
+        if fastest and figure and (figure.value or 0) > self.figures[fastest].value / 2:
+            return self.expect_speedup(1, *peers).expect_cost(_BARE_COST, bare)
+        return self.expect_speedup(times, *peers)
 
     def expect_under(self, what, value, limit, unit):
         target = f"{what} under {number(limit)}{unit}"

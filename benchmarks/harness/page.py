@@ -9,7 +9,7 @@ from matplotlib.ticker import NullLocator
 
 from benchmarks.harness import results
 from benchmarks.harness.environments import ROOT
-from benchmarks.harness.wording import number, quantity
+from benchmarks.harness.wording import quantity
 from service.features.pages.charts import render
 
 _ENGINE = Environment(
@@ -22,20 +22,24 @@ _ROW_INCHES, _TICKS = 0.32, (0.5, 1, 2, 5, 10, 20, 50, 100, 500)
 _FASTER, _SLOWER = "#1f6fb2", "#c0392b"
 
 
-def _target(verdict, cell):
-    """The ratio against the fastest peer has its own column, so it is not said again."""
-    text = f"{verdict.target}: {verdict.reached}"
-    if verdict.peer and verdict.peer == cell.peer:
-        text = verdict.target.removesuffix(f" {cell.peer}")
-    return text if verdict.met else f"**{text}, missed**"
+def _targets(cell):
+    """The ratio's own target, and every miss. A cell with no peer shows all of its targets."""
+    for verdict in cell.verdicts:
+        own = bool(cell.peer) and verdict.peer == cell.peer
+        text = verdict.target.split()[0] if own else f"{verdict.target}: {verdict.reached}"
+        if not verdict.met:
+            yield f"**missed {text}**"
+        elif own or not cell.peer:
+            yield text
 
 
 def _row(name, cell):
     if cell.failure:
         return [name, f"**failed** ({cell.failure})", "", "", ""]
-    ratio = "" if cell.ratio is None else f"{number(cell.ratio)}x{'' if cell.rounds else ' †'}"
-    targets = "; ".join(_target(verdict, cell) for verdict in cell.verdicts)
-    return [name, quantity(cell.ours.value, cell.unit), cell.peer, ratio, targets]
+    ratio = ""
+    if cell.ratio is not None:
+        ratio = f"{cell.ratio:.{2 if cell.ratio < 10 else 0}f}x{'' if cell.rounds else ' †'}"
+    return [name, quantity(cell.ours.value, cell.unit), cell.peer, ratio, "; ".join(_targets(cell))]
 
 
 def _chart(ratios):

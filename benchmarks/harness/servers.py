@@ -98,6 +98,7 @@ _PEERS = {
     "pandas app": ("plain", "pandas_app", "/ready"),
     "statsmodels app": ("plain", "statsmodels_app", "/ready"),
     "constant reply": ("plain", "constant_app", "/"),
+    "the bare read": ("plain", "reader_app", "/"),
     "MLServer": ("mlserver", "mlserver_app", "/v2/models/model/ready"),
     "KServe": ("kserve", "kserve_app", "/v2/models/model/ready"),
     "BentoML": ("bentoml", "bentoml_app", "/readyz"),
@@ -111,7 +112,8 @@ _KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_"
 def peer(name, folder, core=None):
     environment, adapter, probe = _PEERS[name]
     command = environments.adapter_command(environment, adapter)
-    return Server(command, folder, probe, _KEEP_FREED if name == "constant reply" else {}, core)
+    is_limit = name in ("constant reply", "the bare read")
+    return Server(command, folder, probe, _KEEP_FREED if is_limit else {}, core)
 
 
 @shared

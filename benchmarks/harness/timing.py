@@ -4,7 +4,7 @@ import time
 
 _MOST_RUNS = 200
 # For a contestant's first timing, and for each of its turns against another.
-FIRST_SECONDS, TURN_SECONDS = 0.5, 0.1
+FIRST_SECONDS, TURN_SECONDS = 0.3, 0.05
 
 
 def timed(call):
