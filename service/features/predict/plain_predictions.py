@@ -1,4 +1,4 @@
-"""The commonest request: a few clean rows for a cached model, with no options.
+"""The commonest request: clean rows for a cached model, with no options.
 
 Tables, batches and option checks would take longer than the rest of it. Anything else, every
 error included, is left to the general path, which reads and multiplies with the same code.
@@ -6,7 +6,8 @@ error included, is left to the general path, which reads and multiplies with the
 
 import math
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,7 +39,7 @@ Found: TypeAlias = tuple[Floats, list[Notice]]
 
 # Of terms, in all the rows. More are left to the general path, which can use a thread.
 _MOST_CELLS = 1 << 18
-_MOST_BYTES = {media.JSON: json_scan.SMALL_BYTES, media.NPY: INLINE_BYTES[media.NPY]}
+_BEFORE_MATRIX = re.compile(rb'{"model": ?"([\w.@-]+)", ?"X": ?(?=\[\[)')
 _MODEL_QUERY = re.compile(rb"model=((?:[\w.@-]|%40)+)")
 
 
@@ -56,25 +57,27 @@ def plain_length(call: Call, limit: int) -> int:
 
 async def answer_plainly(call: Call) -> Reply | None:
     """None leaves the request, and any error in it, to the general path."""
-    header, cache, query = call.headers.get, call.services.cache, call.scope["query_string"]
+    header, query = call.headers.get, call.scope["query_string"]
     sent, accepted = _formats(header(b"content-type", b""), header(b"accept", b""))
     if accepted not in (media.JSON, media.NPY):
         return None
-    if not (length := plain_length(call, _MOST_BYTES.get(sent, 0))):
+    match = _MODEL_QUERY.fullmatch(query) if sent == media.NPY else None
+    if not (match or (sent == media.JSON and not query)):
         return None
-    if sent == media.JSON and not query:
-        data, watch = await call.peek_body(length), Stopwatch()
+    if not (length := plain_length(call, INLINE_BYTES[sent])):
+        return None
+    data, watch = await call.peek_body(length), Stopwatch()
+    if match:
+        model = match[1].replace(b"%40", b"@")
+        reply = _predict_matrix(call, model, partial(small_matrix, data), watch)
+    elif length <= json_scan.SMALL_BYTES:
         try:
-            reply = predict_document(json_scan.loads(data), cache, watch)
+            reply = predict_document(json_scan.loads(data), call.services.cache, watch)
         except ServiceError:
             return None
-    elif sent == media.NPY and (match := _MODEL_QUERY.fullmatch(query)):
-        data, watch = await call.peek_body(length), Stopwatch()
-        predictor = cache.fresh(match[1].replace(b"%40", b"@").decode())
-        if predictor is None or (values := small_matrix(data)) is None:
-            return None
-        found = predict_numbers(predictor, values, call.services.settings, watch)
-        reply = _reply(predictor, found, watch)
+    elif (start := _BEFORE_MATRIX.match(data)) and data.endswith(b"]]}"):
+        grid = partial(json_scan.json_grid, data[start.end() : -1])
+        reply = _predict_matrix(call, start[1], grid, watch)
     else:
         return None
     if reply is None:
@@ -103,12 +106,27 @@ def predict_document(document: Any, cache: ModelCache, watch: Stopwatch) -> dict
     return None if read is None else _reply(predictor, _predict(predictor, *read, watch), watch)
 
 
+def _predict_matrix(
+    call: Call, model: bytes, read: Callable[[], Floats | None], watch: Stopwatch
+) -> dict[str, Any] | None:
+    predictor = call.services.cache.fresh(model.decode())
+    if predictor is None or not takes_numbers(predictor) or (values := read()) is None:
+        return None
+    found = predict_numbers(predictor, values, call.services.settings, watch)
+    return _reply(predictor, found, watch)
+
+
+def takes_numbers(predictor: Predictor) -> bool:
+    """Whether its features are all plain numbers. Ask before parsing, not to parse twice."""
+    return not (predictor.schema.kinds or predictor.places)
+
+
 def predict_numbers(
     predictor: Predictor, values: Floats, settings: Settings, watch: Stopwatch
 ) -> Found | None:
-    """For an array, and a model whose features are all plain numbers."""
+    """For an array, and a model that `takes_numbers`."""
     (rows, width), schema, design = values.shape, predictor.schema, predictor.design
-    if schema.kinds or predictor.places or width != len(schema.features):
+    if width != len(schema.features):
         return None
     if rows * design.width > _MOST_CELLS or rows * width > settings.max_cells:
         return None

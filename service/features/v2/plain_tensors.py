@@ -14,7 +14,7 @@ import numpy as np
 
 from fitline import media
 from service.features.predict.answering import INLINE_BYTES
-from service.features.predict.plain_predictions import plain_length, predict_numbers
+from service.features.predict.plain_predictions import plain_length, predict_numbers, takes_numbers
 from service.features.v2.members import LENGTH_HEADER, given_options, json_length
 from service.features.v2.outputs import tensor_reply, wanted_outputs
 from service.http.call import OPAQUE, Call
@@ -54,7 +54,8 @@ async def infer_plainly(call: Call, reference: str) -> Reply | None:
     if not (length := plain_length(call, INLINE_BYTES[media.JSON if header is None else OPAQUE])):
         return None
     data = await call.peek_body(length)
-    if not data or (predictor := call.services.cache.fresh(reference)) is None:
+    predictor = call.services.cache.fresh(reference)
+    if not data or predictor is None or not takes_numbers(predictor):
         return None
     watch = Stopwatch()
     try:

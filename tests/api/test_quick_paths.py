@@ -1,7 +1,8 @@
-"""The quick path for /v2 only declines, or agrees with the general one."""
+"""The quick paths for tensors and long matrices only decline, or agree with the general one."""
 
 import asyncio
 import gzip
+import io
 import json
 import socket
 import time
@@ -11,6 +12,7 @@ import httpx
 import numpy as np
 import pytest
 
+from fitline import media
 from service import gateway
 from service.app import in_process
 
@@ -47,8 +49,8 @@ def _models(rng):
     }
 
 
-def _request(rng, names):
-    """A body and its headers. About half have something odd about them."""
+def _infer_request(rng, model, names):
+    """A path, a body, its headers and its sort. About half have something odd about them."""
 
     def sometimes():
         return rng.random() < 0.06
@@ -88,7 +90,22 @@ def _request(rng, names):
     document = pick(_ODD_MEMBERS) if rng.random() < 0.25 else {}
     layout = pick([{}, {}, {"separators": (",", ":")}, {"indent": 1}])
     head = json.dumps(document | {"inputs": inputs}, **layout).encode()
-    return head + tail + b"1" * sometimes(), {_LENGTH: str(len(head))} if tail else {}
+    body, headers = head + tail + b"1" * sometimes(), {_LENGTH: str(len(head))} if tail else {}
+    return f"/v2/models/{model}/infer", body, headers, (bool(tail), len(inputs) > 1, len(X) > 3)
+
+
+def _predict_request(rng, model, names):
+    X = rng.uniform(1, 9, (300, len(names) + (rng.random() < 0.1)))
+    if rng.random() < 0.3:
+        X[-1, 0] = rng.choice([np.nan, np.inf, -9, 0])
+    if rng.random() < 0.3:
+        np.save(file := io.BytesIO(), X)
+        return f"/predict?model={model}", file.getvalue(), {"content-type": media.NPY}, "npy"
+    rows, odd = X.tolist(), _ODD_VALUES[rng.integers(len(_ODD_VALUES))]
+    if rng.random() < 0.4:
+        rows[[0, 150, -1][rng.integers(3)]][: rng.integers(3)] = [odd]
+    document = {"model": model, "X": rows} | ({"keep": [[]]} if rng.random() < 0.1 else {})
+    return "/predict", json.dumps(document).encode(), {"content-type": media.JSON}, "JSON"
 
 
 def _meaning(response):
@@ -96,13 +113,15 @@ def _meaning(response):
     headers = {name: response.headers.get(name) for name in ("content-type", "fitline-warnings")}
     length = int(response.headers.get(_LENGTH, len(response.content)))
     document, values = json.loads(response.content[:length]), []
-    if response.status_code == 200:
+    if document.pop("timing", None):
+        values = document.pop("predictions")
+    elif response.status_code == 200:
         values = document["outputs"][0].pop("data", None)
         values = values or np.frombuffer(response.content, offset=length).tolist()
     return (response.status_code, headers, document), values
 
 
-async def _compare(rng, answered):
+async def _compare(rng, answered, draw, count):
     async with (
         in_process() as app,
         httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as http,
@@ -111,9 +130,8 @@ async def _compare(rng, answered):
         for name, body in _models(rng).items():
             (await http.post("/fit", json=body | {"name": name})).raise_for_status()
             await http.get(f"/v2/models/{name}/ready")
-            for _ in range(120):
-                content, headers = _request(rng, body["columns"])
-                path = f"/v2/models/{name}/infer"
+            for _ in range(count):
+                path, content, headers, sort = draw(rng, name, body["columns"])
                 quick = await http.post(path, content=content, headers=headers)
                 assert quick.status_code < 500, content
                 if not answered[-1]:
@@ -125,23 +143,27 @@ async def _compare(rng, answered):
                 assert found == wanted, content
                 # The order of a sum may differ.
                 assert values == pytest.approx(expected, rel=1e-12, abs=1e-12), content
-                reached[bool(headers), content.count(b'"datatype"') > 1, len(values) > 3] += 1
+                reached[sort] += 1
         return reached
 
 
-def test_it_declines_or_agrees(monkeypatch):
-    answered, infer_plainly = [], gateway.infer_plainly
+# Tensors are JSON or binary, a matrix or columns, and few rows or many.
+@pytest.mark.parametrize(
+    ("function", "draw", "count", "sorts"),
+    [("infer_plainly", _infer_request, 120, 8), ("answer_plainly", _predict_request, 25, 2)],
+)
+def test_it_declines_or_agrees(monkeypatch, function, draw, count, sorts):
+    answered, quick_path = [], getattr(gateway, function)
 
     async def watched(*arguments):
-        answered.append(await infer_plainly(*arguments))
+        answered.append(await quick_path(*arguments))
         return answered[-1]
 
-    monkeypatch.setattr(gateway, "infer_plainly", watched)
+    monkeypatch.setattr(gateway, function, watched)
 
-    reached = asyncio.run(_compare(np.random.default_rng(0), answered))
+    reached = asyncio.run(_compare(np.random.default_rng(0), answered, draw, count))
 
-    # JSON and binary, a matrix and columns, few rows and many.
-    assert len(reached) == 8
+    assert len(reached) == sorts
     assert min(reached.values()) >= 4
 
 
