@@ -50,7 +50,7 @@ def fit(server, **options):
 
 
 def intervals(services, model):
-    return services.cache.inference(services.cache.get(model)[0])
+    return services.cache.intervals(services.cache.get(model)[0])
 
 
 def test_a_wide_model_is_factorised_once_and_kept_within_half_the_budget(server, cache_of):

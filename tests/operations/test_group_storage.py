@@ -254,3 +254,5 @@ def test_a_store_that_has_lost_a_page_says_so(each_store, name):
 
     for path, query in ("/predict", {"model": name}), (f"/models/{name}/append", {}):
         refusal(post(each_store, path, ROWS[:50], **query), 409, "damaged_model", name)
+    # Or no later test could back this store up.
+    assert each_store.http.delete(f"/models/{name}").status_code == 204
