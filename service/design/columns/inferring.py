@@ -34,12 +34,12 @@ Counted: TypeAlias = "dict[str, ColumnCounts]"
 _ID = re.compile(r"((?<![^\W\d_])(?i:id)|Id|(?<=[a-z])ID)$")
 _BYTES_PER_COUNTED_COLUMN = 4000
 _LEFT_OUT = {
-    "unnamed": "they have no name",
-    "index": "they are a pandas index. List one in features to use it",
-    "id": "they are named as ids. List one in numeric or in categorical to use it",
-    "empty": "they are empty",
-    "date": "they are dates. List one in features to use it as days since 1970",
-    "free text": "nearly all their values differ. List one in categorical or in numeric to use it",
+    "unnamed": "unnamed",
+    "index": "a pandas index. To use one, list it in features",
+    "id": "named like an id. To use such a column, list it in numeric or in categorical",
+    "empty": "empty",
+    "date": "dates. To use such a column, as days since 1970, list it in features",
+    "free text": "nearly all different. To use such a column, list it in categorical or in numeric",
 }
 
 
