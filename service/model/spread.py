@@ -38,7 +38,7 @@ def spread_to_store(trained: Trained, rows: Dataset, parent: Model | None) -> Sp
     plain = (
         spec.kind in ("least_squares", "penalized", "grouped") and statistics.summary is not None
     )
-    if earlier is None and (parent or (plain and _own_columns(trained.design) is not None)):
+    if earlier is None and (parent or (plain and _has_own_columns(trained.design))):
         return None
     # Each group fades by its own rows, so none is older than another.
     fading = None if spec.kind == "grouped" else spec.fading
@@ -54,6 +54,10 @@ def _chunk_spread(
 ) -> Spread:
     weights = row_weights(chunk, fading, rows, start) if fading else chunk.weights
     return Spread.of(chunk.first_columns(features).values, weights)
+
+
+def _has_own_columns(design: Design) -> bool:
+    return (design.plain and not design.schema.imputes) or _own_columns(design) is not None
 
 
 def _own_columns(design: Design) -> dict[int, tuple[int, float]] | None:

@@ -164,7 +164,7 @@ def test_a_number_column_of_nothing_but_gaps_is_left_out(server, form, cell, opt
     model = expect(send(server, "/fit", table, form, target="y", **options), 201)
 
     assert (model["features"], model["rows"]) == (["x"], 3)
-    assert "they are empty" in model["warnings"][0]["message"]
+    assert "as empty" in model["warnings"][0]["message"]
 
 
 @pytest.mark.parametrize("form", ["arrow", "parquet", "records"])

@@ -128,9 +128,9 @@ def infer_schema(
         _leave_out_unfit(choice, columns, options)
     place = "in features" if options.formula is None else "in the formula"
     notices = [
-        notice("columns_left_out", f"Left out {listing(names)}, because {because}.")
+        notice("columns_left_out", f"Left out {listing(names)} as {why}.")
         for reason, names in choice.left_out.items()
-        for because in [_LEFT_OUT[reason].replace("in features", place)]
+        for why in [_LEFT_OUT[reason].replace("in features", place)]
     ]
     numbers = [each for each in columns.values() if each.kind in ("number", "boolean")] + labels
     style = _settle_marks(style, options, numbers)

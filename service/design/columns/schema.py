@@ -65,20 +65,20 @@ class Schema(Stored):
     signs: dict[str, str] = {}
     log_target: bool = False
     # Of a yes/no target: the values that are read as 0 and as 1.
-    outcomes: list[str] = []
+    outcomes: list[str] = Field(default_factory=list)
     # Whether the target is a count, and so cannot be negative.
     counts: bool = False
     # Those that only training reads come last. A name may be a feature too, or have two uses.
-    extras: list[Extra] = []
+    extras: list[Extra] = Field(default_factory=list)
     # With extras: the order of all these columns in a row that has no names.
-    order: list[str] = []
+    order: list[str] = Field(default_factory=list)
     # The zone of calendar terms, and of any time that names no zone.
     timezone: str = "UTC"
-    derived: list[Derived] = []
+    derived: list[Derived] = Field(default_factory=list)
     # Features that a formula names, but that its dot does not mean: dates, ids and the like.
-    outside_dot: list[str] = []
+    outside_dot: list[str] = Field(default_factory=list)
     # Categories that are only in products, by position. No column's mean gives their mix of levels.
-    only_multiplied: list[int] = []
+    only_multiplied: list[int] = Field(default_factory=list)
     # Whether a gap in a feature is filled.
     imputes: bool = False
 
