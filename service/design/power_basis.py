@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from service.design.terms import AnyTerm, Category, Powers, Product
 from service.design.terms.term import Levels
-from solvers.summary.basis import PowerBasis
+from solvers.summary.basis import MultipliedPowers, PowerBasis
 
 # Each term, with the columns that it fills.
 Spans: TypeAlias = Sequence[tuple[AnyTerm, slice]]
@@ -23,7 +23,7 @@ def own_powers(spans: Spans) -> dict[int, tuple[int, float]]:
 
 def basis_of(spans: Spans, levels: Levels, intercept: bool) -> PowerBasis | None:
     own = [term for term, _ in spans if isinstance(term, Powers)]
-    products = tuple(_multiplied_powers([term for term, _ in spans], levels))
+    products = tuple(_multiplied_powers(spans, levels))
     if not (own or products):
         return None
     # The parameters whose columns add up to 1 in every row: the intercept, or a category's.
@@ -35,17 +35,19 @@ def basis_of(spans: Spans, levels: Levels, intercept: bool) -> PowerBasis | None
     return PowerBasis(tuple(own_powers(spans).values()), degrees, constant, products)
 
 
-def _multiplied_powers(
-    terms: list[AnyTerm], levels: Levels
-) -> Iterator[tuple[list[int], float, list[int]]]:
-    """As `PowerBasis.products`."""
+def _multiplied_powers(spans: Spans, levels: Levels) -> Iterator[MultipliedPowers]:
+    terms = [term for term, _ in spans]
     products = (term for term in terms if isinstance(term, Product))
     found = [(t, f) for t in products for f in t.factors if isinstance(f, Powers) and f.centres[0]]
     keys = (key for term in terms for key in term.keys(levels)) if found else ()
     columns = {frozenset(key): column for column, key in enumerate(keys)}
     for term, factor in found:
+        own = [(j, centre) for j, (_, centre) in own_powers(spans).items()]
+        same = factor.first, factor.centres[0]
+        group = own.index(same) if same in own else None
         powers = [set(key) for key in factor.keys(levels)]
         for key in filter(powers[0].issubset, term.keys(levels)):
             rest = frozenset(key) - powers[0]
             constant = [columns[rest] + 1] if rest in columns and not factor.through_origin else []
-            yield [columns[rest | power] for power in powers], factor.centres[0], constant
+            run = [columns[rest | power] for power in powers]
+            yield MultipliedPowers(run, factor.centres[0], constant, group)

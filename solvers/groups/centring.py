@@ -150,13 +150,17 @@ class _Run(NamedTuple):
 
 
 def _runs(basis: PowerBasis) -> Iterator[_Run]:
-    """Powers in a product follow the first plain ones that have the same centre."""
+    """Powers in a product follow the same powers on their own."""
     for feature, terms in enumerate(basis.runs):
         yield _Run(list(terms), basis.constant, feature, False)
-    centres = _centres(basis).tolist()
-    for product, centre, constant in basis.products:
-        if basis.constant and constant and centre in centres:
-            yield _Run(list(product), constant, centres.index(centre), True)
+    for product, _, constant, group in basis.products:
+        if basis.constant and constant and group is not None:
+            yield _Run(list(product), constant, group, True)
+
+
+def recentred_terms(basis: PowerBasis) -> list[int]:
+    """Those that each group takes about its own centres."""
+    return [term for run in _runs(basis) for term in run.terms]
 
 
 def _binomials(

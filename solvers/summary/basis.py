@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal, localcontext
 from fractions import Fraction
 from math import comb
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,16 @@ from solvers.linalg.compensated import Pair
 _DIGITS = 200
 
 
+class MultipliedPowers(NamedTuple):
+    """Powers that multiply something else, which then takes the place of the constant."""
+
+    terms: Sequence[int]
+    centre: float
+    constant: Sequence[int]
+    # The group that has the same powers on their own, if one does.
+    group: int | None
+
+
 @dataclass(frozen=True)
 class PowerBasis:
     """Each group is (first term, centre), and takes `degree` consecutive terms.
@@ -24,16 +35,13 @@ class PowerBasis:
     The k-th term is (x - centre)^k, and `constant` lists the parameters that together supply its
     constant part: the intercept, 0, or the indicators of all a category's levels. If there are
     none it is x (x - centre)^(k-1), which keeps the curve through the origin.
-
-    `products` are (terms, centre, constant) for powers that multiply something else, which then
-    takes the place of the constant.
     """
 
     groups: tuple[tuple[int, float], ...]
     # One for all the groups, or one for each.
     degree: int | tuple[int, ...]
     constant: range
-    products: tuple[tuple[Sequence[int], float, Sequence[int]], ...] = ()
+    products: tuple[MultipliedPowers, ...] = ()
 
     @property
     def runs(self) -> list[range]:
@@ -44,14 +52,14 @@ class PowerBasis:
     @property
     def inverse(self) -> "PowerBasis":
         groups = tuple((first, -centre) for first, centre in self.groups)
-        products = tuple((terms, -centre, rest) for terms, centre, rest in self.products)
+        products = tuple(each._replace(centre=-each.centre) for each in self.products)
         return replace(self, groups=groups, products=products)
 
     def _entries(self) -> Iterator[tuple[int, int, Fraction]]:
         """(caller's parameter, working parameter, factor) off the diagonal; 0 is the intercept."""
         runs = zip(self.runs, self.groups, strict=True)
         own = [(run, centre, self.constant) for run, (_, centre) in runs]
-        for terms, centre, constant in (*own, *self.products):
+        for terms, centre, constant in (*own, *(each[:3] for each in self.products)):
             lead = 0 if constant else 1
             for k in range(1, len(terms) + 1 if centre else 0):
                 for power in range(lead, k):

@@ -347,6 +347,39 @@ def test_powers_are_accurate_in_groups_that_lie_far_apart(server, name, options)
             assert_close(column(summary(server, model, group=key), "estimate"), own.estimate, 1e-7)
 
 
+@pytest.mark.parametrize("terms", ["kind + poly(a, 3):kind", "poly(a, 3) * poly(b, 2)"])
+@pytest.mark.parametrize("distance", [0, 10, 1e3, 1e4, 1e6])
+def test_other_powers_far_apart_are_right_or_refused(server, terms, distance):
+    rows = stores([60] * 3).assign(kind=["p", "q", "q"] * 60)
+    rows["a"] += distance * rows.store**2
+    formula = f"y ~ {terms}"
+
+    reply = post(server, "/fit", rows, group_by="store", formula=formula)
+
+    if distance > 10 and reply.status_code == 422:
+        refusal(reply, 422, "far_groups", "a^", "on its own")
+        return
+    for _, part in rows.groupby("store"):
+        alone = part.assign(a=part.a - part.a.mean())
+        single = expect(post(server, "/fit", alone, formula=formula), 201)["model"]
+        found = predict(server, expect(reply, 201)["model"], part)["predictions"]
+        assert_close(found, predict(server, single, alone)["predictions"], 1e-7)
+
+
+def test_a_product_follows_its_own_feature_when_two_have_one_centre(server):
+    rows = stores([60] * 3).assign(kind=["p", "q", "q"] * 60)
+    rows["a"] += 1e5 * (rows.store - 1) + 1e6
+    rows["b"] = 1e6 + 1e5 * (1 - rows.store) + rows.b
+    formula = "y ~ poly(b, 3) + poly(a, 3) * kind"
+
+    model = expect(post(server, "/fit", rows, group_by="store", formula=formula), 201)["model"]
+
+    for _, part in rows.groupby("store"):
+        single = expect(post(server, "/fit", part, formula=formula), 201)["model"]
+        expected = predict(server, single, part)["predictions"]
+        assert_close(predict(server, model, part)["predictions"], expected, 1e-7)
+
+
 def mixed_rows(groups, size, seed):
     rng = np.random.default_rng(seed)
     lines = np.random.default_rng(0).multivariate_normal([1, 2], [[4, 1], [1, 1]], groups)

@@ -10,6 +10,7 @@ import numpy as np
 from service.design.matrix import Design
 from service.design.rows.dataset import Dataset, KeyCoder
 from service.design.rows.keys import check_group_count
+from service.model.kinds.grouped.far_groups import check_far_groups
 from service.model.kinds.grouped.new_rows import newest_times, numbered
 from service.model.kinds.grouped.table import GroupTable, records_of
 from service.model.kinds.grouped.views import with_line
@@ -137,6 +138,8 @@ def _with_rows(
     elif before is None:
         refine_groups(merged, rows, fit_intercept=fit_intercept, ridge=solving.ridge, basis=basis)
     fits = table.solve(merged)
+    if not table.spec.shrink:
+        check_far_groups(table.design, merged, fits, keys)
     table, totals = table.with_groups(keys, records_of(merged, times), fits), _totals(fits)
     if before is None or len(old) == before.groups:
         return table, _Whole(groups, table.pool(merged), totals)
