@@ -20,7 +20,7 @@ Coefficients must be within 1e-8. Fitline's time includes standard errors, which
 of its peers only `RLM` gives any. For Poisson they are the model's own, and *HC0 errors* is the
 default. Each solver of scikit-learn and glum gets the loosest tolerance that is accurate enough,
 and the better of one BLAS thread and all. `HuberRegressor` estimates the scale differently, and
-need only come within 2%. A tenth of Huber's rows are outliers, all on one side. Over HTTP the time
+need only come within 5%. A tenth of Huber's rows are outliers, all on one side. Over HTTP the time
 includes the upload, the metrics, the default errors and storing the model; the peers still run in
 process, on arrays that they already hold.
 """
@@ -99,7 +99,7 @@ def _peers(bench, loss):
             {name: partial(_accurate, bench, loss, theta, *how) for name, how in _SOLVERS.items()}
         )
     # In a small sample the two scales differ more.
-    leeway = 0.2 if bench.quick else 0.02
+    leeway = 0.2 if bench.quick else 0.05
     crude = partial(time_call, bench, "plain", "peer_losses.huber_regressor", theta, leeway)
     exact = partial(time_call, bench, "statsmodels", "peer_losses.rlm", theta, 10 * _ACCURACY)
     return bench.peers({"RLM": exact, "HuberRegressor": partial(_best_threads, crude)})

@@ -7,6 +7,7 @@ from functools import cached_property, partial, reduce
 
 import numpy as np
 
+from solvers.errors import InvalidOptionError
 from solvers.fitting import fit_rows
 from solvers.inference.fold import Fold
 from solvers.inference.lasso_path import lasso_path
@@ -66,6 +67,11 @@ class FoldSummaries:
     def fold(self, number: int, options: Options) -> Fold:
         training = self._merged(self.split.training(number))
         share = training.centre.weight / self.whole[0].centre.weight
+        if not share:
+            raise InvalidOptionError(
+                "half_life is so short that the rows before cv's last fold have no weight left. "
+                "Use split=forward, or a longer half_life."
+            )
         # What has faded by the last row had not by the end of an earlier fold.
         options = replace(options, history=False, squared=None if self.fading else options.squared)
         return Fold(training, self.folds[number], options, share, self.changes.get(number))

@@ -408,7 +408,7 @@ def test_an_export_imports_whole_unless_it_was_changed(server, name):
         {"X": [[1], [2], [3]], "y": [2, 2, 2], "tune_lasso": True, "cv": 3},
         {
             **{"X": [[x] for x in range(60)], "y": [2] * 60},
-            **{"tune_lasso": True, "half_life": 0.01, "split": "last"},
+            **{"tune_lasso": True, "half_life": 0.01, "split": "forward"},
         },
     ],
 )
@@ -424,6 +424,7 @@ def test_with_nothing_to_learn_the_model_is_the_mean(server, name, options):
 @pytest.mark.parametrize(
     ("options", "mentions"),
     [
+        ({"tune_lasso": True, "half_life": 0.01, "split": "last"}, ["half_life", "forward"]),
         ({"lasso": 1, "tune_lasso": True}, ["lasso and tune_lasso"]),
         ({"lasso": 1, "tune_ridge": True}, ["lasso and tune_ridge"]),
         ({"lasso": 1, "robust_errors": True}, ["lasso and robust_errors"]),
