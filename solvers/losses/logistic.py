@@ -15,7 +15,10 @@ class Logistic(Likelihood):
         sides = self.sides(y)
         against = -sides * eta
         odds = np.exp(np.minimum(against, 700.0))
-        return np.maximum(np.log1p(odds), against), sides * odds / (1 + odds)
+        values = np.log1p(odds)
+        sides *= odds
+        odds += 1
+        return np.maximum(values, against, out=values), np.divide(sides, odds, out=sides)
 
     def variance(self, eta: Floats) -> Floats:
         odds = np.exp(-np.abs(eta))

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -53,6 +54,15 @@ class Point:
     def merge(self, other: "Point") -> "Point":
         products, share = self.products + other.products, min(self.safe_share, other.safe_share)
         return Point(self.value + other.value, self.total + other.total, products, share)
+
+    def less(self, other: "Point", share: float = 1.0) -> "Point":
+        """With a share of the other's gradient taken from its own."""
+        total, products = self.total - share * other.total, self.products - share * other.products
+        return replace(self, total=total, products=products)
+
+
+# A step, and how much of the gradient it took away.
+_Secant: TypeAlias = tuple[Line, Point]
 
 
 @dataclass(frozen=True)
@@ -158,16 +168,17 @@ def minimize(
     point = point or objective.at(line)
     penalized = system and ridge.added_to(system)
     last_gain, last_move, share = math.inf, math.inf, 1.0
+    secants: list[_Secant] = []
     for count in range(1, limit + 1):
         fresh = True
         if penalized is not None:
-            step, gain = _newton_step(penalized, line, point)
+            step, gain = _corrected_step(penalized, line, point, secants)
             ending = exact_curvature and _likely_move(objective, penalized, gain) <= tolerance
             fresh = ending or not gain <= _QUICK * last_gain
         if fresh:
             loss = objective.loss if share > _OVERSHOT else objective.loss.cautious
             system = replace(objective, loss=loss).curvature(line, system)
-            penalized = ridge.added_to(system)
+            penalized, secants = ridge.added_to(system), []
             step, gain = _newton_step(penalized, line, point)
         assert system is not None
         move = math.inf
@@ -175,7 +186,12 @@ def minimize(
             move = objective.move(line, step, tolerance)
         if move <= tolerance or (fresh and last_move / 2 < move <= _ROUNDING_MOVE):
             return Minimum(line.plus(step), system, count)
+        before = point
         line, point, share = _search(objective, line, point, step, gain)
+        # Only where an exact step comes last, to check what the corrected ones found.
+        if exact_curvature and share == 1 and system.dependence is None:
+            change = before.less(point)
+            secants += [(step, change)] * (_descent(change, step) > 0)
         last_gain = gain if share == 1 else 0.0
         if fresh:
             last_move = move
@@ -201,6 +217,20 @@ def _newton_step(system: System, line: Line, point: Point) -> tuple[Line, float]
         reduced = line.slopes[tied.independent] + tied.mixture @ line.slopes[tied.dependent]
         slopes = slopes + system.expand(reduced) - line.slopes
     step = Line(line.shift, level - float(gap @ slopes), slopes)
+    return step, _descent(point, step)
+
+
+def _corrected_step(
+    system: System, line: Line, point: Point, secants: list[_Secant]
+) -> tuple[Line, float]:
+    """Old curvature, corrected by what the steps since have shown (BFGS)."""
+    if not secants:
+        return _newton_step(system, line, point)
+    *earlier, (last, change) = secants
+    curvature = _descent(change, last)
+    along = _descent(point, last) / curvature
+    step, _ = _corrected_step(system, line, point.less(change, along), earlier)
+    step = step.plus(last, along - _descent(change, step) / curvature)
     return step, _descent(point, step)
 
 
