@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias, TypedDict
 Values: TypeAlias = Iterable[str | float] | str | float
 
 
-class FitKeywords(TypedDict, total=False):
+class ReadKeywords(TypedDict, total=False):
     columns: Values | None
     """Names for the columns of `X`, `X_sparse` or an npy array."""
     encoding: str | None
@@ -33,6 +33,9 @@ class FitKeywords(TypedDict, total=False):
     """Words such as `NA` that are category values, not gaps."""
     ignore_suffixes: Values | None
     """Units or flags to drop from the end of numbers, such as `kg` in `12 kg`."""
+
+
+class LabelledKeywords(ReadKeywords, total=False):
     target: str | None
     """The column to predict."""
     weight_column: str | None
@@ -41,6 +44,9 @@ class FitKeywords(TypedDict, total=False):
     """The table's last column is `weights`, for this request only. It then is not the target."""
     missing: Literal["drop", "error", "impute"] | None
     """What to do with a row that has a gap. By default it is dropped; `impute` fills the gap."""
+
+
+class DesignKeywords(LabelledKeywords, total=False):
     formula: str | None
     """The target and the terms, such as `log(price) ~ log(size) + rooms * town`."""
     timezone: str | None
@@ -69,6 +75,9 @@ class FitKeywords(TypedDict, total=False):
     """The most steps that descent may take."""
     tolerance: float | None
     """With `learning_rate`: stop at this fraction of the first gradient. 0 runs every step."""
+
+
+class FitKeywords(DesignKeywords, total=False):
     name: str | None
     """Fitting a name again adds a version. Generated when left out."""
     solver: Literal["auto", "closed_form", "gradient_descent", "gradient_descent_loop"] | None
@@ -129,141 +138,20 @@ class FitKeywords(TypedDict, total=False):
     """Where the heavy arithmetic runs. `auto` is the CPU."""
 
 
-class AppendKeywords(TypedDict, total=False):
-    columns: Values | None
-    """Names for the columns of `X`, `X_sparse` or an npy array."""
-    encoding: str | None
-    """The text encoding of a CSV, TSV or NDJSON body, if it is not UTF-8."""
-    separator: str | None
-    """The CSV field separator, worked out when left out. A space means runs of spaces and tabs."""
-    header: bool | None
-    """Whether a CSV or xlsx table starts with a row of names. Worked out when left out."""
-    last_row: int | None
-    """The last data row of a CSV or xlsx table, if totals or another table follow it."""
-    row_names: bool | None
-    """Each CSV row starts with a name that has no heading, as R's write.table writes."""
-    decimal: Literal[".", ","] | None
-    """The decimal mark of numbers written as text. Worked out when left out."""
-    thousands: Literal[",", ".", " ", "'"] | None
-    """The thousands separator of numbers written as text. Worked out where the cells show it."""
-    date_format: str | None
-    """How dates are written, in strptime notation such as `%d/%m/%Y`."""
-    sheet: str | None
-    """The name of the xlsx sheet to read."""
-    missing_values: Values | None
-    """More values that mean a gap. A number or a date matches by value."""
-    not_missing: Values | None
-    """Words such as `NA` that are category values, not gaps."""
-    ignore_suffixes: Values | None
-    """Units or flags to drop from the end of numbers, such as `kg` in `12 kg`."""
-    target: str | None
-    """The column to predict."""
-    weight_column: str | None
-    """The column that holds each row's weight."""
-    weights_last: bool | None
-    """The table's last column is `weights`, for this request only. It then is not the target."""
-    missing: Literal["drop", "error", "impute"] | None
-    """What to do with a row that has a gap. By default it is dropped; `impute` fills the gap."""
+class AppendKeywords(LabelledKeywords, total=False):
     from_version: int | None
     """Build on this version, not the newest, to undo a bad batch."""
     keep_versions: int | None
     """From now on, keep only this many of the newest versions, and any that have an alias."""
 
 
-class CompareKeywords(TypedDict, total=False):
-    columns: Values | None
-    """Names for the columns of `X`, `X_sparse` or an npy array."""
-    encoding: str | None
-    """The text encoding of a CSV, TSV or NDJSON body, if it is not UTF-8."""
-    separator: str | None
-    """The CSV field separator, worked out when left out. A space means runs of spaces and tabs."""
-    header: bool | None
-    """Whether a CSV or xlsx table starts with a row of names. Worked out when left out."""
-    last_row: int | None
-    """The last data row of a CSV or xlsx table, if totals or another table follow it."""
-    row_names: bool | None
-    """Each CSV row starts with a name that has no heading, as R's write.table writes."""
-    decimal: Literal[".", ","] | None
-    """The decimal mark of numbers written as text. Worked out when left out."""
-    thousands: Literal[",", ".", " ", "'"] | None
-    """The thousands separator of numbers written as text. Worked out where the cells show it."""
-    date_format: str | None
-    """How dates are written, in strptime notation such as `%d/%m/%Y`."""
-    sheet: str | None
-    """The name of the xlsx sheet to read."""
-    missing_values: Values | None
-    """More values that mean a gap. A number or a date matches by value."""
-    not_missing: Values | None
-    """Words such as `NA` that are category values, not gaps."""
-    ignore_suffixes: Values | None
-    """Units or flags to drop from the end of numbers, such as `kg` in `12 kg`."""
-    target: str | None
-    """The column to predict."""
-    weight_column: str | None
-    """The column that holds each row's weight."""
-    weights_last: bool | None
-    """The table's last column is `weights`, for this request only. It then is not the target."""
-    missing: Literal["drop", "error", "impute"] | None
-    """What to do with a row that has a gap. By default it is dropped; `impute` fills the gap."""
-    formula: str | None
-    """The target and the terms, such as `log(price) ~ log(size) + rooms * town`."""
-    timezone: str | None
-    """The zone of a formula's calendar terms, such as `Europe/Paris`."""
-    features: Values | None
-    """The columns to predict from. By default, all the other usable ones."""
-    exclude: Values | None
-    """Columns to leave out."""
-    categorical: Values | None
-    """Columns to treat as categories, such as number codes. Text is a category already."""
-    numeric: Values | None
-    """Columns to treat as numbers although they look like codes or ids, as 0830 does."""
-    degree: int | None
-    """Adds the powers of each numeric feature, up to this one."""
-    interactions: Values | None
-    """Pairs of features to multiply, such as `bmi:smoker`."""
-    log_target: bool | None
-    """Fit the logarithm of the target."""
-    fit_intercept: bool | None
-    """Fit an intercept. Without one, the line passes through zero."""
-    ridge: float | None
-    """Shrink the coefficients: adds ridge x the sum of their squares to the squared errors."""
-    learning_rate: float | None
-    """The fixed step of both descent solvers."""
-    max_iterations: int | None
-    """The most steps that descent may take."""
-    tolerance: float | None
-    """With `learning_rate`: stop at this fraction of the first gradient. 0 runs every step."""
+class CompareKeywords(DesignKeywords, total=False):
+    pass
 
 
-class PredictKeywords(TypedDict, total=False):
+class PredictKeywords(ReadKeywords, total=False):
     unseen_levels: Literal["error", "average"] | None
     """For a category value that training did not have. `average` gives it the average effect."""
-    columns: Values | None
-    """Names for the columns of `X`, `X_sparse` or an npy array."""
-    encoding: str | None
-    """The text encoding of a CSV, TSV or NDJSON body, if it is not UTF-8."""
-    separator: str | None
-    """The CSV field separator, worked out when left out. A space means runs of spaces and tabs."""
-    header: bool | None
-    """Whether a CSV or xlsx table starts with a row of names. Worked out when left out."""
-    last_row: int | None
-    """The last data row of a CSV or xlsx table, if totals or another table follow it."""
-    row_names: bool | None
-    """Each CSV row starts with a name that has no heading, as R's write.table writes."""
-    decimal: Literal[".", ","] | None
-    """The decimal mark of numbers written as text. Worked out when left out."""
-    thousands: Literal[",", ".", " ", "'"] | None
-    """The thousands separator of numbers written as text. Worked out where the cells show it."""
-    date_format: str | None
-    """How dates are written, in strptime notation such as `%d/%m/%Y`."""
-    sheet: str | None
-    """The name of the xlsx sheet to read."""
-    missing_values: Values | None
-    """More values that mean a gap. A number or a date matches by value."""
-    not_missing: Values | None
-    """Words such as `NA` that are category values, not gaps."""
-    ignore_suffixes: Values | None
-    """Units or flags to drop from the end of numbers, such as `kg` in `12 kg`."""
     invalid_rows: Literal["error", "return_null"] | None
     """What to do with a row that has a gap, or a category value that training did not have."""
     keep: Values | None
@@ -278,80 +166,12 @@ class PredictKeywords(TypedDict, total=False):
     """Adds `extrapolated`: whether a row has a value beyond those seen in training."""
 
 
-class EvaluateKeywords(TypedDict, total=False):
+class EvaluateKeywords(LabelledKeywords, total=False):
     unseen_levels: Literal["error", "average"] | None
     """For a category value that training did not have. `average` gives it the average effect."""
-    columns: Values | None
-    """Names for the columns of `X`, `X_sparse` or an npy array."""
-    encoding: str | None
-    """The text encoding of a CSV, TSV or NDJSON body, if it is not UTF-8."""
-    separator: str | None
-    """The CSV field separator, worked out when left out. A space means runs of spaces and tabs."""
-    header: bool | None
-    """Whether a CSV or xlsx table starts with a row of names. Worked out when left out."""
-    last_row: int | None
-    """The last data row of a CSV or xlsx table, if totals or another table follow it."""
-    row_names: bool | None
-    """Each CSV row starts with a name that has no heading, as R's write.table writes."""
-    decimal: Literal[".", ","] | None
-    """The decimal mark of numbers written as text. Worked out when left out."""
-    thousands: Literal[",", ".", " ", "'"] | None
-    """The thousands separator of numbers written as text. Worked out where the cells show it."""
-    date_format: str | None
-    """How dates are written, in strptime notation such as `%d/%m/%Y`."""
-    sheet: str | None
-    """The name of the xlsx sheet to read."""
-    missing_values: Values | None
-    """More values that mean a gap. A number or a date matches by value."""
-    not_missing: Values | None
-    """Words such as `NA` that are category values, not gaps."""
-    ignore_suffixes: Values | None
-    """Units or flags to drop from the end of numbers, such as `kg` in `12 kg`."""
-    target: str | None
-    """The column to predict."""
-    weight_column: str | None
-    """The column that holds each row's weight."""
-    weights_last: bool | None
-    """The table's last column is `weights`, for this request only. It then is not the target."""
-    missing: Literal["drop", "error", "impute"] | None
-    """What to do with a row that has a gap. By default it is dropped; `impute` fills the gap."""
 
 
-class EvaluateModelsKeywords(TypedDict, total=False):
-    columns: Values | None
-    """Names for the columns of `X`, `X_sparse` or an npy array."""
-    encoding: str | None
-    """The text encoding of a CSV, TSV or NDJSON body, if it is not UTF-8."""
-    separator: str | None
-    """The CSV field separator, worked out when left out. A space means runs of spaces and tabs."""
-    header: bool | None
-    """Whether a CSV or xlsx table starts with a row of names. Worked out when left out."""
-    last_row: int | None
-    """The last data row of a CSV or xlsx table, if totals or another table follow it."""
-    row_names: bool | None
-    """Each CSV row starts with a name that has no heading, as R's write.table writes."""
-    decimal: Literal[".", ","] | None
-    """The decimal mark of numbers written as text. Worked out when left out."""
-    thousands: Literal[",", ".", " ", "'"] | None
-    """The thousands separator of numbers written as text. Worked out where the cells show it."""
-    date_format: str | None
-    """How dates are written, in strptime notation such as `%d/%m/%Y`."""
-    sheet: str | None
-    """The name of the xlsx sheet to read."""
-    missing_values: Values | None
-    """More values that mean a gap. A number or a date matches by value."""
-    not_missing: Values | None
-    """Words such as `NA` that are category values, not gaps."""
-    ignore_suffixes: Values | None
-    """Units or flags to drop from the end of numbers, such as `kg` in `12 kg`."""
-    target: str | None
-    """The column to predict."""
-    weight_column: str | None
-    """The column that holds each row's weight."""
-    weights_last: bool | None
-    """The table's last column is `weights`, for this request only. It then is not the target."""
-    missing: Literal["drop", "error", "impute"] | None
-    """What to do with a row that has a gap. By default it is dropped; `impute` fills the gap."""
+class EvaluateModelsKeywords(LabelledKeywords, total=False):
     unseen_levels: Literal["error", "average"] | None
     """With `error`, a row with a category value that some model has not seen is left out."""
 
