@@ -357,7 +357,7 @@ def test_other_powers_far_apart_are_right_or_refused(server, terms, distance):
     reply = post(server, "/fit", rows, group_by="store", formula=formula)
 
     if distance > 10 and reply.status_code == 422:
-        refusal(reply, 422, "far_groups", "term 'a", "on its own")
+        refusal(reply, 422, "far_groups", "its term", "on its own")
         return
     for _, part in rows.groupby("store"):
         alone = part.assign(a=part.a - part.a.mean())

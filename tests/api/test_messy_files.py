@@ -146,7 +146,7 @@ REFUSED = {
     "words first, then numbers": ("x,price\n" + "none,1\n" * 20_000 + "1,2\n2,3\n3,5\n", "'none'"),
     "one level first, then ids": (
         "x,price\n" + "guest,1\n" * 9000 + "".join(f"u{i},2\n" for i in range(30_000)),
-        "nearly all their values differ",
+        "nearly all values different",
     ),
     "a quote that swallows rows": (
         'n,x,price\n"big,2,4\nb,3,6\n5"pipe,5,9\nc,1,2\n',

@@ -39,7 +39,10 @@ _LEFT_OUT = {
     "id": "named like an id. To use such a column, list it in numeric or in categorical",
     "empty": "empty",
     "date": "dates. To use such a column, as days since 1970, list it in features",
-    "free text": "nearly all different. To use such a column, list it in categorical or in numeric",
+    "free text": (
+        "free text, with nearly all values different. To use one, list it in "
+        "categorical or in numeric"
+    ),
 }
 
 
