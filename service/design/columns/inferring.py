@@ -36,7 +36,7 @@ _BYTES_PER_COUNTED_COLUMN = 4000
 _LEFT_OUT = {
     "unnamed": "unnamed",
     "index": "a pandas index. To use one, list it in features",
-    "id": "named like an id. To use such a column, list it in numeric or in categorical",
+    "id": "an id, going by its name. To use such a column, list it in numeric or in categorical",
     "empty": "empty",
     "date": "dates. To use such a column, as days since 1970, list it in features",
     "free text": (
