@@ -374,10 +374,13 @@ def test_a_product_follows_its_own_feature_when_two_have_one_centre(server):
 
     model = expect(post(server, "/fit", rows, group_by="store", formula=formula), 201)["model"]
 
-    for _, part in rows.groupby("store"):
+    for key, part in rows.groupby("store"):
         single = expect(post(server, "/fit", part, formula=formula), 201)["model"]
         expected = predict(server, single, part)["predictions"]
         assert_close(predict(server, model, part)["predictions"], expected, 1e-7)
+        own, table = summary(server, model, group=key), summary(server, single)
+        for figure in "estimate", "std_error":
+            np.testing.assert_allclose(column(own, figure), column(table, figure), rtol=1e-6)
 
 
 def mixed_rows(groups, size, seed):

@@ -77,16 +77,18 @@ def group_model(model: Model, values: list[str]) -> Model:
 
 def _shifted(design: Design, shifts: Floats) -> Formula:
     """With one group's centres, in the same terms as `shifted_terms` gives them to."""
-    shared = [centre for _, centre in design.powers.values()]
-    own, has_constant = (shared + shifts).tolist(), design.basis and design.basis.constant
+    shared = {position: centre for position, (_, centre) in design.powers.items()}
+    own = dict(zip(shared, (shifts + list(shared.values())).tolist(), strict=True))
+    has_constant = design.basis and design.basis.constant
 
     def moved(factor: Factor) -> Factor:
         if not isinstance(factor, Powers) or factor.through_origin or not has_constant:
             return factor
         [centre] = factor.centres
-        return factor.about([own[shared.index(centre)]]) if centre and centre in shared else factor
+        follows = centre and centre == shared.get(factor.first)
+        return factor.about([own[factor.first]]) if follows else factor
 
-    formula = design.formula.with_centres(dict(zip(design.powers, own, strict=True)))
+    formula = design.formula.with_centres(own)
     terms = [
         Product(factors=list(map(moved, term.factors))) if isinstance(term, Product) else term
         for term in formula.terms
