@@ -19,7 +19,7 @@ from service.design.terms.term import Codes, Effect, Key, Levels
 from service.runtime.errors import TooLargeError, UnusableError
 from service.runtime.settings import Settings
 from service.tables.cells.level_names import LevelIndex
-from solvers.linalg.arrays import Floats, Mask, Matrix, densify, dot
+from solvers.linalg.arrays import Floats, Indices, Mask, Matrix, densify, dot
 from solvers.linalg.coded import CodedMatrix, Indicated
 from solvers.summary.basis import PowerBasis
 
@@ -78,6 +78,11 @@ class Design:
 
     def keys(self) -> Iterator[Key]:
         return chain.from_iterable(term.keys(self.levels) for term in self.formula.terms)
+
+    def places_of(self, earlier: "Design") -> Indices:
+        """Where its columns lie among these, which new levels or gaps have added to."""
+        place = {key: index for index, key in enumerate(self.keys())}
+        return np.fromiter(map(place.__getitem__, earlier.keys()), np.intp)
 
     @cached_property
     def names(self) -> list[str]:

@@ -41,8 +41,8 @@ def _multiplied_powers(spans: Spans, levels: Levels) -> Iterator[MultipliedPower
     found = [(t, f) for t in products for f in t.factors if isinstance(f, Powers) and f.centres[0]]
     keys = (key for term in terms for key in term.keys(levels)) if found else ()
     columns = {frozenset(key): column for column, key in enumerate(keys)}
+    own = [(j, centre) for j, (_, centre) in own_powers(spans).items()] if found else []
     for term, factor in found:
-        own = [(j, centre) for j, (_, centre) in own_powers(spans).items()]
         same = factor.first, factor.centres[0]
         group = own.index(same) if same in own else None
         powers = [set(key) for key in factor.keys(levels)]

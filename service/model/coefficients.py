@@ -27,9 +27,13 @@ def bare_estimates(model: Model) -> list[dict[str, Any]]:
     return rows[0 if model.spec.formula.intercept else 1 :]
 
 
+def bad_cursor() -> UnusableError:
+    return UnusableError("invalid_option", "cursor must be the next of an earlier page.")
+
+
 def page_of(estimates: list[dict[str, Any]], cursor: str, limit: int | None) -> CoefficientTable:
     if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
-        raise UnusableError("invalid_option", "cursor must be the next of an earlier page.")
+        raise bad_cursor()
     start = int(cursor or 0)
     stop = len(estimates) if limit is None else start + limit
     rows = estimates[start:stop]

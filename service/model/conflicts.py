@@ -77,7 +77,7 @@ def check_options(options: FitOptions) -> None:
     if options.solver == "closed_form" and "learning_rate" in changed:
         raise conflict("solver=closed_form", "learning_rate", "the closed form takes no steps")
     if "cluster" in changed and changed.isdisjoint(_SPLITTING):
-        for name in sorted(changed & {"ridge", "tune_ridge"}):
+        for name in sorted(changed & {"ridge", "tune_ridge", "lasso", "non_negative", "bounds"}):
             reason = "there are no standard errors, and no cv or test_size to keep clusters whole"
             raise conflict(name, "cluster", reason)
     name, chosen_by = kind_for(options)

@@ -35,7 +35,8 @@ def check_hypotheses(
                 "its terms are constant or collinear. /summary shows which have an estimate.",
             )
         found = mix @ np.array([description["intercept"], *description["coefficients"]])
-        columns = estimate_columns(inference, options.level, found, wald.std_errors(mix), values)
+        errors = wald.std_errors(mix)
+        columns = estimate_columns(inference.df, options.level, found, errors, values)
         chosen = _independent(mix, values, texts)
         joint = wald.test(mix[chosen], (found - values)[chosen])
     return {

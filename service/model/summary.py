@@ -12,7 +12,7 @@ from service.model.scoring import defined
 from service.model.spec import Obstacle
 from service.runtime.errors import UnusableError, listing
 from service.runtime.notices import Notice, notice
-from solvers.inference import estimates
+from solvers.inference import estimates, student
 from solvers.inference.intervals import Inference
 from solvers.inference.wald import JointTest, Wald
 from solvers.linalg.arrays import Floats, Mask
@@ -56,7 +56,7 @@ def summarize_model(
         if has_errors:
             errors, overall = np.where(known, wald.std_errors(), np.nan), wald.test_all()
         figures |= {"f_statistic": overall.f_statistic, "f_p_value": overall.p_value}
-        columns = estimate_columns(inference, level, theta, errors)
+        columns = estimate_columns(inference.df, level, theta, errors)
         columns["vif"] = np.append(np.nan, estimates.variance_inflation(system))
         tests = _feature_tests(model, wald, columns) if has_errors else []
         matrix = np.full((len(theta),) * 2 if covariance else 0, np.nan)
@@ -87,11 +87,11 @@ def error_type(model: Model) -> dict[str, Any]:
 
 
 def estimate_columns(
-    inference: Inference, level: float, values: Floats, errors: Floats, supposed: Any = 0.0
+    df: float, level: float, values: Floats, errors: Floats, supposed: Any = 0.0
 ) -> dict[str, Floats]:
     t = np.where(errors > 0, (values - supposed) / errors, np.nan)
-    margin = inference.critical_value(level) * errors
-    columns = [values, errors, t, inference.p_values(t), values - margin, values + margin]
+    margin = student.critical_value(df, level) * errors
+    columns = [values, errors, t, student.p_values(df, t), values - margin, values + margin]
     return dict(zip(ESTIMATE_COLUMNS, columns, strict=False))
 
 

@@ -184,8 +184,7 @@ def _inherited(parent: Model | None, rows: Dataset) -> tuple[Summary | None, Sum
         return None, None
     design, fading, places = rows.design, parent.spec.fading, np.arange(rows.terms)
     if len(parent.parameters.means) != design.width:
-        position = {key: index for index, key in enumerate(design.keys())}
-        places = np.array([position[key] for key in Design(parent.spec.formula).keys()])  # noqa: SIM118
+        places = design.places_of(Design(parent.spec.formula))
 
     def aged(stored: StoredSummary | None, by: Fading | None) -> Summary | None:
         if stored is None:

@@ -11,6 +11,7 @@ from solvers.errors import InvalidDataError
 from solvers.groups import stacks
 from solvers.groups.relations import GroupRelations
 from solvers.groups.summaries import GroupSummaries
+from solvers.inference import student
 from solvers.linalg.arrays import Floats, Indices, Matrix, densify
 from solvers.linalg.threads import spans
 from solvers.summary.basis import PowerBasis
@@ -66,8 +67,6 @@ class GroupFits:
 
     def half_widths(self, at: Indices, X: Matrix, level: float, new_observation: bool) -> Floats:
         """Of the intervals at the rows of X, whose groups are at those positions."""
-        from scipy import special
-
         variances = np.empty(len(at))
         for span in spans(len(at), stacks.STACK_CELLS // self.root[:1].size):
             root, shifted = self.root[at[span]], densify(X[span]) - self.origin[at[span]]
@@ -75,7 +74,7 @@ class GroupFits:
         variances[self.relations.broken(at, X)] = np.nan
         # Quantiles are slow, and many groups share one.
         distinct, which = np.unique(self.df_residual[at], return_inverse=True)
-        critical = -special.stdtrit(distinct, (1 - level) / 2)[which]
+        critical = student.critical_value(distinct, level)[which]
         return np.asarray(critical * self.sigma[at] * np.sqrt(variances + new_observation))
 
 

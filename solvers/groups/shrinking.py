@@ -11,6 +11,7 @@ from solvers.groups import likelihood, stacks
 from solvers.groups.fits import GroupFits, caller_matrix, explained, in_callers_terms, unit_errors
 from solvers.groups.separate import solve_groups
 from solvers.groups.summaries import GroupSummaries
+from solvers.inference import student
 from solvers.linalg import triangular
 from solvers.linalg.arrays import Floats, Mask, Matrix, densify, product
 from solvers.linalg.threads import blas_threads, reserve
@@ -96,13 +97,11 @@ class Population:
 
     def half_widths(self, X: Matrix, level: float, new_observation: bool) -> Floats:
         """Of the intervals about the mean line, for rows of a group that has not been seen."""
-        from scipy import special
-
         root = np.hstack([self.spread, self.doubt * _UNSEEN_DOUBT**0.5])
         variances = stacks.squares(root[0] + product(densify(X) - self.origin, root[1:]))
         if self.relations is not None:
             variances[self.relations.broken(X)] = np.nan
-        critical = -special.stdtrit(self.df_residual, (1 - level) / 2)
+        critical = student.critical_value(self.df_residual, level)
         return np.asarray(critical * self.sigma * np.sqrt(variances + new_observation))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from solvers.inference import student
 from solvers.linalg import triangular
 from solvers.linalg.arrays import Floats, Indices, Matrix
 from solvers.linalg.threads import blas_threads, ordered_map, spans
@@ -140,14 +141,10 @@ class Inference:
         return vectors + sum(strip.nbytes for strip in self.root.rest.strips)
 
     def critical_value(self, level: float) -> float:
-        from scipy import special
-
-        return float(-special.stdtrit(self.df, (1 - level) / 2))
+        return float(student.critical_value(self.df, level))
 
     def p_values(self, t: Floats) -> Floats:
-        from scipy import special
-
-        return np.asarray(2 * special.stdtr(self.df, -np.abs(t)))
+        return student.p_values(self.df, t)
 
     def f_p_value(self, statistic: float, count: int) -> float:
         """For a test of so many statements together."""

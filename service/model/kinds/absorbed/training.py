@@ -108,8 +108,7 @@ def _inherited(parent: Model, design: Design) -> Within:
     assert summary is not None
     assert means is not None
     offsets = means.offsets.reshape(len(means.weights), -1)
-    place = {key: index for index, key in enumerate(design.keys())}
-    places = np.array([place[key] for key in Design(parent.spec.formula).keys()], int)  # noqa: SIM118
+    places = design.places_of(Design(parent.spec.formula))
     return Within.of_means(summary.summary(), means.weights, offsets).widened(places, design.width)
 
 

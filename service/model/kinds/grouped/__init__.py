@@ -5,7 +5,7 @@ from typing import Any
 from fitline.options import FitOptions, HypothesisOptions, SummaryOptions
 from service.design.rows.dataset import Dataset
 from service.model.coefficients import CoefficientTable
-from service.model.conflicts import changed_options, conflict
+from service.model.conflicts import conflict
 from service.model.intervals import Intervals
 from service.model.kinds.grouped.checking import check_groups
 from service.model.kinds.grouped.coefficients import group_coefficients
@@ -38,7 +38,7 @@ class Grouped(Kind):
             raise conflict("group_by", "device=gpu")
         if options.ridge and options.shrink:
             raise conflict("shrink", "ridge", "shrink finds its own penalty")
-        if options.ridge and "standardize" in changed_options(options):
+        if options.ridge and options.standardize:
             raise conflict("group_by", "standardize")
 
     def train(

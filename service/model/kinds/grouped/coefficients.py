@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from service.design.rows.keys import key_parts
-from service.model.coefficients import CoefficientTable
+from service.model.coefficients import CoefficientTable, bad_cursor
 from service.model.kinds.grouped import views
 from service.model.kinds.grouped.table import GroupTable
 from service.model.model import Model
-from service.runtime.errors import UnusableError
 from solvers.groups import GroupFits
 
 _OWN_COLUMNS = ("term", "estimate", "std_error", "rows", "r2")
@@ -29,7 +28,7 @@ def group_coefficients(
         [views.find_group(model, group)[0]] if group else table.keys_from(first, stop // terms + 1)
     )
     if not keys:
-        raise _bad_cursor()
+        raise bad_cursor()
     columns = _columns(model, keys, table.solve(table.find(keys)))
     page = {name: column[skipped:stop] for name, column in columns.items()}
     following, term = divmod(stop, terms)
@@ -48,11 +47,7 @@ def _position(cursor: str, terms: int) -> tuple[str, int]:
             return urlsafe_b64decode(key).decode(), int(term)
     except ValueError:
         pass
-    raise _bad_cursor()
-
-
-def _bad_cursor() -> UnusableError:
-    return UnusableError("invalid_option", "cursor must be the next of an earlier page.")
+    raise bad_cursor()
 
 
 def _columns(model: Model, keys: list[str], fits: GroupFits) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fitline.options import SummaryOptions
-from fitline.tables import ESTIMATE_COLUMNS, SUMMARY_FIGURES
+from fitline.tables import SUMMARY_FIGURES
 from service.design.rows.keys import key_parts
 from service.model.conflicts import conflict
 from service.model.kinds.grouped import views
@@ -13,6 +13,7 @@ from service.model.kinds.grouped.table import GroupTable
 from service.model.kinds.least_squares import KIND as LEAST_SQUARES
 from service.model.model import Model
 from service.model.scoring import defined
+from service.model.summary import as_rows, estimate_columns
 from service.runtime.notices import notice
 from solvers.linalg.arrays import Floats
 
@@ -60,24 +61,17 @@ def summarize_grouped(model: Model, options: SummaryOptions) -> dict[str, Any]:
 def _shrunk(
     model: Model, level: float, estimates: Floats, errors: Floats, figures: dict[str, Any]
 ) -> dict[str, Any]:
-    from scipy import special
-
-    df, (names, shown) = figures["df_residual"], views.term_names(model)
+    names, shown = views.term_names(model)
     with np.errstate(all="ignore"):
-        t = np.where(errors > 0, estimates / errors, np.nan)
-        margin = -special.stdtrit(df, (1 - level) / 2) * errors
-    p_values, no_vif = 2 * special.stdtr(df, -abs(t)), np.full(len(t), np.nan)
-    columns = [estimates, errors, t, p_values, estimates - margin, estimates + margin, no_vif]
+        columns = estimate_columns(figures["df_residual"], level, estimates[shown], errors[shown])
+    columns["vif"] = np.full(len(names), np.nan)
     return {
         "model": model.description["model"],
         "rows": model.description["rows"],
         "level": level,
         "robust_errors": False,
         "error_type": "ordinary",
-        "estimates": [
-            {"term": name, **dict(zip(ESTIMATE_COLUMNS, map(defined, row), strict=True))}
-            for name, row in zip(names, np.transpose(columns)[shown], strict=True)
-        ],
+        "estimates": as_rows("term", names, columns),
         "feature_tests": [],
         **{name: defined(figures.get(name)) for name in SUMMARY_FIGURES},
         "warnings": [_NO_TESTS],

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import chain, count
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -111,8 +111,7 @@ def _resumed(parent: Model, spec: Spec) -> tuple[GroupTable, _Whole]:
     if table.design.width == design.width:
         table = replace(table, spec=spec)
     else:
-        position = dict(zip(design.keys(), count()))
-        places = np.array([position[key] for key in table.design.keys()])  # noqa: SIM118
+        places = design.places_of(table.design)
         table, pooled = table.under(spec, places), pooled.widened(places, design.width)
         table = replace(table, population=None)
         undetermined = 0 if spec.ridge else groups

@@ -38,9 +38,6 @@ class Penalized(Kind):
             raise conflict(name, f"solver={options.solver}")
         if options.tune_ridge and name != "standardize":
             raise conflict(name, "tune_ridge", "give ridge a value instead")
-        if options.cluster and not (options.cv or options.test_size or options.tune_lasso):
-            reason = "there are no standard errors, and no cv or test_size to keep clusters whole"
-            raise conflict(name, "cluster", reason)
         parsed_bounds(options.bounds or [], options.non_negative)
 
     def train(
