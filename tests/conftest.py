@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 SLOW = (
     "installing",
     "crashes",
+    "api_docs",
     "pages",
     "faults",
     "dask",

@@ -67,3 +67,15 @@ def fitted_alone(training, rows):
 def assert_close(actual, expected, rtol=1e-9):
     actual, expected = (np.array(each, float) for each in (actual, expected))
     np.testing.assert_allclose(actual, expected, rtol=rtol, atol=rtol)
+
+
+def summary(server, model, **query):
+    return expect(server.http.get(f"/models/{model}/summary", params=query), 200)
+
+
+def column(summary, name):
+    return [row[name] for row in summary["estimates"]]
+
+
+def assert_same_tables(actual, expected, rtol=1e-9):
+    pd.testing.assert_frame_equal(actual, expected, rtol=rtol, atol=rtol)

@@ -9,14 +9,18 @@ from tests.grouped import (
     alone,
     append,
     assert_close,
+    assert_same_tables,
     coefficients,
+    column,
     fit,
     fitted_alone,
     post,
     predict,
     stores,
+    summary,
     with_ones,
 )
+from tests.oracles import codes
 from tests.servers import expect, refusal
 
 ROWS = stores([8, 30, 12, 200, 5, 9, 14, 11, 20, 7, 16, 40])
@@ -26,22 +30,6 @@ NEW = stores([2] * 12, seed=1)
 @pytest.fixture(scope="module")
 def model(server):
     return fit(server, ROWS)
-
-
-def codes(reply):
-    return [each["code"] for each in reply["warnings"]]
-
-
-def summary(server, model, **query):
-    return expect(server.http.get(f"/models/{model}/summary", params=query), 200)
-
-
-def column(summary, name):
-    return [row[name] for row in summary["estimates"]]
-
-
-def assert_same_tables(actual, expected, rtol=1e-9):
-    pd.testing.assert_frame_equal(actual, expected, rtol=rtol, atol=rtol)
 
 
 def test_the_reply_has_the_overall_fit_and_the_error_of_the_groups_own_lines(model):
@@ -310,160 +298,6 @@ def test_a_group_may_report_late_but_not_before_its_own_newest_row(server, name)
         rows = pd.concat([readings(2, 900, 1), readings(store, too_early, 3)])
         reply = post(server, f"/models/{name}/append", rows)
         refusal(reply, 409, "out_of_order", f"group '{store}'", "'t'")
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"formula": "y ~ poly(a, 3) + b", "half_life": 20},
-        {"formula": "y ~ poly(a, 3) + b", "ridge": 1e-3},
-        {"formula": "y ~ 0 + kind + poly(a, 3)"},
-        {"formula": "y ~ poly(a, 3) * kind"},
-        {"formula": "y ~ 0 + poly(a, 3)", "missing": "impute"},
-    ],
-    ids=str,
-)
-def test_powers_are_accurate_in_groups_that_lie_far_apart(server, name, options):
-    rows = stores([30] * 3).assign(kind=["p", "q", "q"] * 30)
-    rows["a"] += 1e6 * rows.store**2
-    expect(post(server, "/fit", rows[:4], name=name, group_by="store", **options), 201)
-    append(server, name, rows[4:30])
-    append(server, name, rows[30:])
-    whole = expect(post(server, "/fit", rows, group_by="store", **options), 201)["model"]
-
-    asked = {"explain": True} if "ridge" in options else {"interval": "confidence"}
-    for key, part in rows.groupby("store"):
-        single = expect(post(server, "/fit", part, **options), 201)["model"]
-        expected, table = predict(server, single, part, **asked), summary(server, single)
-        for model in name, whole:
-            found, own = (
-                predict(server, model, part, **asked),
-                coefficients(server, model, group=key),
-            )
-            for figure in expected.keys() & {"predictions", "lower"}:
-                assert_close(found[figure], expected[figure], 1e-8)
-            for figure in "estimate", "std_error":
-                assert_close(own[figure], column(table, figure), 1e-7)
-            assert_close(column(summary(server, model, group=key), "estimate"), own.estimate, 1e-7)
-
-
-@pytest.mark.parametrize("terms", ["kind + poly(a, 3):kind", "poly(a, 3) * poly(b, 2)"])
-@pytest.mark.parametrize("distance", [0, 10, 1e3, 1e4, 1e6])
-def test_other_powers_far_apart_are_right_or_refused(server, terms, distance):
-    rows = stores([60] * 3).assign(kind=["p", "q", "q"] * 60)
-    rows["a"] += distance * rows.store**2
-    formula = f"y ~ {terms}"
-
-    reply = post(server, "/fit", rows, group_by="store", formula=formula)
-
-    if distance > 10 and reply.status_code == 422:
-        refusal(reply, 422, "far_groups", "its term", "on its own")
-        return
-    for _, part in rows.groupby("store"):
-        alone = part.assign(a=part.a - part.a.mean())
-        single = expect(post(server, "/fit", alone, formula=formula), 201)["model"]
-        found = predict(server, expect(reply, 201)["model"], part)["predictions"]
-        assert_close(found, predict(server, single, alone)["predictions"], 1e-7)
-
-
-def test_a_product_follows_its_own_feature_when_two_have_one_centre(server):
-    rows = stores([60] * 3).assign(kind=["p", "q", "q"] * 60)
-    rows["a"] += 1e5 * (rows.store - 1) + 1e6
-    rows["b"] = 1e6 + 1e5 * (1 - rows.store) + rows.b
-    formula = "y ~ poly(b, 3) + poly(a, 3) * kind"
-
-    model = expect(post(server, "/fit", rows, group_by="store", formula=formula), 201)["model"]
-
-    for key, part in rows.groupby("store"):
-        single = expect(post(server, "/fit", part, formula=formula), 201)["model"]
-        expected = predict(server, single, part)["predictions"]
-        assert_close(predict(server, model, part)["predictions"], expected, 1e-7)
-        own, table = summary(server, model, group=key), summary(server, single)
-        for figure in "estimate", "std_error":
-            np.testing.assert_allclose(column(own, figure), column(table, figure), rtol=1e-6)
-
-
-def mixed_rows(groups, size, seed):
-    rng = np.random.default_rng(seed)
-    lines = np.random.default_rng(0).multivariate_normal([1, 2], [[4, 1], [1, 1]], groups)
-    store, a = np.arange(groups).repeat(size), rng.normal(size=groups * size)
-    y = lines[store, 0] + lines[store, 1] * a + rng.normal(size=len(a))
-    return pd.DataFrame({"store": store, "a": a, "y": y})
-
-
-def test_shrink_is_a_mixed_model_by_maximum_likelihood(server):
-    rows = mixed_rows(40, 6, seed=1)
-    X = with_ones(rows, ["a"])
-    expected = sm.MixedLM(rows.y, X, rows.store, X).fit(reml=False, method="bfgs", gtol=1e-9)
-
-    model = fit(server, rows, shrink=True)
-
-    lines = [expected.fe_params.values + each.values for each in expected.random_effects.values()]
-    found = summary(server, model["model"])
-    assert_close([model["intercept"], *model["coefficients"]], expected.fe_params, 1e-6)
-    assert_close(coefficients(server, model["model"]).estimate, np.ravel(lines), 1e-5)
-    assert_close(
-        [found["sigma"] ** 2, found["log_likelihood"]], [expected.scale, expected.llf], 1e-6
-    )
-    assert_close([e["true_std"] ** 2 for e in found["spread"]], np.diag(expected.cov_re), 1e-5)
-    assert_close(column(summary(server, model["model"], group=7), "estimate"), lines[7], 1e-5)
-
-
-def test_shrink_predicts_small_groups_best_and_its_intervals_cover(server):
-    rows, later = mixed_rows(1000, 3, seed=1), mixed_rows(1100, 4, seed=2)
-    known = later[later.store < 1000]
-    shrunk, separate = fit(server, rows, shrink=True), fit(server, rows)
-
-    def error(predictions):
-        return ((known.y - predictions) ** 2).mean()
-
-    reply = predict(server, shrunk["model"], later, interval="prediction", unseen_levels="average")
-    best = error(reply["predictions"][: len(known)])
-    assert best < 0.7 * error(predict(server, separate["model"], known)["predictions"])
-    assert best < 0.7 * error(separate["intercept"] + separate["coefficients"][0] * known.a)
-    covered = (reply["lower"] < later.y) & (later.y < reply["upper"])
-    assert covered[: len(known)].mean() == pytest.approx(0.95, abs=0.015)
-    assert covered[len(known) :].mean() == pytest.approx(0.95, abs=0.04)
-
-
-def test_an_append_keeps_the_mean_line_and_shrinks_a_new_group_towards_it(server, name):
-    rows = mixed_rows(40, 6, seed=1)
-    X = with_ones(rows, ["a"])
-    expected = sm.MixedLM(rows.y, X, rows.store, X).fit(reml=False, method="bfgs", gtol=1e-9)
-    first = fit(server, rows, shrink=True, name=name)
-
-    model = append(server, name, pd.DataFrame({"store": [77], "a": [1.5], "y": [9.0]}))
-
-    x, mean, spread = np.array([1, 1.5]), expected.fe_params.values, expected.cov_re.values
-    line = mean + spread @ x * (9 - x @ mean) / (x @ spread @ x + expected.scale)
-    assert (model["groups"], model["coefficients"]) == (41, first["coefficients"])
-    assert_close(coefficients(server, name, group=77).estimate, line, 1e-5)
-
-
-def test_an_append_that_needs_new_terms_shrinks_as_a_fit_of_all_the_rows_would(server, name):
-    rows = mixed_rows(20, 8, seed=1).assign(kind=["p", "q"] * 80)
-    later = mixed_rows(22, 2, seed=2)[20:].assign(kind=["p", "r", "r"] * 8)
-    fit(server, rows, shrink=True, name=name)
-
-    model = append(server, name, later)
-
-    whole = fit(server, pd.concat([rows, later]), shrink=True)
-    assert (model["groups"], codes(model)) == (22, ["shrink_refitted"])
-    assert_close(model["coefficients"], whole["coefficients"], 1e-6)
-    assert_same_tables(coefficients(server, name), coefficients(server, whole["model"]), 1e-5)
-
-
-def test_a_mean_line_is_only_as_sure_as_its_few_groups_make_it(server):
-    model = fit(server, mixed_rows(5, 200, seed=1), shrink=True)
-
-    found = summary(server, model["model"])
-
-    slope = found["estimates"][1]
-    assert (found["r2"], found["df_residual"]) == (model["metrics"]["train"]["r2"], 4)
-    # R: qt(0.975, 4)
-    assert_close((slope["upper"] - slope["estimate"]) / slope["std_error"], 2.776445105, 1e-8)
-    path = f"/models/{model['model']}/summary"
-    assert "true_std" in server.http.get(path, headers={"Accept": "text/plain"}).text
 
 
 @pytest.mark.parametrize(

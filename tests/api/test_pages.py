@@ -1,107 +1,30 @@
-"""The pages and the API docs, in Chromium."""
+"""The pages' forms, lists and links, in Chromium."""
 
-import io
-import shutil
 import subprocess
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
+from http.server import BaseHTTPRequestHandler
 
-import numpy as np
-import onnx
-import pandas as pd
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.api.browser import (
+    DESKTOP,
+    HOMES,
+    HOSTILE,
+    PHONE,
+    fits_the_screen,
+    hosting,
+    opened_page,
+    press,
+)
 from tests.operations.programs import Postgres, find_program
 from tests.servers import clean_environment, refusal, serving
 
-HOMES = Path(__file__).parents[2] / "examples" / "homes.csv"
 FULL, READ = "full-key-7d2e", "read-key-c03b"
-PHONE, DESKTOP = {"width": 375, "height": 800}, {"width": 1200, "height": 900}
-HOSTILE = "<img src=x onerror=alert(1)></text><script>alert(1)</script> $\\frac{ 東京 & " + "w" * 60
-PATIENCE_MS = 60_000
-expect.set_options(timeout=PATIENCE_MS)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = (
-        shutil.which("chromium")
-        or shutil.which("google-chrome")
-        or pytest.skip("Chromium is not installed")
-    )
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@contextmanager
-def opened_page(browser, **options):
-    """At phone width. Fails the test if a page runs a dialog, hits an error or looks elsewhere."""
-    opened, troubles = browser.new_page(viewport=PHONE, **options), []
-    opened.set_default_timeout(PATIENCE_MS)
-    opened.route(
-        lambda url: "//127.0.0.1:" not in url,
-        lambda route: (troubles.append(route.request.url), route.abort()),
-    )
-    opened.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
-    opened.on("pageerror", lambda error: troubles.append(error))
-    yield opened
-    opened.close()
-    assert troubles == []
-
-
-@pytest.fixture
-def page(browser):
-    with opened_page(browser) as opened:
-        yield opened
 
 
 @pytest.fixture(scope="module")
 def locked(tmp_path_factory):
     yield from serving(tmp_path_factory.mktemp("locked"), api_keys=FULL, read_keys=READ)
-
-
-@contextmanager
-def hosting(handler):
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as host:
-        threading.Thread(target=host.serve_forever, args=[0.02], daemon=True).start()
-        yield f"http://127.0.0.1:{host.server_port}"
-        host.shutdown()
-
-
-@pytest.fixture
-def behind_proxy(launch):
-    """A fresh server, and its address under a prefix that it is not told of."""
-    server = launch()
-
-    class Proxy(BaseHTTPRequestHandler):
-        def forward(self):
-            if not self.path.startswith("/ml/fitline/"):
-                self.send_error(404)
-                return
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            path, headers = self.path.removeprefix("/ml/fitline"), self.headers.items()
-            reply = server.http.request(self.command, path, content=body, headers=headers)
-            self.send_response(reply.status_code)
-            for header in reply.headers.items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(reply.content)
-
-        do_GET = do_POST = do_PUT = do_DELETE = forward
-
-    with hosting(Proxy) as url:
-        yield server, f"{url}/ml/fitline"
-
-
-def fits_the_screen(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-
-
-def press(page, label):
-    page.get_by_role("button", name=label, exact=True).click()
 
 
 def figures_in(text):
@@ -117,13 +40,6 @@ def shown_prediction(page):
 def api_prediction(server, model, **row):
     reply = server.predict(model=model, records=[row], interval="prediction")
     return pytest.approx([reply[key][0] for key in ("predictions", "lower", "upper")], rel=5e-4)
-
-
-def try_out(page, operation):
-    block = page.locator(f".opblock[id$='-{operation}']")
-    block.locator(".opblock-summary-control").dispatch_event("click")
-    block.locator(".try-out__btn").click()
-    return block
 
 
 @pytest.mark.parametrize(
@@ -346,109 +262,6 @@ def test_versions_and_aliases_are_linked_with_their_metrics(page, server, name):
     expect(page.locator("h1")).to_have_text(f"{name}@1")
 
 
-@pytest.mark.parametrize("size", [PHONE, DESKTOP], ids=["phone", "desktop"])
-def test_long_names_dates_and_many_terms_stay_legible(page, server, name, size):
-    rng, long = np.random.default_rng(0), "A long name for a column " * 4
-    frame = pd.DataFrame(
-        {
-            f"{long}income": rng.normal(3e9, 5e8, 200),
-            "sold": pd.date_range("2021-01-01", periods=200, freq="7h").astype(str),
-            "epoch": 1.7e9 + rng.uniform(0, 60, 200),
-            "w" * 70: rng.choice([f"{long}{k}" for k in range(20)], 200),
-        }
-    )
-    y = rng.normal(5e7, 1e7, 200).tolist()
-    server.fit(records=frame.to_dict("records"), y=y, features=[*frame], name=name)
-    page.set_viewport_size(size)
-
-    page.goto(f"{server.url}/models/{name}/report")
-
-    p_values = page.locator("#coefficients table").first.locator("[data-label='p value']:visible")
-    expect(p_values).to_have_count(15)
-    for summary in page.locator("summary").all():
-        summary.click()
-    expect(p_values).to_have_count(23)
-    expect(page.locator("figure", has_text="Effect of sold")).to_contain_text("2021-01-01")
-    assert fits_the_screen(page)
-    overprinted = """svgs => svgs.flatMap(svg => {
-        const texts = [...svg.querySelectorAll("text")], box = t => t.getBoundingClientRect();
-        const meet = (a, b) => a.left < b.right && b.left < a.right
-            && a.top + 2 < b.bottom && b.top + 2 < a.bottom;
-        const cut = t => box(t).left < box(svg).left || box(t).right > box(svg).right;
-        return texts.filter(t => cut(t) || texts.some(u => u !== t && meet(box(t), box(u))))
-    }).map(t => t.textContent)"""
-    assert page.locator("svg").evaluate_all(overprinted) == []
-
-
-def test_the_docs_fit_a_file_without_hunting_and_download_whole_files(page, behind_proxy):
-    server, url = behind_proxy
-    page.set_viewport_size(DESKTOP)
-    page.goto(f"{url}/docs")
-    page.locator(".models-control").click()
-
-    def download(block):
-        block.locator(".execute").click()
-        with page.expect_download() as started:
-            block.get_by_text("Download file").click()
-        return started.value.suggested_filename, Path(started.value.path()).read_bytes()
-
-    for operation in ("fit", "fit_file"):
-        block = try_out(page, operation)
-        expect(block.get_by_text("All options")).to_be_visible()
-        top, button = block.bounding_box(), block.locator(".execute").bounding_box()
-        assert button["y"] - top["y"] < DESKTOP["height"]
-        if operation == "fit_file":
-            block.locator("[type=file]").set_input_files(HOMES)
-            block.get_by_placeholder("target", exact=True).fill("price")
-            block.get_by_text("All options").click()
-            block.get_by_placeholder("cv", exact=True).fill("3")
-        block.locator(".execute").click()
-        expect(block.locator(".live-responses-table")).to_contain_text("201")
-    expect(block.locator(".live-responses-table")).to_contain_text('"cv": 3')
-
-    expected = server.predict(model="demo", X=[[10], [20]])["predictions"]
-    block = try_out(page, "predict")
-    for kind, read in [
-        ("application/vnd.apache.parquet", lambda file: pd.read_parquet(file)["prediction"]),
-        ("application/x-npy", np.load),
-    ]:
-        block.locator(".response .content-type").first.select_option(kind)
-        expect(block.locator(".response .content-type").first).to_have_value(kind)
-        file_name, data = download(block)
-        assert file_name.startswith("predictions.")
-        assert list(read(io.BytesIO(data))) == expected
-        block.get_by_text("Clear").click()
-    block = try_out(page, "export")
-    block.locator("[data-param-name=format] select").select_option("onnx")
-    file_name, data = download(block)
-    onnx.checker.check_model(onnx.load_from_string(data))
-    assert file_name.endswith(".onnx")
-
-
-def test_every_example_succeeds_from_try_it_out(page, behind_proxy):
-    server, url = behind_proxy
-    paths = server.http.get("/openapi.json").json()["paths"]
-    # A job's id cannot be known beforehand. Deleting the model goes last.
-    operations = [
-        (method, each["operationId"])
-        for path, methods in paths.items()
-        if "{id}" not in path
-        for method, each in methods.items()
-    ]
-    assert len(operations) > 25
-    page.set_viewport_size(DESKTOP)
-    page.goto(f"{url}/docs")
-    # Swagger UI draws all that is open again after each step, which is most of this test's time.
-    page.locator(".models-control").click()
-
-    for _, operation in sorted(operations, key=lambda each: each[1] == "delete_model"):
-        block = try_out(page, operation)
-        block.locator(".execute").click()
-        status = block.locator(".live-responses-table tbody .response-col_status")
-        assert status.inner_text().startswith("20"), block.inner_text()
-        block.locator(".opblock-summary-control").dispatch_event("click")
-
-
 def test_the_index_guides_a_newcomer_then_lists_searches_and_pages(page, behind_proxy):
     server, url = behind_proxy
     page.goto(f"{url}/")
@@ -476,124 +289,3 @@ def test_the_index_guides_a_newcomer_then_lists_searches_and_pages(page, behind_
     expect(page.locator("h1")).to_have_text("shop-07@1")
     page.get_by_text("API docs").click()
     expect(page).to_have_url(f"{url}/docs")
-
-
-def test_a_report_for_one_feature_has_its_line_band_and_loss(page, server, name):
-    x = np.random.default_rng(0).uniform(0, 3, 1500)
-    y = 2 + x + np.sin(40 * x)
-    model = server.fit(
-        X=x[:, None].tolist(),
-        y=y.tolist(),
-        columns=[HOSTILE],
-        name=name,
-        learning_rate=0.1,
-        history=True,
-        keep_sample=True,
-    )
-
-    page.goto(f"{server.url}/models/{name}/report")
-
-    assert page.locator("figcaption").all_text_contents() == [
-        f"Effect of {HOSTILE[:40]}…{HOSTILE[-39:]}",
-        "Coefficients",
-        "Predicted against actual",
-        "Residuals",
-        "Loss during descent",
-    ]
-    expect(page.locator("#accuracy")).to_contain_text("This was not measured")
-    effect = page.locator("svg").first
-    expect(effect.locator("#band")).to_be_visible()
-    expect(effect.locator("#points use")).to_have_count(1000)
-    expect(effect).to_contain_text(HOSTILE[:15])
-    expect(page.locator("table").first).to_contain_text(f"{model['coefficients'][0]:.4g}")
-    expect(page.locator("main")).to_contain_text("sample of 1,000 training rows")
-    assert fits_the_screen(page)
-
-
-def test_a_report_shows_names_and_levels_as_text(page, server, name):
-    rows = [[k, "same", HOSTILE if k % 2 else "!"] for k in range(9)]
-    server.fit(
-        X=[[*row, 1] for row in rows],
-        y=[k * k for k in range(9)],
-        columns=["x", "s", "g", "<i>"],
-        target=HOSTILE,
-        name=name,
-    )
-
-    page.goto(f"{server.url}/models/{name}/report")
-
-    captions = page.locator("figcaption").all_text_contents()
-    assert captions == ["Effect of x", "Effect of g", "Coefficients"]
-    page.get_by_label("g", exact=True).select_option(HOSTILE)
-    press(page, "Predict")
-    expect(page.locator(".answer")).to_contain_text(f"Predicted {HOSTILE[:50]}")
-    expect(page.locator("table").first).to_contain_text(f"g[{HOSTILE}]")
-    expect(page.locator(".warning").first).to_contain_text("'<i>'")
-    expect(page.locator("main img, main script, main i")).to_have_count(0)
-    assert fits_the_screen(page)
-
-
-def test_a_fit_keeps_no_rows_unless_asked(server, name):
-    server.fit(X=[[1], [2], [4]], y=[1, 2, 3], name=name)
-    server.http.post(f"/models/{name}/append", json={"X": [[5]], "y": [5]})
-
-    assert server.http.get(f"/models/{name}/export").json()["statistics"]["sample"] is None
-    assert "kept no sample" in server.http.get(f"/models/{name}/report").text
-
-
-@pytest.mark.parametrize("ridge", [0, 1])
-def test_a_report_without_a_sample_plots_each_kind_of_feature(page, server, name, ridge):
-    rows = [[k * k % 7, f"2024-03-{k:02}", k % 3 == 0, f"town {k % 2}"] for k in range(1, 22)]
-    features = ["size", "sold", "garden", "town"]
-    y = [k * k % 11 for k in range(21)]
-    server.fit(X=rows, y=y, columns=features, features=features, name=name, ridge=ridge)
-
-    page.goto(f"{server.url}/models/{name}/report")
-
-    page.get_by_text("As a plot").click()
-    texts = {
-        "Coefficients": "town[town 1]",
-        "Effect of size": "size",
-        "Effect of sold": "2024-03-21",
-    }
-    texts |= {"Effect of garden": "false", "Effect of town": "town 0"}
-    expect(page.locator("figure")).to_have_count(len(texts))
-    for caption, text in texts.items():
-        figure = page.locator("figure", has_text=caption)
-        expect(figure.locator("svg")).to_contain_text(text)
-        expect(figure.locator("#fitted")).to_be_visible()
-        assert figure.locator("#band").evaluate("e => e.getBBox().width > 0") == (not ridge)
-    expect(page.locator("#points")).to_have_count(0)
-    assert fits_the_screen(page)
-
-
-def test_a_report_labels_log_units_and_an_uncentred_r2(server, name):
-    rows = {"X": [[k] for k in range(12)], "y": [1 + k * k % 5 for k in range(12)], "test_size": 3}
-    labels = ["Training (log units, uncentred R²)", "Held out (target&#39;s units)"]
-    server.fit(**rows, name=name, log_target=True, fit_intercept=False)
-    server.fit(**rows, name=name)
-
-    unusual, usual = (server.http.get(f"/models/{name}@{k}/report").text for k in (1, 2))
-
-    assert all(label in unusual for label in labels)
-    usual = usual.partition('id="versions"')[0]
-    assert "uncentred" not in usual + server.http.get("/", params={"q": name}).text
-    server.http.delete(f"/models/{name}@2")
-    assert "log units, uncentred R²" in server.http.get("/", params={"q": name}).text
-    assert "units" not in usual
-
-
-def test_estimates_that_the_rows_cannot_determine_are_shown_as_unknown(page, server, name):
-    X = [[k, 2 * k, k * k % 5] for k in range(9)]
-    server.fit(X=X, y=[k**3 % 7 for k in range(9)], columns=["a", "double", "free"], name=name)
-
-    page.goto(f"{server.url}/models/{name}/report")
-    text = server.http.get(f"/models/{name}/summary", headers={"Accept": "text/plain"}).text
-
-    assert ["double", *"-" * 7] in [line.split() for line in text.splitlines()]
-    expect(page.locator("tr", has_text="double").locator("td").first).to_have_text("\N{EN DASH}")
-    expect(page.locator("#coefficients svg")).not_to_contain_text("double")
-    for feature, known in [("a", False), ("double", False), ("free", True)]:
-        figure = page.locator("figure", has_text=f"Effect of {feature}")
-        assert ("cannot determine" not in figure.inner_text()) == known
-        assert figure.locator("#band").evaluate("e => e.getBBox().width > 0") == known

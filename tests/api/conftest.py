@@ -1,0 +1,1 @@
+from tests.api.browser import behind_proxy, browser, page  # noqa: F401
