@@ -64,7 +64,10 @@ class Indicators(Term):
         self, levels: Levels, values: Floats, codes: Codes, coefficients: Floats, means: Floats
     ) -> Floats:
         """Its features share equally."""
-        total = self.effect(levels, coefficients)(values, codes) - coefficients @ means
+        if coefficients.ndim == 1:
+            total = self.effect(levels, coefficients)(values, codes) - coefficients @ means
+        else:
+            total = np.vecdot(densify(self.columns(levels, values, codes)) - means, coefficients.T)
         return total[:, None] / len(self.features)
 
     def onnx(self, levels: Levels, graph: Graph, coefficients: Floats) -> list[str]:

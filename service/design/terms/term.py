@@ -75,8 +75,11 @@ class Term(Stored, ABC):
     def contributions(
         self, levels: Levels, values: Floats, codes: Codes, coefficients: Floats, means: Floats
     ) -> Floats:
-        """For each row and each of its features: how far that moves the row from the average."""
-        parts = (self.columns(levels, values, codes) - means) * coefficients
+        """For each row and each of its features: how far that moves the row from the average.
+
+        If each row has its own `coefficients`, they are the columns of a matrix.
+        """
+        parts = (self.columns(levels, values, codes) - means) * coefficients.T
         count = len(self.features)
         shares: Floats = parts.reshape(len(parts), count, -1).sum(axis=2)
         return shares
