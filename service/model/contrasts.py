@@ -55,8 +55,9 @@ def _statements(model: Model, texts: list[str]) -> tuple[Matrix, Floats]:
     from scipy import sparse
 
     terms = model.description["terms"]
-    places = {"intercept": 0} if model.reports_intercept else {}
-    places |= {name: place for place, name in enumerate(terms, 1)}
+    places: dict[str, int | None] = {"intercept": 0} if model.reports_intercept else {}
+    for place, name in enumerate(terms, 1):
+        places[name] = None if name in places else place
     entries, values = [], []
     for line, text in enumerate(texts):
         checkpoint.get()()

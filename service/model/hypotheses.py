@@ -92,8 +92,8 @@ def _parser() -> Any:
     return Lark(_GRAMMAR, parser="lalr", transformer=_Sums())
 
 
-def read_hypothesis(text: str, places: Mapping[str, int]) -> Hypothesis:
-    """`places` gives each term's place among the parameters."""
+def read_hypothesis(text: str, places: Mapping[str, int | None]) -> Hypothesis:
+    """`places` gives each term's place among the parameters, or None if two have that name."""
     from lark import UnexpectedInput, UnexpectedToken
 
     if len(text) > _LONGEST:
@@ -108,7 +108,8 @@ def read_hypothesis(text: str, places: Mapping[str, int]) -> Hypothesis:
             f"{where}. Write it like `a` - 2 * `b` = 0, with the names of terms in backticks."
         ) from None
     value = -terms.pop(_CONSTANT, 0.0) + 0.0
-    for name in terms:
+    weights = {}
+    for name, weight in terms.items():
         if name not in places:
             known = list(places)
             raise UnusableError(
@@ -116,7 +117,10 @@ def read_hypothesis(text: str, places: Mapping[str, int]) -> Hypothesis:
                 f"the model has no term {quote(name)}.{suggestion(name, known)} It has "
                 f"{listing(known, 10)}. A category's reference value has no term: write 0 for it.",
             )
-    weights = {places[name]: weight for name, weight in terms.items() if weight}
+        if (place := places[name]) is None:
+            raise _invalid(f"two terms are named {quote(name)}. Rename that column, and fit again.")
+        if weight:
+            weights[place] = weight
     if not weights:
         raise _invalid("it says nothing about any term.")
     if not all(1e-100 < abs(each) < 1e100 for each in weights.values()) or not math.isfinite(value):

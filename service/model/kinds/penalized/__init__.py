@@ -67,7 +67,6 @@ class Penalized(Kind):
         return trained
 
     def check_import(self, model: Model) -> None:
-        super().check_import(model)
         spec, path = model.spec, model.description.get("path")
         design = Design(spec.formula)
         try:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 
 import numpy as np
 
@@ -47,13 +48,17 @@ def _parts(text: str) -> tuple[str, str, float]:
 
 
 def check_terms(spec: Spec, design: Design) -> None:
-    named, names = parsed_bounds(spec.bounds or [], spec.non_negative), design.names
-    for term in sorted(named.keys() - set(names)):
-        raise UnusableError(
-            "invalid_option",
-            f"bounds names {quote(term)}, which is not a term.{_hint(term, design)} The terms of "
-            f"the training rows are {listing(names, 10)}.",
-        )
+    named, counts = parsed_bounds(spec.bounds or [], spec.non_negative), Counter(design.names)
+    for term in named:
+        if not counts[term]:
+            raise UnusableError(
+                "invalid_option",
+                f"bounds names {quote(term)}, which is not a term.{_hint(term, design)} The terms "
+                f"of the training rows are {listing(design.names, 10)}.",
+            )
+        if counts[term] > 1:
+            detail = f"bounds names {quote(term)}, and two terms have that name."
+            raise UnusableError("invalid_option", f"{detail} Rename that column.")
 
 
 def _hint(term: str, design: Design) -> str:

@@ -12,6 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from service.design.matrix import Design
+from service.design.terms.gap import GAP_SUFFIX
 from solvers.summary.penalized_terms import Coding
 
 Factor: TypeAlias = tuple[int, str]
@@ -19,8 +20,6 @@ Factor: TypeAlias = tuple[int, str]
 Column: TypeAlias = frozenset[Factor]
 # The design's columns, by index, each with its multiple.
 Mix: TypeAlias = Counter[int]
-
-_GAP = "[missing]"
 
 
 def coding_of(design: Design) -> Coding | None:
@@ -56,7 +55,7 @@ class _Columns:
         return others, frozenset(position for position, _ in column - others)
 
     def is_number(self, column: Column) -> bool:
-        return any(j not in self._levels and suffix != _GAP for j, suffix in column)
+        return any(j not in self._levels and suffix != GAP_SUFFIX for j, suffix in column)
 
     def left_out(self) -> list[Column]:
         every = (
