@@ -20,14 +20,7 @@ from fitline.tables import figure
 from service.cli.option_flags import with_flags
 
 _EXIT_CODES = {errors.NotFoundError: 3, errors.AccessError: 4, errors.UnavailableError: 5}
-_OUTPUT_TYPES = (
-    media.CSV,
-    media.PARQUET,
-    media.NPY,
-    media.ARROW_FILE,
-    media.ARROW_STREAM,
-    media.JSON,
-)
+_OUTPUTS = (media.CSV, media.PARQUET, media.NPY, media.ARROW_FILE, media.ARROW_STREAM, media.JSON)
 _STANDARD_STREAM = Path("-")
 # A person is waiting, so give up sooner than a program would.
 _RETRIES = 3
@@ -85,7 +78,7 @@ def _warn(messages: Iterable[str]) -> None:
 
 def _output_type(output: Path) -> str:
     media_type, compression = media.of_file("a.csv" if output == _STANDARD_STREAM else output.name)
-    if media_type not in _OUTPUT_TYPES or compression:
+    if media_type not in _OUTPUTS or compression:
         raise _invalid(
             "--output must be -, or end in .csv, .parquet, .arrow, .arrows, .npy or .json."
         )
@@ -189,9 +182,8 @@ def _alias(client: Client, arguments: Namespace, options: dict[str, Any]) -> Non
         return
     client.set_alias(model, arguments.alias)
     if arguments.json:
-        _show(
-            arguments, replies.Alias(name=model.name, alias=arguments.alias, version=model.version)
-        )
+        reply = replies.Alias(name=model.name, alias=arguments.alias, version=model.version)
+        _show(arguments, reply)
     else:
         print(f"{model.name}@{arguments.alias} is {model.model}")
 

@@ -53,10 +53,8 @@ def with_flags(message: str) -> str:
         name, value = found["name"], found["value"] or ""
         if name not in fields:
             return found[0]
-        dashed, action = (
-            name.replace("_", "-"),
-            _settings(fields[name], is_list=False).get("action"),
-        )
+        dashed = name.replace("_", "-")
+        action = _settings(fields[name], is_list=False).get("action")
         if action is None:
             return f"--{dashed}={value}"
         if value == "false" and action is argparse.BooleanOptionalAction:

@@ -46,11 +46,7 @@ def cluster_columns(clusters: Sequence[KeyIndex]) -> list[KeyColumn]:
 
 
 def sandwich_statistics(
-    spec: Spec,
-    system: System,
-    rows: Rows,
-    scores: Scores,
-    clusters: Sequence[KeyColumn],
+    spec: Spec, system: System, rows: Rows, scores: Scores, clusters: Sequence[KeyColumn]
 ) -> dict[str, Any]:
     """The fields of `Statistics` that the spec's covariance needs, but for HC3."""
     if spec.covariance == "cluster":

@@ -150,11 +150,7 @@ def sandwich_notices(model: Model, inference: Inference, test: JointTest) -> lis
 
 
 def _reasons(
-    model: Model,
-    inference: Inference,
-    obstacle: Obstacle | None,
-    names: list[str],
-    known: Mask,
+    model: Model, inference: Inference, obstacle: Obstacle | None, names: list[str], known: Mask
 ) -> list[Notice]:
     spanned = 1 + model.system.spanned
     unknown = np.setdiff1d(np.flatnonzero(~known), spanned)

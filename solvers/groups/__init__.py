@@ -6,13 +6,12 @@ from solvers.groups.fits import GroupFits
 from solvers.groups.refining import refine_groups
 from solvers.groups.relations import GroupRelations
 from solvers.groups.separate import solve_groups
-from solvers.groups.shrinking import MAX_SHRINK_TERMS, Population, fit_population, shrink_groups
+from solvers.groups.shrinking import Population, fit_population, shrink_groups
 from solvers.groups.summaries import GroupSummaries, record_width
 from solvers.groups.summarize import peak_bytes, summarize_groups
 
 __all__ = [
     "MAX_GROWTH",
-    "MAX_SHRINK_TERMS",
     "GroupFits",
     "GroupRelations",
     "GroupSummaries",

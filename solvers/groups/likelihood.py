@@ -64,10 +64,8 @@ class Point:
         """[R z] over the root of V, Σ log det V, and the factor of all those rows together."""
         count, size, _ = stack.shape
         rows = stacks.zeros(*stack.shape)
-        rows[:, :, :-1], rows[:, :, -1] = (
-            stacks.mixed(stack[:, :, :-1], self.basis),
-            stack[:, :, -1],
-        )
+        rows[:, :, :-1] = stacks.mixed(stack[:, :, :-1], self.basis)
+        rows[:, :, -1] = stack[:, :, -1]
         spread = rows[:, :, :-1] * self.spreads
         V = stacks.times(spread, spread.mT)
         if stacks.diagonals(V).max() < _CHOLESKY_VARIANCE:
@@ -138,10 +136,8 @@ class Point:
         pulls = triangular.solve(self.information, pulls, transposed=True)
         noise = 2 * self._scatter[a, b]
         hessian = hessian - 2 * pulls.T @ pulls - np.outer(noise, noise) / self.groups.rows
-        spreads = self.spreads[b]
-        hessian = hessian * np.outer(spreads, spreads) + 2 * slope[a[:, None], a] * (
-            b[:, None] == b
-        )
+        spreads, same_column = self.spreads[b], b[:, None] == b
+        hessian = hessian * np.outer(spreads, spreads) + 2 * slope[a[:, None], a] * same_column
         return 2 * slope[a, b] * spreads, hessian
 
     def moved(self, step: Floats) -> "Point":

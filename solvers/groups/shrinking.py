@@ -202,13 +202,10 @@ def _shrink(
     shifts = stacks.times(own, R[:, :, size:])
     root = stacks.zeros(count, size, 2 * size)
     root[:, :, :size], root[:, :, size:] = own, doubt - shifts[:, :, :-1]
-    lines, origin = (
-        population.line[:, None] + shifts[:, :, -1:],
-        np.tile(population.origin, (count, 1)),
-    )
-    error = floors + stacks.squares(
-        rows[:, :, -1] - stacks.applied(rows[:, :, :-1], shifts[:, :, -1])
-    )
+    lines = population.line[:, None] + shifts[:, :, -1:]
+    origin = np.tile(population.origin, (count, 1))
+    residuals = rows[:, :, -1] - stacks.applied(rows[:, :, :-1], shifts[:, :, -1])
+    error = floors + stacks.squares(residuals)
     null_error = stacks.squares(summaries.factor[:, :, -1])
     if not (has_intercept := bool(population.doubt[0].any())):
         null_error += summaries.weight * summaries.mean.high[:, -1] ** 2

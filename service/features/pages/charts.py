@@ -207,30 +207,22 @@ def lasso_path(lassos: Floats, errors: Floats, chosen: float) -> str:
     return render(draw, "Lasso", "Cross-validated RMSE")
 
 
-def labelled_bars(
-    axes: Axes, names: Sequence[str], values: Sequence[float], labels: Sequence[str]
-) -> None:
-    """Horizontal bars on a log scale. A value of 0 shows only its label."""
-    shown = [value for value in values if value > 0] or [1.0]
-    floor = 10 ** np.floor(np.log10(min(shown) / 2))
-    bars = axes.barh(
-        range(len(names)), [max(value - floor, 0) for value in values], left=floor, color=_BLUE
-    )
-    axes.bar_label(bars, labels, padding=4, color=_GREY)
-    axes.set_yticks(range(len(names)), names)
-    axes.set_xscale("log")
-    axes.set_xlim(floor, max(shown) * (max(shown) / floor) ** 0.3)
-    _plain_log_ticks(axes.xaxis)
-    axes.invert_yaxis()
-
-
 def time_chart(comparison: dict[str, Any]) -> str:
     times = {result["solver"]: result["compute_ms"] for result in comparison["results"]}
     skipped = {each["solver"]: each["code"].replace("_", " ") for each in comparison["skipped"]}
     labels = [f"{times[s]:,.2f} ms" if s in times else f"skipped: {skipped[s]}" for s in _SOLVERS]
+    shown = [time for time in times.values() if time > 0] or [1.0]
+    floor = 10 ** np.floor(np.log10(min(shown) / 2))
 
     def draw(axes: Axes) -> None:
-        labelled_bars(axes, list(_SOLVERS.values()), [times.get(s, 0) for s in _SOLVERS], labels)
+        places, lengths = range(len(_SOLVERS)), [max(times.get(s, 0) - floor, 0) for s in _SOLVERS]
+        bars = axes.barh(places, lengths, left=floor, color=_BLUE)
+        axes.bar_label(bars, labels, padding=4, color=_GREY)
+        axes.set_yticks(places, list(_SOLVERS.values()))
+        axes.set_xscale("log")
+        axes.set_xlim(floor, max(shown) * (max(shown) / floor) ** 0.3)
+        _plain_log_ticks(axes.xaxis)
+        axes.invert_yaxis()
         axes.set_title(f"Time to fit {comparison['rows']:,} rows")
 
     return render(draw, "Milliseconds (log scale)", "", (6.4, 2.6))

@@ -43,15 +43,13 @@ class Effects:
         design, parameters = predictor.design, predictor.parameters
         self._design, self._parameters, self._shares = design, parameters, design.levels.shares
         self._line = design.times(parameters.theta)
-        self._points_allowed = max(
-            CURVE_POINTS, min(CURVE_CELLS // max(design.width, 1), _MOST_POINTS)
-        )
+        affordable = CURVE_CELLS // max(design.width, 1)
+        self._points_allowed = max(CURVE_POINTS, min(affordable, _MOST_POINTS))
         self._terms: defaultdict[int, list[int]] = defaultdict(list)
         for column, key in enumerate(design.keys()):
             for position, _ in key:
-                for variable in (
-                    [position] if position in self._shares else design.sources(position)
-                ):
+                variables = [position] if position in self._shares else design.sources(position)
+                for variable in variables:
                     self._terms[variable].append(column)
         # The average of a power or a product is not that of the averages. Nor need it be defined.
         for self._average in (typical.values, parameters.high, parameters.low):
@@ -83,11 +81,7 @@ class Effects:
         return stretch * float(np.sqrt(weights @ curve**2 / weights.sum()))
 
     def _shortlist(self) -> list[int]:
-        low, high, count = (
-            self._parameters.low,
-            self._parameters.high,
-            len(self._design.schema.features),
-        )
+        low, high = self._parameters.low, self._parameters.high
         varying = [
             j
             for j in sorted(self._terms)
@@ -100,10 +94,9 @@ class Effects:
         values = np.clip(values + np.linspace(-1, 1, len(values))[:, None] * reach, low, high)
         codes |= {j: np.resize(self._commonest(j), len(values)) for j in self._shares}
         theta, means = self._parameters.theta, self._parameters.means
-        moves = np.nan_to_num(
-            np.ptp(self._design.contributions(values, codes, theta, means), axis=0)
-        )
-        return sorted(varying, key=lambda j: -moves[j] if j < count else -np.inf)[:_SHORTLIST]
+        parts = self._design.contributions(values, codes, theta, means)
+        moves = np.nan_to_num(np.ptp(parts, axis=0))
+        return sorted(varying, key=lambda j: -moves[j] if j < len(moves) else -np.inf)[:_SHORTLIST]
 
     def _range(self, position: int) -> tuple[float, float]:
         return self._parameters.low[position], self._parameters.high[position]
@@ -136,15 +129,11 @@ class Effects:
             at = self._grid(position)
         fitted, widths = self._fitted(position, at), np.full(len(at), np.nan)
         if inference is not None:
-            terms, others = (
-                densify(design.matrix(*self._rows(position, at))),
-                self._others(position),
-            )
-            terms = np.nan_to_num(np.where(others, self._parameters.means, terms))
+            terms = densify(design.matrix(*self._rows(position, at)))
+            terms = np.nan_to_num(np.where(self._others(position), self._parameters.means, terms))
             widths = inference.half_widths(terms, 0.95, False)
-        curves = self._predictor.in_target_units(
-            np.array([fitted, fitted - widths, fitted + widths])
-        )
+        curves = np.array([fitted, fitted - widths, fitted + widths])
+        curves = self._predictor.in_target_units(curves)
         x = at if labels is None else np.arange(len(at), dtype=float)
         return Effect(x, curves, labels, self._points(position, at, bool(labels)))
 

@@ -18,11 +18,8 @@ class Typical(NamedTuple):
     @staticmethod
     def of(predictor: Predictor, spread: Spread | None = None) -> "Typical":
         parameters = predictor.parameters
-        low, high, deviations = (
-            parameters.low,
-            parameters.high,
-            np.full(len(parameters.low), np.nan),
-        )
+        low, high = parameters.low, parameters.high
+        deviations = np.full(len(low), np.nan)
         values = parameters.means.copy() if predictor.design.plain else low / 2 + high / 2
         if spread is not None:
             means, count = spread.means, len(spread.means)
