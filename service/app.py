@@ -17,7 +17,6 @@ from service.features import health
 from service.features.fit import routes as fits
 from service.features.jobs import routes as jobs
 from service.features.models import routes as models
-from service.features.models import testing
 from service.features.pages import routes as pages
 from service.features.predict import routes as predictions
 from service.features.v2 import routes as inference_protocol
@@ -78,7 +77,7 @@ def _assemble(services: Services, metrics: Metrics) -> Gateway:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.metrics = metrics
-    for module in (fits, jobs, predictions, models, testing, pages, health, inference_protocol):
+    for module in (fits, jobs, predictions, models, pages, health, inference_protocol):
         app.include_router(module.router)
     app.mount("/docs/assets", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.openapi = cache(lambda: build_document(app))  # type: ignore[method-assign]

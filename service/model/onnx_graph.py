@@ -78,15 +78,14 @@ def to_onnx(predictor: Predictor) -> bytes:
     parts = [graph("MatMul", "X", theta[1:])] if design.plain else []
     for term, span in () if design.plain else design.spans:
         parts += term.onnx(design.levels, graph, theta[1:][span])
-    for extra, column in zip(
-        design.schema.extras, effects.columns if effects else (), strict=False
-    ):
-        if extra.name not in features:
-            inputs.append(helper.make_tensor_value_info(extra.name, string, ["rows"]))
-        elif features.index(extra.name) not in levels:
-            detail = f"ONNX cannot read {quote(extra.name)} both as a number and as a key."
+    absorbed = design.schema.columns_for("absorb")
+    for name, column in zip(absorbed, effects.columns if effects else (), strict=True):
+        if name not in features:
+            inputs.append(helper.make_tensor_value_info(name, string, ["rows"]))
+        elif features.index(name) not in levels:
+            detail = f"ONNX cannot read {quote(name)} both as a number and as a key."
             raise UnusableError("no_onnx", f"{detail} Export the model as JSON.")
-        codes = _codes(graph, extra.name, column.labels)
+        codes = _codes(graph, name, column.labels)
         parts.append(graph("Gather", np.append(column.effects, np.nan), codes))
     total = graph("Add", graph("Sum", *parts), theta[0])
     output = "predictions" + "_" * (bool(levels or effects) and "predictions" in names)
@@ -111,8 +110,10 @@ def _derived(graph: _Graph, derived: Derived, schema: Schema) -> str:
         )
 
     def node(operation: Operation, *inputs: Any) -> str:
-        if operation.onnx == "Log1p":
-            return graph("Log", graph("Add", *inputs, 1.0))
+        if operation.onnx == "Log1p":  # The quotient restores what 1 + x rounds away.
+            rounded = graph("Add", *inputs, 1.0)
+            lost = graph("Sub", *inputs, graph("Sub", rounded, 1.0))
+            return graph("Add", graph("Log", rounded), graph("Div", lost, rounded))
         if operation.onnx == "Max":  # A runtime's Max may drop a NaN.
             return graph("Add", graph("Max", *inputs), graph("Mul", inputs[0], 0.0))
         return graph(operation.onnx, *inputs)

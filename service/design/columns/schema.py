@@ -104,6 +104,9 @@ class Schema(Stored):
         """Of the extras that have these uses, among a chunk's columns."""
         return [j for j, each in enumerate(self.extras, len(self.features)) if each.use in uses]
 
+    def columns_for(self, use: Use) -> list[str]:
+        return [each.name for each in self.extras if each.use == use]
+
     def name_at(self, position: int) -> str:
         if position < len(self.features):
             return self.features[position]

@@ -1,12 +1,12 @@
 """Routes for stored models: read, list, summarise, export, delete and alias."""
 
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from fastapi import APIRouter, Query, Response
 
 from fitline import media, replies
-from fitline.options import AliasTarget, SummaryOptions
+from fitline.options import AliasTarget, HypothesisOptions, Options, SummaryOptions
 from service.features.models.coefficients import (
     MAX_PAGE_ROWS,
     OFFERS,
@@ -14,8 +14,8 @@ from service.features.models.coefficients import (
     coefficients_reply,
 )
 from service.features.models.loading import load_for_inference, load_for_onnx
-from service.http.call import CurrentCall
-from service.http.documenting import ANY_OBJECT, also_returns, takes_json
+from service.http.call import Call, CurrentCall
+from service.http.documenting import ANY_OBJECT, also_returns, takes_json, takes_options
 from service.http.downloads import ONNX, as_download
 from service.http.parameters import AliasName, Limit, ModelName, NamePart, Reference
 from service.http.reply import Reply, dumps
@@ -28,10 +28,21 @@ from service.tables.options import read_options
 
 router = APIRouter(tags=["Models"], prefix="/models")
 
-_Group = Annotated[list[str] | None, Query(description="One group: a value for each key column.")]
+Group = Annotated[list[str] | None, Query(description="One group: a value for each key column.")]
 _EXPORTS = also_returns(ONNX)
 _EXPORTS[200]["content"][media.JSON] = {"schema": ANY_OBJECT}
 _VERSION = {"name": "version", "in": "query", "schema": {"type": "integer", "minimum": 1}}
+# Of a matrix with a line for each hypothesis and a column for each term.
+_TEST_COPIES = 6
+
+Sent = TypeVar("Sent", bound=Options)
+
+
+async def _options_in(call: Call, kind: type[Sent]) -> Sent:
+    """From the query string and any JSON body."""
+    payload = await call.payload(content_type=media.JSON, limit=MIB)
+    document = json_scan.parse(payload.body, {}) if payload.body.size else {}
+    return read_options(kind, document, payload.pairs)
 
 
 @router.get("", response_model=replies.ModelList)
@@ -73,7 +84,7 @@ async def read_summary(
     ref: Reference,
     level: Annotated[float, Query(gt=0, lt=1)] = 0.95,
     covariance: bool = False,
-    group: _Group = None,
+    group: Group = None,
 ) -> Response:
     """Standard errors, tests and intervals. `Accept: text/plain` gives a table."""
 
@@ -97,12 +108,30 @@ async def read_summary(
 async def read_coefficients(
     call: CurrentCall,
     ref: Reference,
-    group: _Group = None,
+    group: Group = None,
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE_ROWS)] = PAGE_ROWS,
     cursor: str = "",
 ) -> Response:
     """Terms, estimates and standard errors: a page of JSON, or whole as CSV, Parquet or Arrow."""
     work = partial(coefficients_reply, call, ref, group, cursor, limit)
+    return await call.run(call.services.reads, work)
+
+
+@router.post(
+    "/{ref}/test",
+    response_model=replies.HypothesisTest,
+    openapi_extra=takes_options(HypothesisOptions, {"hypotheses": ["intercept = 0"]}),
+)
+async def test_hypotheses(call: CurrentCall, ref: Reference) -> Response:
+    """Test linear statements about the coefficients, one by one and together."""
+    options = await _options_in(call, HypothesisOptions)
+
+    def work() -> Reply:
+        model = load_for_inference(call, ref, "This test")
+        cells = len(options.hypotheses) * len(model.parameters.theta)
+        call.workspace.reserve(8 * _TEST_COPIES * cells, "This test")
+        return Reply(dumps(kind_named(model.spec.kind).test(model, options)))
+
     return await call.run(call.services.reads, work)
 
 
@@ -134,9 +163,7 @@ async def export(
 )
 async def move_alias(call: CurrentCall, name: ModelName, alias: AliasName) -> Response:
     """Point an alias at a version, to promote it or to roll back."""
-    payload = await call.payload(content_type=media.JSON, limit=MIB)
-    document = json_scan.parse(payload.body, {}) if payload.body.size else {}
-    target = read_options(AliasTarget, document, payload.pairs)
+    target = await _options_in(call, AliasTarget)
     await call.look_up(partial(call.services.store.set_alias, name, alias, target.version))
     return Reply(dumps({"name": name, "alias": alias, "version": target.version}))
 

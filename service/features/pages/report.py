@@ -12,6 +12,7 @@ from service.features.pages.effects import Effects
 from service.features.pages.row_form import fields_for
 from service.features.pages.typical import Typical
 from service.http.call import Call
+from service.model.coefficients import bare_estimates
 from service.model.intervals import LinearIntervals
 from service.model.kinds import kind_named
 from service.model.kinds.grouped import views
@@ -35,19 +36,17 @@ class Ranked(NamedTuple):
 def report_values(call: Call, reference: str, group: list[str]) -> dict[str, Any]:
     model = load_for_inference(call, reference, "This report")
     call.workspace.reserve(report_plots.plotting_bytes(model), "This report")
-    description, predictor = (
-        model.description,
-        call.services.cache.get(model.description["model"])[0],
-    )
+    description = model.description
+    predictor = call.services.cache.get(description["model"])[0]
     # With groups, the figures are of one group's line, or of the overall one.
-    line, keys, summary = model, wording.columns_for(predictor.schema, "group_by"), {}
+    line, keys, summary = model, views.key_columns(model), {}
     if keys or group:
         _require_groups(model)
-        line = views.group_model(model, group) if group else views.overall_model(model)
+        line = views.chosen_model(model, group)
     if model.spec.has_statistics:
         summary = kind_named(model.spec.kind).summary(model, SummaryOptions(group=group or None))
-    estimates = summary.get("estimates") or _bare_estimates(model)
-    terms = estimates[-len(description["terms"]) :]
+    estimates = summary.get("estimates") or bare_estimates(model)
+    terms = estimates[len(estimates) - len(description["terms"]) :]
     kept = None if group else model.statistics.sample
     sample = kept.chunk() if kept is not None and call.may_write else None
     typical = Typical.of(predictor, feature_spread(line) or feature_spread(model))
@@ -116,7 +115,7 @@ def _key_sizes(model: Model, overall: Model) -> dict[str, float]:
         deviations = (
             float(np.cov(each.effects, aweights=weights, ddof=0)) ** 0.5 for each in effects.columns
         )
-        return dict(zip(wording.columns_for(schema, "absorb"), deviations, strict=True))
+        return dict(zip(schema.columns_for("absorb"), deviations, strict=True))
     if overall is model:
         return {}
     # The groups' lines remove just the error that lies between them and the overall line.
@@ -140,7 +139,8 @@ def _effects(
         intervals = kind.intervals(model)
         inference = intervals.inference if isinstance(intervals, LinearIntervals) else None
     # On the scale of log odds or log counts, a row of 0 has no residual.
-    sample = sample if model.spec.loss in ("squared", "huber") else None
+    takes_points = model.spec.loss in ("squared", "huber")
+    sample = sample if takes_points else None
     effects, ranking, plots = Effects(predictor, typical, sample), [], []
     for position, size in list(effects.sizes().items())[:_RANKED_FEATURES]:
         determined = all(terms[term]["estimate"] is not None for term in effects.terms_of(position))
@@ -156,15 +156,8 @@ def _effects(
         "effect_plots": plots,
         "has_bands": inference is not None,
         "sampled": 0 if sample is None else len(sample),
-        "takes_points": model.spec.loss in ("squared", "huber"),
+        "takes_points": takes_points,
     }
-
-
-def _bare_estimates(model: Model) -> list[dict[str, Any]]:
-    description = model.description
-    values = [description["intercept"], *description["coefficients"]]
-    pairs = zip(["intercept", *description["terms"]], values, strict=True)
-    return [{"term": term, "estimate": value} for term, value in pairs]
 
 
 def _reference_values(predictor: Predictor) -> list[tuple[str, str]]:

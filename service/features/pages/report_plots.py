@@ -9,6 +9,7 @@ from service.design.columns.schema import MISSING_LEVEL
 from service.design.rows.chunks import Chunk
 from service.features.pages import charts, wording
 from service.features.pages.effects import CURVE_CELLS, CURVE_POINTS, Effect
+from service.model.kinds.grouped.views import PERCENTILES
 from service.model.model import Model
 from service.model.predictor import Predictor
 from service.runtime.settings import MIB
@@ -33,9 +34,8 @@ def effect_plot(predictor: Predictor, position: int, effect: Effect, determined:
     name, derived = design.variables[position], design.derived_categories
     part = derived[position].part if position in derived else None
     if effect.labels is None:
-        remarks += ["over the end of its range"] * bool(
-            effect.x[0] > predictor.parameters.low[position]
-        )
+        if effect.x[0] > predictor.parameters.low[position]:
+            remarks.append("over the end of its range")
         if any(position in each.sources for each in derived.values()):
             remarks.append("apart from the categories made of it")
     elif len(effect.labels) < len(design.levels.labels.get(position, ())):
@@ -54,9 +54,7 @@ def effect_plot(predictor: Predictor, position: int, effect: Effect, determined:
 
 def _along_the_hours(effect: Effect) -> Effect:
     """They are too many for a line each, and have an order."""
-    hours = np.array(
-        [np.nan if each == MISSING_LEVEL else float(each) for each in effect.labels or ()]
-    )
+    hours = np.array([each.replace(MISSING_LEVEL, "nan") for each in effect.labels or ()], float)
     order, points = hours.argsort(), effect.points
     points = points and (hours[points[0].astype(np.intp)], points[1])
     return Effect(hours[order], effect.curves[:, order], None, points)
@@ -84,26 +82,22 @@ def coefficient_plots(estimates: list[dict[str, Any]], scale: str) -> Iterator[P
 def spread_plots(spread: list[dict[str, Any]], scale: str) -> Iterator[Plot]:
     """One for each of the first few terms, since their units differ."""
     for row in [row for row in spread if row["groups"] > 1][:6]:
-        values = np.array(
-            [row[key] for key in ("min", "p05", "p25", "median", "p75", "p95", "max")]
-        )
-        yield charts.shortened(row["term"], 80), charts.spread(values.astype(float), scale)
+        values = np.array([row[key] for key in PERCENTILES], float)
+        yield charts.shortened(row["term"], 80), charts.spread(values, scale)
 
 
 def check_plots(model: Model, predictor: Predictor, sample: Chunk | None) -> Iterator[Plot]:
     target, description = predictor.schema.target, model.description
     if sample is not None:
         predicted = predictor.predict(sample.values, predictor.codes(sample))
-        if model.spec.loss == "logistic":
-            bins = np.array_split(predicted.argsort(), min(_BINS, len(predicted)))
-            shares, chances = (np.array([v[b].mean() for b in bins]) for v in (sample.y, predicted))
-            yield (
-                "Predicted against actual, by tenths",
-                charts.against_actual(shares, chances, "share"),
-            )
-        else:
+        if model.spec.loss != "logistic":
             yield "Predicted against actual", charts.against_actual(sample.y, predicted, target)
             yield "Residuals", charts.residuals(predicted, sample.y - predicted, target)
+        elif not predictor.schema.weight_column:  # A sample has no weights to take shares by.
+            bins = np.array_split(predicted.argsort(), min(_BINS, len(predicted)))
+            shares, chances = (np.array([v[b].mean() for b in bins]) for v in (sample.y, predicted))
+            chart = charts.against_actual(shares, chances, "share")
+            yield "Predicted against actual, by tenths", chart
     if (history := description.get("history")) and len(history["loss"]) > 1:
         loss = np.array(history["loss"], float)
         yield "Loss during descent", charts.loss_curve(history["iterations"], loss)

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import HTMLResponse
 
 from service.features.fit.routes import write_once
+from service.features.models.routes import Group
 from service.features.pages.api_docs import with_file_pickers
 from service.features.pages.rendering import page, static_text
 from service.features.pages.row_form import answer_for, fields_for
@@ -26,7 +27,6 @@ router = APIRouter(tags=[PAGES_TAG], default_response_class=HTMLResponse)
 
 PageNumber = Annotated[int, Query(alias="page", ge=1)]
 Search = Annotated[str, Query(max_length=200)]
-Group = Annotated[list[str] | None, Query(description="A value for each key column.")]
 _PAGE_SIZE = 50
 
 

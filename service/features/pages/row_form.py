@@ -70,13 +70,13 @@ def fields_for(predictor: Predictor, typical: Typical, group: Sequence[str] = ()
         return []
     positions = map(schema.columns.index, schema.inputs)
     fields = {schema.columns[j]: _field(predictor, j, float(typical.values[j])) for j in positions}
-    for column, value in zip(wording.columns_for(schema, "group_by"), group, strict=False):
+    for column, value in zip(schema.columns_for("group_by"), group, strict=False):
         fields[column].value = value
     return list(fields.values())
 
 
 def _field(predictor: Predictor, position: int, value: float) -> Field:
-    schema, design = predictor.schema, predictor.design
+    schema, design, parameters = predictor.schema, predictor.design, predictor.parameters
     kind = schema.kind_at(position)
     make = partial(Field, schema.columns[position], kind)
     parts = {d.part: j for j, d in design.derived_categories.items() if position in d.sources}
@@ -91,18 +91,14 @@ def _field(predictor: Predictor, position: int, value: float) -> Field:
         return make("text", "", "The group")
     if kind == "boolean":
         return make("choice", [*_BOOLEANS][value > 0.5], choices=[*_BOOLEANS])
-    if predictor.parameters.spec.kind == "imported":
+    if parameters.spec.kind == "imported":
         return make("number", "0")
-    low, high = (
-        float(predictor.parameters.low[position]),
-        float(predictor.parameters.high[position]),
-    )
+    low, high = float(parameters.low[position]), float(parameters.high[position])
     if kind == "date":
         # The last training row's hour, weekday and month are ones that the model knows.
         days = np.array([low, high, high if parts else value])
-        return make(
-            *_date_input(days, schema.timezone, bool(parts.keys() & {"hour", "hour_of_week"}))
-        )
+        has_hours = "hour" in parts or "hour_of_week" in parts
+        return make(*_date_input(days, schema.timezone, has_hours))
     if low.is_integer() and high.is_integer():
         value = round(value, 0)
     elif 0 < (scale := min(high - low, abs(value) or math.inf)) < math.inf:
@@ -134,9 +130,8 @@ def answer_for(
         request = decode(Payload(spool), PredictOptions, call.workspace)
         prediction = prepare_prediction(request, predictor, stale, call.services)
         [output] = prediction.outputs(call.services.settings, Stopwatch())
-        return {
-            name: float(column[0]) for (_, name), column in output.items()
-        }, prediction.notices()
+        found = {name: float(column[0]) for (_, name), column in output.items()}
+        return found, prediction.notices()
 
     (found, notices), given, why_not = predict(None), None, ""
     for interval in ("prediction", "confidence"):

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from fitline.tables import error_words
-from service.design.columns.schema import Schema, Use
 from service.features.pages.figures import distinct, number, percent, score, short
 from service.model.model import Model
 from service.model.predictor import Predictor
@@ -33,10 +32,6 @@ class Accuracy(NamedTuple):
     method: str
 
 
-def columns_for(schema: Schema, use: Use) -> list[str]:
-    return [each.name for each in schema.extras if each.use == use]
-
-
 def facts(model: Model) -> Iterator[str]:
     """What sets it apart from plain least squares."""
     spec, description = model.spec, model.description
@@ -45,14 +40,14 @@ def facts(model: Model) -> Iterator[str]:
         yield _LOSSES[spec.loss]
     if schema.log_target:
         yield "It fits the target's logarithm, so effects multiply."
-    for column in columns_for(schema, "exposure_column"):
+    for column in schema.columns_for("exposure_column"):
         yield f"The count is in proportion to {column}."
     if groups := description.get("groups"):
-        keys = " and ".join(columns_for(schema, "group_by"))
+        keys = " and ".join(schema.columns_for("group_by"))
         pull = ", each pulled towards the rest (shrink)" * spec.shrink
         yield f"It holds a fit for each {keys}: {counted(groups, 'group')}{pull}."
     if effects := model.parameters.effects:
-        pairs = zip(columns_for(schema, "absorb"), effects.columns, strict=True)
+        pairs = zip(schema.columns_for("absorb"), effects.columns, strict=True)
         each = (f"each {name} ({counted(len(c.labels), 'value')})" for name, c in pairs)
         yield f"It has an intercept for {' and '.join(each)}."
     if spec.lasso:
@@ -79,9 +74,8 @@ def accuracy(model: Model) -> Accuracy | None:
     if spec.loss == "logistic":
         scores, meaning = _of_probabilities(metrics[part])
     else:
-        scores, meaning = _of_amounts(
-            metrics[part], part == "cv" and spec.formula.reading.log_target
-        )
+        in_logs = part == "cv" and spec.formula.reading.log_target
+        scores, meaning = _of_amounts(metrics[part], in_logs)
     if spec.loss == "poisson":
         scores.append(("Deviance", number(metrics[part].get("deviance"))))
     return Accuracy(scores, meaning, " ".join(_method(model.options, part)))
@@ -139,7 +133,7 @@ def outcome(predictor: Predictor, *, of_a_row: bool = False, briefly: bool = Fal
     if loss == "logistic":
         event = "of" if briefly else f"that {schema.target} is"
         return f"probability {event} {schema.outcomes[1]}"
-    exposures = [] if of_a_row else columns_for(schema, "exposure_column")
+    exposures = [] if of_a_row else schema.columns_for("exposure_column")
     return (" per " if briefly else " per unit of ").join([schema.target, *exposures])
 
 
@@ -153,7 +147,7 @@ def errors_note(model: Model, summary: Mapping[str, Any]) -> str:
     if not any(row["std_error"] is not None for row in summary.get("estimates", ())):
         return ""
     if clusters := summary.get("clusters"):
-        by = " and ".join(columns_for(model.spec.formula.reading, "cluster"))
+        by = " and ".join(model.spec.formula.reading.columns_for("cluster"))
         return f"Standard errors are clustered by {by} ({counted(clusters, 'cluster')})."
     return f"Standard errors are {error_words(summary)}." if summary["robust_errors"] else ""
 

@@ -14,7 +14,7 @@ from service.model.kinds.grouped.predictor import GroupedPredictor
 from service.model.kinds.grouped.summary import summarize_grouped
 from service.model.kinds.grouped.table import GroupTable
 from service.model.kinds.grouped.training import train_groups
-from service.model.kinds.grouped.views import group_model, overall_model
+from service.model.kinds.grouped.views import chosen_model
 from service.model.kinds.least_squares import Kind
 from service.model.model import Model
 from service.model.predictor import Predictor
@@ -69,7 +69,7 @@ class Grouped(Kind):
                 "A model with shrink has no tests of hypotheses. Its summary has each "
                 "coefficient's error; to test more, fit without shrink.",
             )
-        one = group_model(model, options.group) if options.group else overall_model(model)
+        one = chosen_model(model, options.group)
         return super().test(one, options.model_copy(update={"group": None}))
 
     def coefficients(

@@ -14,6 +14,7 @@ from solvers.groups import GroupSummaries, record_width
 from solvers.linalg.arrays import Floats
 
 _WRONG_SIZE = "its groups have the wrong size"
+_UNSOUND = "its groups' statistics are damaged"
 
 
 def check_groups(model: Model) -> None:
@@ -34,7 +35,7 @@ def check_groups(model: Model) -> None:
         require(population is None or len(population.line) == table.design.width + 1, _WRONG_SIZE)
         width = record_width(table.design.width, bool(spec.fading))
         require(len(statistics.pooled) == width, _WRONG_SIZE)
-        _check_summaries(pooled := table.pooled(model))
+        require((pooled := table.pooled(model)).is_sound(), _UNSOUND)
         table.solve(pooled)
         require(pooled.rows[0] == model.description["rows"], _WRONG_SIZE)
         for layer in groups.layers:
@@ -76,7 +77,7 @@ def _check_layer(table: GroupTable, layer: Layer) -> None:
         tied = np.concatenate(ties)
         require(np.isfinite(tied).all() and np.isin(tied[:, 0], rows).all(), _WRONG_SIZE)
         summaries = table.summaries(rows, records := table.records(layer, rows))
-        _check_summaries(summaries)
+        require(summaries.is_sound(), _UNSOUND)
         lines = records_in(layer.pages.read("lines", some), widths["lines"])
         theta, shifts = np.hsplit(lines, [terms + 1])
         require(np.array_equal(shifts, table.shifts_in(records)), "its groups are damaged")
@@ -99,10 +100,6 @@ def _check_keys(table: GroupTable, layer: Layer) -> None:
     for key in keys if columns > 1 else ():
         parts = key_parts(key, columns)
         require(len(parts) == columns and joined_key(parts) == key, "its keys are damaged")
-
-
-def _check_summaries(summaries: GroupSummaries) -> None:
-    require(summaries.is_sound(), "its groups' statistics are damaged")
 
 
 def _check_lines(

@@ -23,20 +23,20 @@ def group_coefficients(
     if limit is None and not (group or cursor):
         return CoefficientTable(_columns(model, keys, fits) for keys, _, fits in table.walk())
     stop = skipped + (limit or terms * model.description["groups"])
-    # Any key past the page is where the next one starts.
-    keys = (
-        [views.find_group(model, group)[0]] if group else table.keys_from(first, stop // terms + 1)
-    )
-    if not keys:
+    if group:
+        key, summaries = views.find_group(model, group)
+        keys = [key]
+    elif keys := table.keys_from(first, stop // terms + 1):  # Any past the page starts the next.
+        summaries = table.find(keys)
+    else:
         raise bad_cursor()
-    columns = _columns(model, keys, table.solve(table.find(keys)))
+    columns = _columns(model, keys, table.solve(summaries))
     page = {name: column[skipped:stop] for name, column in columns.items()}
     following, term = divmod(stop, terms)
     if following >= len(keys):
         return CoefficientTable([page])
-    return CoefficientTable(
-        [page], f"{term}-{urlsafe_b64encode(keys[following].encode()).decode()}"
-    )
+    next_key = urlsafe_b64encode(keys[following].encode()).decode()
+    return CoefficientTable([page], f"{term}-{next_key}")
 
 
 def _position(cursor: str, terms: int) -> tuple[str, int]:

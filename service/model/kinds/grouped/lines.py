@@ -7,11 +7,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from service.design.rows.keys import codes_in
 from service.model.kinds.grouped.table import keys_in, records_in, tie_width
 from service.model.layers import Layer
 from solvers.groups import GroupRelations
-from solvers.linalg.arrays import Indices
 from solvers.linalg.threads import reserve
 
 # A key's entry in a dict, and its number.
@@ -53,7 +51,3 @@ class Lines:
             if (lines := _loaded.get(layer.digest)) is None:
                 lines = _loaded[layer.digest] = Lines(layer, terms, centres)
         return lines
-
-    def find(self, keys: list[str]) -> Indices:
-        """Each key's row, or -1."""
-        return codes_in(self.rows, keys, -1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from service.design.rows.chunks import Chunk
 from service.design.rows.features import clean_values
-from service.design.rows.keys import joined_key, key_parts, keys_of
+from service.design.rows.keys import codes_in, joined_key, key_parts, keys_of
 from service.design.terms.term import Codes
 from service.model.kinds.grouped.lines import Lines
 from service.model.kinds.grouped.table import own_centres
@@ -39,7 +39,7 @@ class GroupedPredictor(Predictor):
         super().__init__(name, version, parameters)
         layers, schema = parameters.layers, self.schema
         self.positions = schema.positions("group_by")
-        self._key_names = [schema.columns[j] for j in self.positions]
+        self._key_names = schema.columns_for("group_by")
         self.explained = list(dict.fromkeys([*schema.features, *self._key_names]))
         self._first_codes = list(accumulate((layer.groups for layer in layers[:-1]), initial=1))
         self._centres = own_centres(parameters.spec, self.design)
@@ -69,7 +69,7 @@ class GroupedPredictor(Predictor):
         for each in reversed(self.loaded):
             if 4 * each.layer.groups < len(keys) and each.lines.rows.keys().isdisjoint(keys):
                 continue
-            at = each.lines.find(keys)
+            at = codes_in(each.lines.rows, keys, -1)
             found[left] = np.where(at < 0, UNSEEN, at + each.first_code)
             keys, left = list(compress(keys, (at < 0).tolist())), left[at < 0]
         return super().codes(chunk) | {self.positions[0]: found.take(rows)}
@@ -87,9 +87,8 @@ class GroupedPredictor(Predictor):
             return None
         if self.schema.derived:  # Those columns are placed after the keys.
             values = np.hstack([values, np.zeros((len(rows), len(self.positions)))])
-        codes = (
-            super().codes(Chunk(values, self.labels)) if self.known or self.schema.derived else {}
-        )
+        has_codes = self.known or self.schema.derived
+        codes = super().codes(Chunk(values, self.labels)) if has_codes else {}
         codes[count] = np.array(groups)
         return values, codes
 
@@ -167,15 +166,10 @@ class GroupedPredictor(Predictor):
         if self._centres and design.basis:
             theta = unshifted_lines(design.basis, theta, self._shifts(self.groups(codes)))
         parts = np.zeros((len(values), len(self.explained)))
-        # They are linear in the coefficients, so each term's can be scaled row by row.
-        for column, unit in enumerate(np.eye(design.width + 1)[1:], 1):
-            if theta[:, column].any():
-                shares = design.contributions(values, codes, unit, means)
-                parts[:, : shares.shape[1]] += shares * theta[:, column, None]
+        parts[:, : len(self.schema.features)] = design.contributions(values, codes, theta.T, means)
         gap = theta[:, 0] + theta[:, 1:] @ means - self.baseline
-        parts[:, list(map(self.explained.index, self._key_names))] += gap[:, None] / len(
-            self._key_names
-        )
+        keys = list(map(self.explained.index, self._key_names))
+        parts[:, keys] += gap[:, None] / len(keys)
         return parts
 
     def inestimable(self, values: Matrix, codes: Codes) -> Mask | None:

@@ -17,10 +17,7 @@ from service.model.summary import as_rows, estimate_columns
 from service.runtime.notices import notice
 from solvers.linalg.arrays import Floats
 
-_NO_TESTS = notice(
-    "shrunk",
-    "With shrink there are no joint tests.",
-)
+_NO_TESTS = notice("shrunk", "With shrink there are no joint tests.")
 
 
 def summarize_grouped(model: Model, options: SummaryOptions) -> dict[str, Any]:
@@ -30,7 +27,7 @@ def summarize_grouped(model: Model, options: SummaryOptions) -> dict[str, Any]:
         raise conflict("shrink", "covariance")
     if options.group:
         key, own = views.find_group(model, options.group)
-        alone, named = views.group_model(model, options.group), key_parts(key, len(options.group))
+        alone, named = views.group_model(model, own), key_parts(key, len(options.group))
         if population is None:
             return LEAST_SQUARES.summary(alone, plain) | {"group": named}
         fits = table.solve(own)

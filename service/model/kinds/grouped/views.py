@@ -28,12 +28,11 @@ from solvers.linalg.compensated import Pair
 from solvers.rows.fading import Fading
 from solvers.solution import Options, Solution
 
-_PERCENTILES = {"min": 0, "p05": 5, "p25": 25, "median": 50, "p75": 75, "p95": 95, "max": 100}
+PERCENTILES = {"min": 0, "p05": 5, "p25": 25, "median": 50, "p75": 75, "p95": 95, "max": 100}
 
 
 def key_columns(model: Model) -> list[str]:
-    schema = model.spec.formula.reading
-    return [schema.columns[j] for j in schema.positions("group_by")]
+    return model.spec.formula.reading.columns_for("group_by")
 
 
 def find_group(model: Model, values: list[str]) -> tuple[str, GroupSummaries]:
@@ -66,13 +65,18 @@ def with_line(solution: Solution, working: Floats, options: Options) -> Solution
     )
 
 
-def group_model(model: Model, values: list[str]) -> Model:
+def group_model(model: Model, own: GroupSummaries) -> Model:
     """One group as a least-squares model. With shrink only its line is right, not its errors."""
-    table, (_, own) = GroupTable.of(model), find_group(model, values)
+    table = GroupTable.of(model)
     spec, line = model.spec, table.solve(own).theta[0]
     if own.shifts is not None:
         spec = spec.model_copy(update={"formula": _shifted(table.design, own.shifts[0])})
     return _alone(model, own, spec, line)
+
+
+def chosen_model(model: Model, group: list[str] | None) -> Model:
+    """That group's, or with none the overall fit."""
+    return group_model(model, find_group(model, group)[1]) if group else overall_model(model)
 
 
 def _shifted(design: Design, shifts: Floats) -> Formula:
@@ -120,7 +124,7 @@ class _PooledSpec(Spec):
 
 
 def overall_model(model: Model) -> Model:
-    """The overall fit, in the same way."""
+    """The overall fit as a least-squares model."""
     pooled, spec = GroupTable.of(model).pooled(model), model.spec
     if pooled.squared is not None and spec.half_life is not None:
         apart = _FadedApart(spec.half_life, pooled.faded_rows[0], pooled.squared.faded_rows[0])
@@ -168,12 +172,11 @@ def spread(model: Model) -> list[dict[str, Any]]:
     for index, name in enumerate(names):
         values = np.concatenate([batch[index] for batch in batches])
         values = values[values == values]
-        figures = dict.fromkeys(["mean", "std", *_PERCENTILES], np.nan)
+        figures = dict.fromkeys(["mean", "std", *PERCENTILES], np.nan)
         with np.errstate(all="ignore"):
             if len(values):
-                figures |= zip(
-                    _PERCENTILES, np.percentile(values, [*_PERCENTILES.values()]), strict=True
-                )
+                percentiles = np.percentile(values, [*PERCENTILES.values()])
+                figures |= zip(PERCENTILES, percentiles, strict=True)
                 figures |= {"mean": values.mean(), "std": values.std(ddof=len(values) > 1)}
         known = {figure: defined(value) for figure, value in figures.items()}
         rows.append({"term": name, "groups": len(values), **known})
