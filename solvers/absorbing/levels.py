@@ -6,15 +6,17 @@ projections crawl when that graph is weakly connected, so it is factored whereve
 whole if it is small, or as a band if it is long and thin. Conjugate gradients do the rest.
 """
 
+import operator
 from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
 
+from solvers.absorbing.graph import band_order, connected_sets
 from solvers.absorbing.totals import Totals
 from solvers.errors import NotConvergedError
 from solvers.linalg import triangular
-from solvers.linalg.arrays import Floats, Indices, Matrix, densify, dot
+from solvers.linalg.arrays import Floats, Indices, Matrix, densify, dot, row_view, transposed
 from solvers.linalg.conjugate import conjugate_steps
 from solvers.linalg.threads import ordered_map, reserve, spans, thread_count
 from solvers.rows.source import BLOCK_CELLS
@@ -32,6 +34,9 @@ _DAMPING = 1e-12
 # As shares of a column's length: a gradient that is rounding, and a round that moved nothing.
 _FLAT, _SETTLED = 1e-14, 3e-9
 _MOST_ROUNDS, _MOST_STEPS = 30, 20_000
+# A sparse product with so many columns takes about as long as three with one.
+_COLUMNS_AT_ONCE = 8
+_LEAST_THREAD_ENTRIES = 100_000
 
 
 class Levels:
@@ -54,9 +59,7 @@ class Levels:
         self._spans = list(map(slice, [0, *ends], ends))
         crossed = [link(self._largest, j) for j in self._others]
         cross = sparse.hstack(crossed, format="coo") if len(crossed) > 1 else crossed[0]
-        # Adding up repeated entries takes a sort, which does not pay if they are to be made dense.
-        cross.has_canonical_format = _dense_wins(cross.shape, cross.nnz**2 / cross.shape[0])
-        self._cross = cross.tocsr()
+        self._cross = _by_level(cross)
         among_others = [[link(i, j) for j in self._others] for i in self._others]
         self._own = sparse.block_array(among_others).tocsr()
         self._pinned = np.zeros(len(self._weights))
@@ -64,81 +67,118 @@ class Levels:
         self._sets = np.zeros(0, np.intp)
         self._matrix: Floats | None = None
         self._precondition = self._whole() if ends[-1] <= DENSE_LEVELS else self._by_factor()
+        self._times = self._by_rows() if self._matrix is None else partial(np.matmul, self._matrix)
 
     def _whole(self) -> _Operator:
+        from scipy import sparse
+
         reserve.get()(8 * (2 * thread_count() + 6) * len(self._weights) ** 2, _PURPOSE)
         shared = _dense_shared(self._cross, self._large_weights)
         for span in self._spans:
-            self._pin(span, shared[span, span] > 0)
+            self._pin(span, sparse.csr_array(shared[span, span] + np.eye(span.stop - span.start)))
         matrix = self._matrix = self._own.toarray() - shared
         matrix[np.diag_indices(len(matrix))] += self._pinned
         for damping in (_DAMPING, 1e-9, 1e-6):
             factor = triangular.cholesky(matrix + np.diag(damping * self._weights))
             if factor is not None:
                 return partial(triangular.solve_normal, factor)
-        return partial(np.multiply, 1 / self._weights)
+        return partial(np.multiply, 1 / self._weights[:, None])
 
     def _by_factor(self) -> _Operator:
-        from scipy import sparse
-        from scipy.sparse.csgraph import reverse_cuthill_mckee
+        solvers = [self._factor_solver(span) for span in self._spans]
+        if len(solvers) == 1:
+            return solvers[0]
+        pairs = list(zip(solvers, self._spans, strict=True))
+        return lambda v: np.concatenate([solver(v[span]) for solver, span in pairs])
 
-        parts = []
-        for span in self._spans:
-            cross, size = self._cross[:, span], span.stop - span.start
-            # A level of the largest factor that meets only one of this factor's links nothing.
-            counts = np.diff(cross.indptr)
-            cross, weights = cross[counts > 1], self._large_weights[counts > 1]
-            graph = sparse.block_array([[None, cross.T], [cross, None]], format="csr")
-            self._pin(span, graph)
-            own = cross.sum(axis=0) + self._pinned[span] + _DAMPING * self._weights[span]
-            order = reverse_cuthill_mckee(graph, symmetric_mode=True)
-            parts.append(_factor_solver(cross, weights, own, order[order < size]))
-        pairs = list(zip(parts, self._spans, strict=True))
-        return lambda v: np.concatenate([part(v[span]) for part, span in pairs])
+    def _factor_solver(self, span: slice) -> _Operator:
+        """For one factor's own part of the system: exact if that is a narrow band."""
+        cross = self._cross[:, span] if len(self._spans) > 1 else self._cross
+        # A level of the largest factor that meets only one of this factor's links nothing.
+        weights, linking = self._large_weights, np.diff(cross.indptr) > 1
+        if not linking.all():
+            cross, weights = cross[linking], weights[linking]
+        heaviest = self._pin(span, cross)
+        pinned = self._pinned[span]
+        own = dot(np.ones(len(weights)), cross) + _DAMPING * self._weights[span]
+        if exact := _band_solver(cross, weights, own + pinned):
+            return exact
+        diagonal = np.maximum(own - dot(1 / weights, cross.power(2)), _DAMPING * own)
+        return _diagonal_solver(diagonal, self._sets, heaviest, pinned[heaviest])
 
-    def _pin(self, span: slice, graph: Matrix) -> None:
+    def _pin(self, span: slice, links: Matrix) -> Indices:
         """Hold the heaviest level of each connected set at zero, which changes no fitted value."""
-        from scipy.sparse.csgraph import connected_components
-
         weights = self._weights[span]
-        labels = connected_components(graph, directed=False)[1][: len(weights)]
-        sets = self._sets = np.unique(labels, return_inverse=True)[1]
-        heavy_first = np.argsort(-weights, kind="stable")
-        chosen = heavy_first[np.unique(sets[heavy_first], return_index=True)[1]]
-        self._pinned[span][chosen] = weights[chosen]
+        sets = self._sets = connected_sets(links)
+        most, heaviest = np.zeros(sets.max() + 1), np.empty(sets.max() + 1, np.intp)
+        np.maximum.at(most, sets, weights)
+        candidates = np.flatnonzero(weights == most[sets])
+        heaviest[sets[candidates]] = candidates
+        self._pinned[span][heaviest] = most
+        return heaviest
 
-    def _times(self, effects: Floats) -> Floats:
-        if self._matrix is not None:
-            return self._matrix @ effects
-        through = dot(dot(self._cross, effects) / self._large_weights, self._cross)
-        return dot(self._own, effects) - through + self._pinned * effects
+    def _by_rows(self) -> _Operator:
+        """The product with the pinned Schur complement, which is never formed."""
+        from scipy import sparse
 
-    def _solve_column(self, column: tuple[Floats, float]) -> Floats:
-        """`length` is that of the column whose sums these are."""
-        sums, length = column
-        effects, damping = np.zeros(len(sums)), _DAMPING * self._weights
+        own = self._own + sparse.diags_array(self._pinned)
+        # Each thread's result has a line for every level, which its entries must outweigh.
+        worth = self._cross.nnz // max(4 * len(self._weights), _LEAST_THREAD_ENTRIES)
+        height, threads = len(self._large_weights), max(1, min(thread_count(), worth))
+        parts = [
+            (row_view(self._cross, span), -self._large_weights[span, None])
+            for span in spans(height, -(-height // threads))
+        ]
+
+        def times(effects: Floats) -> Floats:
+            def through(part: tuple[Matrix, Floats]) -> Floats:
+                sums = part[0] @ effects
+                sums /= part[1]
+                return dot(transposed(part[0]), sums)
+
+            return np.asarray(reduce(operator.iadd, ordered_map(through, parts), own @ effects))
+
+        return times
+
+    def _solve_columns(self, sums: Floats, lengths: Floats) -> Floats:
+        """`lengths` are those of the columns whose sums these are.
+
+        In those units the columns make one long vector. Its system has the same eigenvalues as
+        each of theirs, so one descent takes no more steps, and each product serves them all.
+        """
+        units = np.where(lengths > 0, lengths, 1.0)
+        shape, sums = sums.shape, (sums / units).ravel()
+        damping = np.repeat(_DAMPING * self._weights, len(units))
+
+        def times(vector: Floats) -> Floats:
+            return self._times(vector.reshape(shape)).ravel()
+
+        def precondition(vector: Floats) -> Floats:
+            return self._precondition(vector.reshape(shape)).ravel()
+
+        effects, downhill = np.zeros(len(sums)), sums
         for _ in range(_MOST_ROUNDS):
-            downhill = sums - self._times(effects)
-            size = abs(downhill @ self._precondition(downhill)) ** 0.5
-            steps = conjugate_steps(
-                lambda v: self._times(v) + damping * v, downhill, self._precondition
-            )
+            size = abs(downhill @ precondition(downhill)) ** 0.5
+            steps = conjugate_steps(lambda v: damping * v + times(v), downhill, precondition)
             for count, step in enumerate(steps):
-                if step.gradient <= 1e-11 or step.gradient * size <= _FLAT * length:
+                if step.gradient <= 1e-11 or step.gradient * size <= _FLAT:
                     break
                 if count == _MOST_STEPS:
                     raise _not_converged()
             effects += step.point
-            if step.point @ self._times(step.point) <= (_SETTLED * length) ** 2:
-                return effects
+            if step.decrease - step.point @ (damping * step.point) <= _SETTLED**2:
+                return effects.reshape(shape) * units
+            downhill = sums - times(effects)
         raise _not_converged()
 
     def solve(self, sums: list[Floats], lengths: Floats) -> list[Floats]:
         """`sums` has a table for each factor, with a column for each of `lengths`."""
         means = sums[self._largest] / self._large_weights[:, None]
         reduced = np.concatenate([sums[j] for j in self._others]) - self._cross.T @ means
-        columns = zip(reduced.T, lengths, strict=True)
-        solved = np.column_stack(list(ordered_map(self._solve_column, columns)))
+        width = min(len(lengths), _COLUMNS_AT_ONCE)
+        reserve.get()(8 * (12 + thread_count()) * width * len(reduced), _PURPOSE)
+        groups = spans(len(lengths), width)
+        solved = np.hstack([self._solve_columns(reduced[:, at], lengths[at]) for at in groups])
         means -= self._cross @ solved / self._large_weights[:, None]
         effects = [solved[span] for span in self._spans]
         effects.insert(self._largest, means)
@@ -150,8 +190,8 @@ class Levels:
         if len(self._others) == 1:  # Exactly: each connected set can move by itself.
             probe = probe[self._sets]
         else:
-            sums = self._times(probe) - self._pinned * probe
-            probe -= self._solve_column((sums, self._weights.sum() ** 0.5))
+            sums = self._times(probe[:, None]) - (self._pinned * probe)[:, None]
+            probe -= self._solve_columns(sums, self._weights.sum(keepdims=True) ** 0.5)[:, 0]
         effects = [probe[span] for span in self._spans]
         effects.insert(self._largest, -dot(self._cross, probe) / self._large_weights)
         return effects
@@ -180,6 +220,17 @@ def _dense_wins(shape: tuple[int, int], sparse_work: float) -> bool:
     return shape[1] <= DENSE_LEVELS and shape[0] * shape[1] ** 2 < _SPARSE_COST * sparse_work
 
 
+def _by_level(cross: Matrix) -> Matrix:
+    """As CSR. Adding up repeated entries takes a sort, which does not pay if they go dense."""
+    cross.has_canonical_format = True
+    table, height = cross.tocsr(), cross.shape[0]
+    if not _dense_wins(cross.shape, cross.nnz**2 / height):
+        parts = (row_view(table, span) for span in spans(height, height // thread_count() + 1024))
+        list(ordered_map(lambda part: part.sort_indices(), parts))
+        table.sum_duplicates()
+    return table
+
+
 def _shared(cross: Matrix, weights: Floats) -> Matrix:
     return cross.T @ cross.multiply(1 / weights[:, None]).tocsr()
 
@@ -202,25 +253,41 @@ def _dense_shared(cross: Matrix, weights: Floats) -> Floats:
     return reduce(np.add, ordered_map(part, spans(height, step)))
 
 
-def _factor_solver(cross: Matrix, weights: Floats, own: Floats, order: Indices) -> _Operator:
-    """For diag(own) - crossᵀ diag(weights)⁻¹ cross: exact if `order` makes it a narrow band."""
+def _band_solver(cross: Matrix, weights: Floats, own: Floats) -> _Operator | None:
+    """For diag(own) - crossᵀ diag(weights)⁻¹ cross, if some order makes it a narrow band."""
     from scipy import linalg
 
-    size, places, starts = len(own), np.argsort(order), cross.indptr[:-1]
-    met = places[cross.indices]
-    width = (np.maximum.reduceat(met, starts) - np.minimum.reduceat(met, starts)).max(initial=0)
-    width = int(width) + 1
-    counts = np.diff(cross.indptr).astype(float)
-    cells, pairs = size * width, int(counts @ counts)
-    if cells <= _BAND_CELLS and max(cells * width, 10 * pairs) <= _BAND_WORK:
-        reserve.get()(8 * cells + 60 * min(2 * cells, pairs), _PURPOSE)
-        entries, band = _shared(cross, weights).tocoo(), np.zeros((width, size), order="F")
-        rows, columns = places[entries.row], places[entries.col]
-        lower = rows >= columns
-        band[(rows - columns)[lower], columns[lower]] = -entries.data[lower]
-        band[0] += own[order]
-        factor, failed = linalg.lapack.dpbtrf(band, lower=True, overwrite_ab=True)
-        if not failed:
-            return lambda v: linalg.lapack.dpbtrs(factor, v[order], lower=True)[0][places]
-    diagonal = own - dot(1 / weights, cross.power(2))
-    return partial(np.multiply, 1 / np.maximum(diagonal, _DAMPING * own))
+    size, counts = len(own), np.diff(cross.indptr).astype(float)
+    widest, pairs = min(_BAND_CELLS // size, int((_BAND_WORK / size) ** 0.5)), int(counts @ counts)
+    if 10 * pairs > _BAND_WORK or (found := band_order(cross, widest)) is None:
+        return None
+    order, places, width = found
+    reserve.get()(8 * size * width + 60 * min(2 * size * width, pairs), _PURPOSE)
+    entries, band = _shared(cross, weights).tocoo(), np.zeros((width, size), order="F")
+    rows, columns = places[entries.row], places[entries.col]
+    lower = rows >= columns
+    band[(rows - columns)[lower], columns[lower]] = -entries.data[lower]
+    band[0] += own[order]
+    factor, failed = linalg.lapack.dpbtrf(band, lower=True, overwrite_ab=True)
+    if failed:
+        return None
+    return lambda v: linalg.lapack.dpbtrs(factor, v[order], lower=True)[0][places]
+
+
+def _diagonal_solver(diagonal: Floats, sets: Indices, pins: Indices, pinned: Floats) -> _Operator:
+    """By the diagonal within each connected set, and exact for the move of a whole set.
+
+    Only its pin resists that move, so the diagonal alone would take twice the steps.
+    """
+    from scipy import sparse
+
+    members = sparse.csc_array((np.ones(len(sets)), sets, np.arange(len(sets) + 1)))
+    scaling = sparse.diags_array(1 / diagonal, format="csr")
+
+    def solve(downhill: Floats) -> Floats:
+        totals, steps = members @ downhill, scaling @ downhill
+        steps[pins] = (downhill[pins] - totals) / diagonal[pins, None]
+        steps += (totals / pinned[:, None] - steps[pins]).take(sets, axis=0)
+        return np.asarray(steps)
+
+    return solve

@@ -3,9 +3,10 @@
 By Frisch, Waugh and Lovell, least squares on those gives the coefficients of the whole model.
 """
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from solvers.absorbing.totals import DenseRows, Totals
 from solvers.linalg import triangular
 from solvers.linalg.arrays import EPSILON, Floats, Indices, Matrix, column_norms
 from solvers.linalg.compensated import Pair
+from solvers.linalg.threads import spans
 from solvers.rows.keyed import KeyColumn
 from solvers.rows.source import SLICE_CELLS, Block, MappedRows, Rows
 from solvers.summary.rank import full_rank_factor
@@ -150,14 +152,11 @@ def _less_effects(
 
 
 def _block_less_effects(mean: Pair, tables: list[tuple[int, Floats]], block: Block) -> Block:
-    result = np.empty((len(block), len(mean.high)))
-    step = max(1, SLICE_CELLS // result.shape[1])
-    high = np.tile(mean.high, (min(step, len(block)), 1))
-    for first in range(0, len(block), step):
-        span = slice(first, first + step)
-        piece = result[span]
-        piece[:, :-1], piece[:, -1] = block.X[span], block.y[span]
-        piece -= high[: len(piece)]
-        for position, table in tables:
-            piece -= table.take(block.keys[position][span], axis=0)
-    return replace(block, X=result[:, :-1], y=result[:, -1])
+    # By columns, so that NumPy's inner loops are long.
+    result = np.empty((len(mean.high), len(block)))
+    np.subtract(block.y, mean.high[-1], out=result[-1])
+    for span in spans(len(block), max(64, 2 * SLICE_CELLS // len(result))):
+        np.subtract(block.X[span].T, mean.high[:-1, None], out=result[:-1, span])
+        effects = (table.take(block.keys[position][span], axis=0) for position, table in tables)
+        result[:, span] -= reduce(operator.iadd, effects).T
+    return replace(block, X=result[:-1].T, y=result[-1])

@@ -37,13 +37,25 @@ def sparse_view(kind: Any, shape: tuple[int, int], data: Any, indices: Any, star
     return view
 
 
+def row_view(X: Matrix, span: slice) -> Matrix:
+    if not is_sparse(X):
+        return X[span]
+    starts = X.indptr[span.start : span.stop + 1]
+    entries, shape = slice(starts[0], starts[-1]), (len(starts) - 1, X.shape[1])
+    return sparse_view(type(X), shape, X.data[entries], X.indices[entries], starts - starts[0])
+
+
+def transposed(X: Matrix) -> Matrix:
+    """A view of a CSR array."""
+    from scipy.sparse import csc_array
+
+    return sparse_view(csc_array, X.shape[::-1], X.data, X.indices, X.indptr)
+
+
 def dot(left: Matrix, right: Matrix) -> Floats:
     """A matrix-vector product, either way round, that releases the GIL and copies nothing."""
     if is_sparse(right):
-        from scipy.sparse import csc_array
-
-        parts = right.data, right.indices, right.indptr
-        left, right = sparse_view(csc_array, right.shape[::-1], *parts), left
+        left, right = transposed(right), left
     product: Floats = left.dot(right)
     return product
 
