@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from solvers.linalg.arrays import Floats, Indices, Matrix, is_sparse, sparse_view
+from solvers.linalg.arrays import Floats, Indices, Matrix, is_sparse, row_view
 from solvers.linalg.threads import ordered_map, spans
 
 Result = TypeVar("Result")
@@ -90,14 +90,6 @@ def block_rows(terms: int, cells_per_row: float, cells: int = BLOCK_CELLS) -> in
     if terms > MAX_SUMMARY_TERMS:
         return max(1, rows, 8 * terms // int(cells_per_row + 1))
     return max(1, rows, min(4 * terms, int(16 * BLOCK_CELLS / (cells_per_row + 1))))
-
-
-def _row_view(X: Matrix, span: slice) -> Matrix:
-    if not is_sparse(X):
-        return X[span]
-    starts = X.indptr[span.start : span.stop + 1]
-    entries, shape = slice(starts[0], starts[-1]), (len(starts) - 1, X.shape[1])
-    return sparse_view(type(X), shape, X.data[entries], X.indices[entries], starts - starts[0])
 
 
 @dataclass(eq=False)
@@ -192,7 +184,7 @@ class ArrayRows(Rows):
             if rows:
                 keys = tuple(key[span] for key in self._all.keys)
                 offset = None if self._all.offset is None else self._all.offset[span]
-                blocks.append(Block(_row_view(X, span), y[span], kept, start, keys, offset))
+                blocks.append(Block(row_view(X, span), y[span], kept, start, keys, offset))
             start += rows
         return blocks
 
