@@ -1,5 +1,6 @@
 """From a bound formula to its terms, with the knots and centres that its training rows give."""
 
+from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ from service.design.columns.schema import Schema
 from service.design.fills import with_fills
 from service.design.formula import Formula, centre_near, formula_for
 from service.design.language.binding import BoundFormula
+from service.design.language.grammar import invalid
 from service.design.language.parsing import Variable, parse
 from service.design.matrix import Design
 from service.design.rows.chunks import Chunk
@@ -36,8 +38,13 @@ EXACT_KNOT_ROWS = 100_000
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-def new_formula(options: DesignOptions, dataset: Dataset, *, raw_powers: bool) -> Formula:
-    """From the option `formula`, or from its shorthand. Training adds the levels."""
+def new_formula(
+    options: DesignOptions, dataset: Dataset, *, raw_powers: bool, trial: bool = False
+) -> Formula:
+    """From the option `formula`, or from its shorthand. Training adds the levels.
+
+    A `trial` is only scored, so its rows may lack a baseline that the formula names.
+    """
     schema, profile = dataset.schema, dataset.profile
     if empty := [schema.features[j] for j in profile.gappy if profile.gaps[j] == profile.rows]:
         detail = f"The training rows have no value of {listing(empty)} to impute. Leave that out."
@@ -47,7 +54,20 @@ def new_formula(options: DesignOptions, dataset: Dataset, *, raw_powers: bool) -
     bound = BoundFormula(parse(options.formula), schema)
     terms = _in_runs(_Builder(bound, dataset, raw_powers).terms())
     formula = Formula(reading=schema, terms=terms, intercept=bound.intercept)
-    return with_fills(formula.with_baselines(bound.baselines, profile), dataset)
+    _check_names(formula, dataset)
+    return with_fills(formula.with_baselines(bound.baselines, profile, required=not trial), dataset)
+
+
+def _check_names(formula: Formula, dataset: Dataset) -> None:
+    """A column may be called `log(b)` or `town[Oban]`, as a term is."""
+    if set("([^:").isdisjoint("".join(formula.reading.features)):
+        return
+    design = Design(formula.with_levels(dataset.profile))
+    design.check_width(dataset.workspace.settings)
+    for name, count in Counter(design.names).items():
+        if count > 1:
+            detail = f"two terms would be named {quote(name)}. Rename that column, or leave it out."
+            raise invalid(None, detail)
 
 
 def term_notices(design: Design) -> list[Notice]:

@@ -82,21 +82,24 @@ class Formula(Stored):
         coded = position in self.derived_levels or self.reading.kind_at(position) == "code"
         return LevelIndex(self.labels[position], coded=coded)
 
-    def with_baselines(self, wanted: Mapping[int, str], profile: Profile) -> Self:
-        """By position. Each must be among the profile's levels."""
+    def with_baselines(
+        self, wanted: Mapping[int, str], profile: Profile, *, required: bool
+    ) -> Self:
+        """By position. One that is not among the profile's levels is refused if `required`."""
         if not wanted:
             return self
         formula = self.with_levels(profile)
         for position, level in wanted.items():
             name, labels = self.reading.name_at(position), formula.labels[position]
             [code] = formula._index(position).codes([clean_name(level)])
-            if code == len(labels):
+            if code < len(labels):
+                labels.insert(0, labels.pop(code))
+            elif required:
                 raise UnusableError(
                     "unseen_level",
                     f"The baseline {quote(level)} is no training value of {quote(name)}."
                     f"{suggestion(level, labels)} They are {listing(labels, 10)}.",
                 )
-            labels.insert(0, labels.pop(code))
         return formula.model_copy(update={"level_weights": {}})  # Training will weigh these rows.
 
     def with_centres(self, centres: Mapping[int, float]) -> Self:

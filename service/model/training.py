@@ -64,9 +64,11 @@ def takes_raw_powers(solving: Options) -> bool:
     return solving.textbook and solving.solver != "closed_form"
 
 
-def new_spec(options: DesignOptions, dataset: Dataset, solving: Options) -> Spec:
+def new_spec(
+    options: DesignOptions, dataset: Dataset, solving: Options, *, trial: bool = False
+) -> Spec:
     raw = takes_raw_powers(solving)
-    return Spec.of(new_formula(options, dataset, raw_powers=raw), options)
+    return Spec.of(new_formula(options, dataset, raw_powers=raw, trial=trial), options)
 
 
 def with_basis(solving: Options, design: Design) -> Options:
