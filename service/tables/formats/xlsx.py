@@ -3,9 +3,10 @@
 import io
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
+import numpy as np
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from fitline.options import ReadOptions
@@ -21,9 +22,11 @@ from service.tables.formats.header import HEAD_ROWS, check_ends, find_header, us
 from service.tables.formats.python_rows import PythonBatch
 from service.tables.formats.xlsx_extent import MAX_UNZIPPED_BYTES, check_extent, too_large
 from service.tables.limits import check_size, claim_reading
-from service.tables.table import Batch, Load, Source, Table
+from service.tables.table import Batch, Load, MatrixBatch, Source, Table
 
 _BATCH_CELLS = 50_000
+# So many become Python values at once, without holding the GIL for long.
+_HELD_CELLS, _CELL_BYTES = 500_000, 50
 
 
 class XlsxTable(Table):
@@ -48,16 +51,20 @@ class XlsxTable(Table):
         self._skip, self._columns = header.data_row, header.width
         check_size(0, self.width, workspace.settings)
         claim_reading(workspace, source.size // 4, self.width)
+        cells = self._sheet.total_height * (self._sheet.total_width + 2)
+        held = cells <= _HELD_CELLS and workspace.try_hold(_CELL_BYTES * cells)
+        self._held = list(self._sheet.iter_rows()) if held else None
         self._stop: int | None = None
         if options.last_row is not None:
             used = (i for i, row in enumerate(self._rows(), self._skip) if _is_used(row, ""))
             self._stop = next(islice(used, options.last_row, None), None)
 
     def _rows(self) -> Iterator[list[Any]]:
-        return islice(self._sheet.iter_rows(), self._skip, self._stop)
+        return islice(self._held or self._sheet.iter_rows(), self._skip, self._stop)
 
     def plain_columns(self) -> Collection[int]:
-        return ()  # A batch takes as long to load as to count.
+        first = next(self._rows(), ())
+        return {index for index, cell in enumerate(first) if type(cell) is float}
 
     def check_totals(self) -> None:
         check_ends([row for row in self._rows() if _is_used(row, "")])
@@ -68,6 +75,8 @@ class XlsxTable(Table):
             yield partial(self._batch, piece)
 
     def _batch(self, rows: list[list[Any]]) -> Batch:
+        if len(rows[0]) == self._columns and {*map(type, chain.from_iterable(rows))} == {float}:
+            return MatrixBatch(np.array(rows))
         columns = islice(zip(*rows, strict=True), self._columns)
         cells = zip(*map(_values, columns), strict=True)
         batch = PythonBatch(
@@ -94,7 +103,7 @@ def _value(cell: Any) -> Any:
 
 
 def _texts(rows: Iterator[list[Any]]) -> list[list[str]]:
-    texts = [["" if _value(cell) is None else str(_value(cell)) for cell in row] for row in rows]
+    texts = [["" if cell is None else str(cell) for cell in map(_value, row)] for row in rows]
     return texts if any(map(used_width, texts)) else []
 
 

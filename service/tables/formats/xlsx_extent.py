@@ -4,24 +4,27 @@ The reader allocates a sheet's whole rectangle, so one far cell could end the pr
 """
 
 import io
-import re
 import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
-from string import ascii_letters, digits
+from string import ascii_letters
 from xml.parsers import expat
+
+import numpy as np
 
 from service.runtime.errors import TooLargeError
 from service.runtime.settings import MIB
 from service.runtime.workspace import Workspace
+from solvers.linalg.arrays import Indices
 
 MAX_UNZIPPED_BYTES = 512 * MIB
 MAX_SHEET_CELLS = 20_000_000
 _BYTES_PER_CELL = 80
-_CELL_REFERENCE = re.compile(rb"""r(?<=\sr)\s*=\s*["']([A-Za-z]{0,9}\d{1,12})""")
 # A cell with a value takes over 20 bytes, so a rectangle that takes fewer is mostly empty.
 _FILLED_BYTES_PER_CELL = 2
 _SMALL_CELLS = 100_000
+_LONGEST_NUMBER, _OVERLAP = 12, 32
+_SPACE, _EQUALS = b" ="
 
 
 def check_extent(data: bytes, workspace: Workspace) -> None:
@@ -33,7 +36,7 @@ def check_extent(data: bytes, workspace: Workspace) -> None:
             if size > MAX_UNZIPPED_BYTES:
                 raise too_large()
             pieces = partial(_pieces, archive, member, workspace.check)
-            extent = _referred_cells(pieces())
+            extent = _mentioned_cells(pieces())
             if extent > max(_SMALL_CELLS, member.file_size / _FILLED_BYTES_PER_CELL):
                 extent = _FilledCells().measure(pieces())
             cells += extent
@@ -51,16 +54,64 @@ def _pieces(
             yield piece
 
 
-def _referred_cells(pieces: Iterator[bytes]) -> int:
-    """The rectangle of every cell that is mentioned: quick, but it counts mere formatting."""
-    rows = columns = 0
-    carried = b""
+def _mentioned_cells(pieces: Iterator[bytes]) -> int:
+    """At least the rectangle of the cells: quick, but it counts mere formatting."""
+    rows = columns = unnumbered_rows = unnumbered_cells = 0
+    for text in _overlapping(pieces):
+        references = _places(text, b"r=")
+        lower = text | 32
+        starts = references[lower.take(references - 1) - np.uint8(ord("a")) >= 26] + len('r="')
+        columns = max(columns, 1, _largest_number(lower, starts, b"a", 26, first=1))
+        rows = max(rows, _largest_number(text, starts, b"0", 10, first=0))
+        unnumbered_rows += _count_unnumbered(text, b"row")
+        unnumbered_cells += _count_unnumbered(text, b"c")
+    return (rows + unnumbered_rows) * (columns + unnumbered_cells)
+
+
+def _overlapping(pieces: Iterator[bytes]) -> Iterator[np.ndarray]:
+    """With no space beside an equals sign, and with a margin to look ahead into."""
+    data = b""
     for piece in pieces:
-        if found := b" ".join(_CELL_REFERENCE.findall(carried + piece)):
-            rows = max(rows, *map(int, _words(found, without=ascii_letters)))
-            columns = max(columns, 1, *map(_column_number, _words(found, without=digits)))
-        carried = piece[-64:]
-    return rows * columns
+        data = data[-_OVERLAP:] + piece
+        text = np.frombuffer(data, np.uint8)
+        equals, spaces = text == _EQUALS, text <= _SPACE
+        if spaces[-1] or (equals[1:] & spaces[:-1]).any() or (equals[:-1] & spaces[1:]).any():
+            data = b" ".join((data + b"#").split())[:-1].replace(b" =", b"=").replace(b"= ", b"=")
+        yield np.frombuffer(data + b"#" * _OVERLAP, np.uint8)
+
+
+def _places(text: np.ndarray, word: bytes) -> Indices:
+    length = len(text) - _OVERLAP
+    found = text[:length] == word[0]
+    for place in range(1, len(word)):
+        found &= text[place : place + length] == word[place]
+    return np.flatnonzero(found)
+
+
+def _largest_number(text: np.ndarray, at: Indices, lowest: bytes, base: int, first: int) -> int:
+    """Of those that start `at`, which moves past them. The digit `lowest` is worth `first`."""
+    numbers = np.zeros(len(at), np.int64)
+    for _ in range(_LONGEST_NUMBER):
+        digits = text.take(at) - np.uint8(ord(lowest))
+        if not (more := digits < base).any():
+            return int(numbers.max(initial=0))
+        numbers = np.where(more, numbers * base + (digits + first), numbers)
+        at += more
+    return MAX_SHEET_CELLS
+
+
+def _count_unnumbered(text: np.ndarray, tag: bytes) -> int:
+    """The tags that do not start with a reference. Each may lie one further than the last."""
+    starts = _places(text, tag)
+    before = text.take(starts - 1)
+    ends = starts[(before == ord("<")) | (before == ord(":"))] + len(tag)
+    ends = ends[
+        ends + 2 < len(text) - _OVERLAP
+    ]  # One that is cut short is whole in the next piece.
+    after = text.take(ends)
+    numbered = (text.take(ends + 1) == ord("r")) & (text.take(ends + 2) == _EQUALS)
+    bare = (after == ord("/")) | (after == ord(">"))
+    return int(np.count_nonzero(bare | (after <= _SPACE) & ~numbered))
 
 
 class _FilledCells:
@@ -88,10 +139,6 @@ class _FilledCells:
         elif tag in ("v", "is"):
             self._rows = max(self._rows, self._cell_row)
             self._columns = max(self._columns, self._column)
-
-
-def _words(text: bytes, without: str) -> set[bytes]:
-    return set(text.translate(None, without.encode()).split())
 
 
 def _column_number(letters: bytes) -> int:
