@@ -30,6 +30,7 @@ _GROUPED = {
     mark: re.compile(rf"[1-9]\d{{0,2}}(?:[{chars}]\d{{2,3}})*[{chars}]\d{{3}}(?:([.,])\d*)?")
     for mark, chars in GROUP_MARKS.items()
 }
+THREE_PLACES = re.compile(r"\.\d{3}(?!\d)")
 OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -97,7 +98,8 @@ def has_grouping_dots(column: Sequence[str]) -> bool:
     """As in 850 beside 1.020: no one format of decimals writes both."""
     dotted = [cell for cell in column if "." in cell]
     return (
-        all((found := spelled(cell)) and len(found.readings) == 2 for cell in dotted)
+        all(map(THREE_PLACES.search, dotted))
+        and all((found := spelled(cell)) and len(found.readings) == 2 for cell in dotted)
         and any(re.search(r"0\D*$", cell) for cell in dotted)
         and any(
             (found := spelled(cell)) and cell[slice(*found.span)].lstrip("0").isdigit()

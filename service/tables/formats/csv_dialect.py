@@ -11,6 +11,7 @@ from typing import NamedTuple
 from fitline.options import ReadOptions
 from service.runtime.errors import ServiceError, UnusableError
 from service.tables.cells.spelling import (
+    THREE_PLACES,
     Marks,
     decimal_votes,
     has_grouping_dots,
@@ -27,7 +28,6 @@ from solvers.linalg.threads import checkpoint
 _HEAD_BYTES = 64 * 1024
 _DECLARED_SEPARATOR = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
 _FEW_LINES, _VOTING_CELLS = 8, 2000
-_THREE_PLACES = re.compile(r"\.\d{3}(?!\d)")
 # As in 1.020, which beside 850 is a thousand.
 _MAY_GROUP = re.compile(rb"\.\d\d0(?!\d)")
 _DATA_CELL = re.compile(r"[-+\s]*\.?\d[-\d.,:/+eETZ\s]*")
@@ -245,7 +245,7 @@ def _decimal_marks(rows: list[list[str]], separator: str) -> tuple[str | None, s
         if dots and not any(each.readings == [Marks(",", ".")] for each in spellings):
             mark = "." if votes["."] else None
     columns = ([*map(str.strip, column)] for column in zip(*rows, strict=False))
-    if mark != "," and _THREE_PLACES.search(text) and any(map(has_grouping_dots, columns)):
+    if mark != "," and THREE_PLACES.search(text) and any(map(has_grouping_dots, columns)):
         return None, None
     # Semicolons come from locales where 1.234 is a thousand, so there nothing is assumed.
     return mark, None if separator == ";" else "."

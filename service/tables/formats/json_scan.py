@@ -86,7 +86,7 @@ def checked_for_repeats(data: bytes, value: Any) -> Any:
     return value
 
 
-def count_byte(data: bytes, byte: bytes) -> int:
+def count_byte(data: bytes | bytearray, byte: bytes) -> int:
     if len(data) < SMALL_BYTES:
         return data.count(byte)
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(byte)))  # Ten times as fast.
@@ -293,7 +293,7 @@ def _find_end_of_elements(text: str) -> int:
         raise
 
 
-def json_grid(text: bytes) -> Floats | None:
+def json_grid(text: bytes | bytearray) -> Floats | None:
     """A flat or rectangular array of numbers, with no Python object for each; otherwise None."""
     nulls = text.count(b"null") if b"n" in text else 0
     text = text.replace(b"null", _MARK_TEXT) if nulls else text

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -14,16 +14,23 @@ from fitline.options import ReadOptions
 from service.runtime.errors import MalformedError, RowError, TooLargeError
 from service.runtime.settings import MIB
 from service.runtime.workspace import Workspace
+from service.tables.formats.json_numbers import record_grid
 from service.tables.formats.json_scan import MAX_VALUE_BYTES, checked_for_repeats, count_byte
 from service.tables.formats.python_rows import MAX_BATCH_CELLS, PythonBatch, record_keys
 from service.tables.limits import check_size, claim_reading
-from service.tables.table import ArrowBatch, Load, Source, Table
+from service.tables.table import ArrowBatch, Batch, Load, MatrixBatch, Source, Table
 from service.tables.text import as_utf8, text_start, undecodable
 from solvers.linalg.threads import ordered_map
 
 _PIECE_BYTES = MIB
 _TYPING_BYTES = 8192
 _COLUMN_BYTES = 5000
+
+
+class _Piece(NamedTuple):
+    names: list[str]
+    batch: Batch
+    size: int
 
 
 class NdjsonTable(Table):
@@ -36,19 +43,17 @@ class NdjsonTable(Table):
         self._source, self._indices = source, dict[str, int]()
         # A key may first appear on the last line, so the names take a pass of their own.
         # What it parses is kept for the next while there is room.
-        self._parsed: list[Any] = []
+        self._parsed: list[_Piece] = []
         rows, room = 0, True
         claim_reading(workspace, source.size // 2, 0)
         try:
             for piece in ordered_map(_parse, self._pieces()):
-                for key in piece.column_names:
+                for key in piece.names:
                     self._indices.setdefault(key, len(self._indices))
-                rows += piece.num_rows
+                rows += piece.batch.rows
                 check_size(rows, len(self._indices), workspace.settings)
                 claim_reading(workspace, source.size // 2, len(self._indices), _COLUMN_BYTES)
-                if room := room and workspace.try_hold(
-                    piece.get_total_buffer_size() + 500 * piece.num_columns
-                ):
+                if room := room and workspace.try_hold(piece.size):
                     self._parsed.append(piece)
         except RowError as error:
             raise MalformedError(error.code, error.at(rows).detail) from None
@@ -59,10 +64,12 @@ class NdjsonTable(Table):
         for piece in self._parsed or self._pieces():
             yield partial(self._load, piece)
 
-    def _load(self, piece: Any) -> ArrowBatch:
-        piece = _parse(piece) if isinstance(piece, bytes) else piece
-        indices = map(self._indices.__getitem__, piece.column_names)
-        return ArrowBatch(dict(zip(indices, piece.columns, strict=True)), piece.num_rows)
+    def _load(self, piece: _Piece | bytes) -> Batch:
+        names, batch, _ = _parse(piece) if isinstance(piece, bytes) else piece
+        if names == list(self._indices):
+            return batch
+        columns = {self._indices[name]: batch.column(index) for index, name in enumerate(names)}
+        return ArrowBatch(columns, batch.rows)
 
     def _pieces(self) -> Iterator[bytes]:
         source = self._source
@@ -84,7 +91,17 @@ class NdjsonTable(Table):
             yield data[:end]
 
 
-def _parse(data: bytes) -> Any:
+def _parse(data: bytes) -> _Piece:
+    if (grid := record_grid(data)) is not None:
+        names, values = grid
+        return _Piece(names, MatrixBatch(values), values.nbytes)
+    parsed = _parse_columns(data)
+    batch = ArrowBatch(dict(enumerate(parsed.columns)), parsed.num_rows)
+    size = parsed.get_total_buffer_size() + 500 * parsed.num_columns
+    return _Piece(parsed.column_names, batch, size)
+
+
+def _parse_columns(data: bytes) -> Any:
     """A record batch: by Arrow if the records are flat and like the first few, else one by one."""
     first = _parse_each(data[: data.find(b"\n", _TYPING_BYTES) + 1] or data)
     objects = count_byte(data, b"{")

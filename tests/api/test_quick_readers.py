@@ -1,0 +1,94 @@
+"""The shortcuts for NDJSON and xlsx, which must decline or agree."""
+
+import io
+import json
+import zipfile
+
+import numpy as np
+import openpyxl
+import pytest
+
+from fitline import media
+from service.runtime.settings import MIB
+from service.tables.formats.json_numbers import record_grid
+from tests.servers import expect, refusal
+
+NAMES = ["a", "b}", "a longer name"]
+
+
+def lines_of(rows, end="\n", **style):
+    return "".join(json.dumps(dict(zip(NAMES, row, strict=True)), **style) + end for row in rows)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("separators", [(",", ":"), (", ", ": ")])
+def test_records_of_numbers_are_read_as_python_reads_them(end, separators):
+    rows = [[n, None if n % 7 == 0 else n / 7, -(10.0 ** (n - 30))] for n in range(40)]
+
+    names, values = record_grid(lines_of(rows, end, separators=separators).rstrip().encode())
+
+    assert names == NAMES
+    np.testing.assert_array_equal(values, np.array(rows, float))
+
+
+def test_damaged_records_are_declined_or_read_as_python_reads_them():
+    rng, read = np.random.default_rng(0), 0
+    whole = lines_of(rng.integers(100, size=(33, 3)).tolist()).encode()
+    for _ in range(3000):
+        at = rng.choice([rng.integers(80), len(whole) - rng.integers(80)])
+        inserted = bytes(rng.choice([*b'{}[]",: 0123456789.-eab'], rng.integers(3)).tolist())
+        text = whole[:at] + inserted + whole[at + rng.integers(3) :]
+        if (grid := record_grid(text)) is not None:
+            records = [json.loads(line) for line in text.splitlines() if line.strip()]
+            assert [dict(zip(grid[0], row, strict=True)) for row in grid[1].tolist()] == records
+            read += 1
+    assert 100 < read < 1000
+
+
+def test_keys_may_change_their_order_late_in_a_file(server):
+    x = np.arange(90_000)
+    lines = [f'{{"x":{n},"y":{2 * n + 1}}}' for n in x[:50_000]]
+    lines[-1] = lines[-1].replace(":", ":" + " " * (MIB - len("\n".join(lines)) - 1), 1)
+    lines += [f'{{"y":{2 * n + 1},"x":{n}}}' for n in x[50_000:]]
+
+    model = expect(server.send("/fit", "\n".join(lines), media.NDJSON, target="y"), 201)
+
+    assert (model["rows"], model["coefficients"]) == (len(x), pytest.approx([2]))
+
+
+def workbook(rows):
+    empty, filled = io.BytesIO(), io.BytesIO()
+    openpyxl.Workbook().save(empty)
+    sheet = f"<worksheet><sheetData>{rows}</sheetData></worksheet>"
+    with zipfile.ZipFile(empty) as old, zipfile.ZipFile(filled, "w", zipfile.ZIP_DEFLATED) as new:
+        for name in old.namelist():
+            new.writestr(name, sheet if name.endswith("sheet1.xml") else old.read(name))
+    return filled.getvalue()
+
+
+ONE = "<c><v>1</v></c>"
+
+
+@pytest.mark.parametrize(
+    "far",
+    [
+        "<row/>" * 20_000 + "<row>" + "<c/>" * 1000 + ONE,
+        '<row r="20001">' + '<c s="0"/>' * 1000 + ONE,
+        "<row><c s='0'\nr = 'alm20001'><v>1</v></c>",
+        "<row><c r" + " " * MIB + '="ALM20001"><v>1</v></c>',
+        *(" " * (MIB // 4 - cut) + '<row><c r="ALM20001"><v>1</v></c>' for cut in range(54, 68, 2)),
+    ],
+    ids=range(11),
+)
+def test_a_far_cell_is_refused_however_its_place_is_written(server, far):
+    body = workbook(f"<row>{ONE}</row>{far}</row>")
+
+    refusal(server.send("/fit", body, media.XLSX), 413, "too_many_cells")
+
+
+def test_cells_need_no_references(server):
+    rows = "".join(f"<row><c><v>{x}</v></c><c><v>{3 * x}</v></c></row>" for x in range(4000))
+
+    reply = server.send("/fit", workbook(rows), media.XLSX, columns=["x", "y"], target="y")
+
+    assert expect(reply, 201)["coefficients"] == pytest.approx([3])
