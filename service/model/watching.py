@@ -11,7 +11,7 @@ from service.model.predictor import Predictor
 from service.model.scoring import Fitted, defined
 from service.model.stored_spread import Spread
 from service.tables.table import BATCH_CELLS
-from solvers.linalg.arrays import is_sparse
+from solvers.linalg.arrays import Floats, is_sparse
 from solvers.linalg.threads import spans
 
 
@@ -23,10 +23,10 @@ class Coverage:
         self._predictor, self._intervals = predictor, intervals
         self._options = PredictOptions(model=predictor.reference, interval="prediction")
         intervals.check(self._options)
-        self._inside = self._rows = 0
 
     @np.errstate(all="ignore")
-    def see(self, chunk: Chunk, fitted: Fitted) -> None:
+    def count(self, chunk: Chunk, fitted: Fitted) -> Floats:
+        """The rows inside their interval, and the rows that have one."""
         predictor, options = self._predictor, self._options
         misses = abs((np.log(chunk.y) if predictor.schema.log_target else chunk.y) - fitted.values)
         # Most rows are inside even the narrowest interval, and need not have their own.
@@ -39,11 +39,11 @@ class Coverage:
                 predictor, chunk.values[rows], codes, options
             )
         widths[fitted.inestimable] = np.nan
-        self._inside += int(np.count_nonzero(misses <= widths))
-        self._rows += int(np.count_nonzero(~np.isnan(widths)))
+        return np.array([np.count_nonzero(misses <= widths), np.count_nonzero(widths == widths)])
 
-    def share(self) -> float | None:
-        return self._inside / self._rows if self._rows else None
+    @staticmethod
+    def share(counts: Floats) -> float | None:
+        return float(counts[0] / counts[1]) if counts[1] else None
 
 
 @dataclass
@@ -53,25 +53,22 @@ class Shift:
     predictor: Predictor
     training: Spread
 
-    def __post_init__(self) -> None:
-        self._sums, self._weights = np.zeros((2, len(self.training.means)))
-
     @np.errstate(all="ignore")
-    def see(self, chunk: Chunk) -> None:
-        values = chunk.first_columns(len(self._sums)).values
+    def sums(self, chunk: Chunk) -> Floats:
+        """Each feature's weighted sum, above the weight of the rows that have it."""
+        values = chunk.first_columns(len(self.training.means)).values
         weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
         sums, totals = weights @ values, weights.sum()
         if not is_sparse(values) and np.isnan(sums).any():
             present = ~np.isnan(values)
             sums, totals = weights @ np.where(present, values, 0.0), weights @ present
-        self._sums += sums
-        self._weights += totals
+        return np.array(np.broadcast_arrays(sums, totals))
 
     @np.errstate(all="ignore")
-    def by_feature(self) -> dict[str, float | None]:
+    def by_feature(self, sums: Floats) -> dict[str, float | None]:
         schema, training = self.predictor.schema, self.training
         low, high = self.predictor.parameters.low, self.predictor.parameters.high
-        moves = (self._sums / self._weights - training.means) / training.deviations
+        moves = (sums[0] / sums[1] - training.means) / training.deviations
         moves[(low == high)[: len(moves)]] = np.nan  # Its deviation is only rounding.
         moves[training.squares == np.finfo(float).max] = np.nan
         pairs = zip(schema.features, moves.tolist(), strict=True)

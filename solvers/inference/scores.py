@@ -21,23 +21,25 @@ class Scores:
 
     @staticmethod
     def of(actual: Floats, predicted: Floats, weights: Floats | None) -> "Scores":
+        def total(losses: Floats) -> float:
+            return float(losses.sum() if weights is None else losses @ weights)
+
         with np.errstate(all="ignore"):
             errors = actual - predicted
-            undefined = np.full(len(actual), np.nan)
-            least, least_predicted = actual.min(), predicted.min()
-            losses = [errors**2, np.abs(errors), undefined, undefined, undefined, errors, undefined]
+            sizes, least, least_predicted = np.abs(errors), actual.min(), predicted.min()
+            msle = poisson = gamma = mape = math.nan
             if least > 0 or actual.all():
-                losses[6] = losses[1] / np.abs(actual)
+                mape = total(sizes / (actual if least > 0 else np.abs(actual)))
             if min(least, least_predicted) > -1:
-                losses[2] = (np.log1p(actual) - np.log1p(predicted)) ** 2
+                msle = total((np.log1p(actual) - np.log1p(predicted)) ** 2)
             if least >= 0 and least_predicted > 0:
                 ratio = actual / predicted
-                logs = np.log(np.where(actual > 0, ratio, 1.0))
-                losses[3] = 2 * (actual * logs - errors)
-                losses[4] = 2 * (ratio - logs - 1) if least > 0 else undefined
-            sums = [loss.sum() if weights is None else loss @ weights for loss in losses]
+                logs = np.log(ratio if least > 0 else np.where(actual > 0, ratio, 1.0))
+                poisson = 2 * total(actual * logs - errors)
+                gamma = 2 * total(ratio - logs - 1) if least > 0 else math.nan
+            sums = [total(errors**2), total(sizes), msle, poisson, gamma, total(errors), mape]
         moments = block_moments(Block(errors[:, None], actual, weights), diagonal=True)
-        return Scores(moments, np.array(sums), [(losses[1], weights)])
+        return Scores(moments, np.array(sums), [(sizes, weights)])
 
     def merge(self, other: "Scores") -> "Scores":
         self.errors.extend(other.errors)

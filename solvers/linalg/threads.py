@@ -22,6 +22,7 @@ checkpoint: ContextVar[Callable[[], None]] = ContextVar("checkpoint", default=la
 reserve: ContextVar[Callable[[int, str], None]] = ContextVar("reserve", default=lambda *_: None)
 
 _THREADED_TERMS = 1000
+_POOL_NAME = "solver"
 
 
 _thread_count = (
@@ -49,7 +50,7 @@ def spans(count: int, step: int) -> Iterator[slice]:
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     # Keyed by process because a forked child inherits the pool but not its threads.
-    return ThreadPoolExecutor(threads, thread_name_prefix="solver")
+    return ThreadPoolExecutor(threads, thread_name_prefix=_POOL_NAME)
 
 
 def ordered_map(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -61,6 +62,8 @@ def ordered_map(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
     remaining = iter(items)
     first = list(islice(remaining, 2))
     alone = len(first) < 2 or _thread_count == 1
+    # Tasks that waited for tasks of their own could take every thread, and never end.
+    alone = alone or threading.current_thread().name.startswith(_POOL_NAME)
     everything = chain(iter(first), remaining)
     del first
     if alone:

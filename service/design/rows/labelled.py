@@ -63,65 +63,87 @@ def usable_rows(
     dropped: Dropped,
 ) -> Iterator[Chunk]:
     """In chunks that are worth a task each."""
-    numbered = labelled_rows(table, schema, options, lists, settings, training, dropped)
+
+    def chunks() -> Iterator[Chunk]:
+        reader = LabelledReader(table, schema, options, lists, settings, training=training)
+        rows = 0
+        for before, chunk in table.scan(reader.read, reader.numbers, reader.others):
+            rows, kept = before + len(chunk), reader.usable(before, chunk, dropped)
+            yield chunk if kept is None else chunk.take(kept)
+        reader.finish(rows)
+
     least = 1 if table.sparse else max(1, _LEAST_CELLS // max(table.width, 1))
-    return regroup((chunk for _, _, chunk in numbered), least, 1 << 40)
+    return regroup(chunks(), least, 1 << 40)
 
 
-def labelled_rows(
-    table: Table,
-    schema: Schema,
-    options: LabelledOptions,
-    lists: dict[str, list[Any]],
-    settings: Settings,
-    training: bool,
-    dropped: Dropped,
-) -> Iterator[tuple[int, Mask | None, Chunk]]:
-    """For each batch: the count of rows before it, which of its rows are usable, and those rows.
+class LabelledReader:
+    """Give each batch to `read` and its chunk to `usable`, on any thread. Then call `finish`.
 
     `lists` holds any `y` and `weights`. `training` is for a new fit, whose schema was made from
     these rows.
     """
-    binding = _bind_labels(table, schema, options, lists)
-    if options.missing == "impute" and (table.sparse or not schema.imputes):
-        cause = "cannot be used with X_sparse" if table.sparse else "needs a model fitted with it"
-        raise UnusableError("conflicting_option", f"missing=impute {cause}. Leave it out.")
-    missing = options.missing or ("impute" if schema.imputes and not table.sparse else "drop")
-    reader = FeatureReader(
-        schema, table, binding, style_for(schema, options, table, training=training)
-    )
-    listed = {n: reader.read_list(schema.target if n == "y" else n, v) for n, v in lists.items()}
-    table.check_totals()
-    rows, totals = 0, TotalsCheck()
-    for before, chunk in table.scan(reader.start(), reader.numbers, reader.others):
-        rows = before + len(chunk)
-        check_size(rows, 1 if table.sparse else table.width, settings)
+
+    def __init__(
+        self,
+        table: Table,
+        schema: Schema,
+        options: LabelledOptions,
+        lists: dict[str, list[Any]],
+        settings: Settings,
+        *,
+        training: bool = False,
+    ) -> None:
+        self._table, self._schema, self._settings = table, schema, settings
+        binding, imputes = _bind_labels(table, schema, options, lists), schema.imputes
+        if options.missing == "impute" and (table.sparse or not imputes):
+            why = "cannot be used with X_sparse" if table.sparse else "needs a model fitted with it"
+            raise UnusableError("conflicting_option", f"missing=impute {why}. Leave it out.")
+        self._missing = options.missing or ("impute" if imputes and not table.sparse else "drop")
+        self.weighted = binding.weight is not None or "weights" in lists
+        self._names_rows = getattr(options, "loss", None) == "huber"
+        style = style_for(schema, options, table, training=training)
+        reader = FeatureReader(schema, table, binding, style)
+        self.read, self.numbers, self.others = reader.start(), reader.numbers, reader.others
+        self._listed = {
+            name: reader.read_list(schema.target if name == "y" else name, pieces)
+            for name, pieces in lists.items()
+        }
+        table.check_totals()
+        self._totals = TotalsCheck() if table.spreadsheet else None
+
+    def usable(self, before: int, chunk: Chunk, dropped: Dropped) -> Mask | None:
+        """Label a chunk that follows so many rows, and mark those that count. None if all do."""
+        table, schema, listed, rows = self._table, self._schema, self._listed, before + len(chunk)
+        check_size(rows, 1 if table.sparse else table.width, self._settings)
         if any(len(values) < rows for values in listed.values()):
-            continue
+            return np.zeros(len(chunk), bool)
         if "y" in listed:
             chunk.target = listed["y"][before:rows]
         if "weights" in listed:
             chunk.weights = listed["weights"][before:rows]
-        if getattr(options, "loss", None) == "huber":
+        if self._names_rows:
             chunk.numbers = np.arange(before, rows) + 1
-        if table.spreadsheet:
-            totals.see(chunk)
+        if self._totals is not None:
+            self._totals.see(before, chunk)
         try:
-            kept = _usable(chunk, schema, dropped, missing)
+            kept = _usable(chunk, schema, dropped, self._missing)
             outside_domains(schema, chunk.values, kept, remedy="Correct it, or remove the row.")
             if schema.counts:
                 check_counts(chunk, schema, kept)
         except RowError as error:
             raise error.at(before) from None
-        yield before, kept, chunk if kept is None else chunk.take(kept)
-    totals.check()
-    for name, values in listed.items():
-        if len(values) != rows:
-            raise UnusableError(
-                "length_mismatch",
-                f"There are {counted(rows, 'row')} but {name} has "
-                f"{counted(len(values), 'value')}. Give one for each row.",
-            )
+        return kept
+
+    def finish(self, rows: int) -> None:
+        if self._totals is not None:
+            self._totals.check()
+        for name, values in self._listed.items():
+            if len(values) != rows:
+                raise UnusableError(
+                    "length_mismatch",
+                    f"There are {counted(rows, 'row')} but {name} has "
+                    f"{counted(len(values), 'value')}. Give one for each row.",
+                )
 
 
 def _bind_labels(

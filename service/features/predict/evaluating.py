@@ -1,14 +1,17 @@
 """Scoring a stored model on labelled rows."""
 
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from typing import Any
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fitline.options import EvaluateOptions
 from service.design.columns.schema import Schema
-from service.design.rows.labelled import Dropped, labelled_rows
+from service.design.rows.labelled import Dropped, LabelledReader
 from service.features.predict.answering import store_notices
 from service.model.predictor import Predictor
 from service.model.scoring import Fitted, Tally, claim_errors, undefined_notices
@@ -22,14 +25,74 @@ from service.runtime.workspace import Workspace
 from service.services import Services
 from service.tables.payload import Payload
 from service.tables.request import decode
+from service.tables.table import Batch, Table
+from solvers.linalg.threads import ordered_map
+
+Result = TypeVar("Result")
 
 # Kept for as long as the cache keeps the predictor, which is the larger of the two.
 _SPREADS: WeakKeyDictionary[Predictor, Spread | None] = WeakKeyDictionary()
 
 
+@dataclass
+class _Scored:
+    """Some rows' share of the reply."""
+
+    dropped: Dropped = field(default_factory=Dropped)
+    tally: Tally | None = None
+    # What `Coverage` and `Shift` make of them.
+    covered: Any = 0
+    sums: Any = 0
+
+    @np.errstate(all="ignore")
+    def add(self, other: "_Scored") -> None:
+        self.dropped.add(other.dropped)
+        self.tally = merged(self.tally, other.tally)
+        self.covered, self.sums = self.covered + other.covered, self.sums + other.sums
+
+
+def merged(first: Tally | None, second: Tally | None) -> Tally | None:
+    return first.add(second) if first and second else first or second
+
+
 def scoring_schema(predictor: Predictor) -> Schema:
     """Scoring is in the target's own units, where zero and less are as good as any value."""
     return predictor.schema.model_copy(update={"log_target": False})
+
+
+def score_batches(
+    table: Table,
+    readers: list[LabelledReader],
+    claim: Callable[[int], None],
+    score: Callable[[int, Batch], Result],
+    watch: Stopwatch,
+) -> Iterator[Result]:
+    """Parse the table once for all its readers, and score its batches on the threads.
+
+    `claim` is first told a batch's rows. `score` is given the count of rows before it.
+    """
+    others = set[int]().union(*(reader.others for reader in readers))
+    numbers = set[int]().union(*(reader.numbers for reader in readers)) - others
+    rows = 0
+
+    def batches() -> Iterator[tuple[int, Batch]]:
+        nonlocal rows
+        for before, batch in table.scan(lambda batch: batch, numbers, others):
+            watch.lap("parse_ms")
+            claim(batch.rows)
+            yield before, batch
+            watch.lap("compute_ms")
+            rows = before + batch.rows
+
+    def placed(found: tuple[int, Batch]) -> Result:
+        try:
+            return score(*found)
+        except RowError as error:
+            raise error.at(found[0]) from None
+
+    yield from (ordered_map if table.parallel else map)(placed, batches())
+    for reader in readers:
+        reader.finish(rows)
 
 
 def evaluate(payload: Payload, services: Services, workspace: Workspace) -> dict[str, Any]:
@@ -44,37 +107,39 @@ def evaluate(payload: Payload, services: Services, workspace: Workspace) -> dict
         (None, None, []) if stale else _watchers(predictor, services, workspace)
     )
     watch.lap("compute_ms")
-    tally, dropped, settings = None, Dropped(), workspace.settings
-    rows = labelled_rows(table, schema, options, request.lists, settings, False, dropped)
-    for before, kept, chunk in rows:
-        watch.lap("parse_ms")
+    reader = LabelledReader(table, schema, options, request.lists, workspace.settings)
+
+    def score(before: int, batch: Batch) -> _Scored:
+        chunk, scored = reader.read(batch), _Scored()
+        if (kept := reader.usable(before, chunk, scored.dropped)) is not None:
+            chunk = chunk.take(kept)
         if not len(chunk):
-            continue
-        claim_errors(workspace, len(chunk), weighted=chunk.weights is not None)
+            return scored
         try:
             fitted = Fitted.of(predictor, chunk, allow_unseen=options.unseen_levels == "average")
         except RowError as error:
             error.index = error.index if kept is None else int(np.flatnonzero(kept)[error.index])
-            raise error.at(before) from None
-        more = Tally.of(predictor, chunk, fitted)
-        tally = more if tally is None else tally.add(more)
-        if coverage is not None:
-            coverage.see(chunk, fitted)
-        if shift is not None:
-            shift.see(chunk)
-        watch.lap("compute_ms")
-    if tally is None:
-        raise dropped.nothing_left()
+            raise
+        scored.tally = Tally.of(predictor, chunk, fitted)
+        scored.covered = coverage.count(chunk, fitted) if coverage else 0
+        scored.sums = shift.sums(chunk) if shift else 0
+        return scored
+
+    whole, claim = _Scored(), partial(claim_errors, workspace, weighted=reader.weighted)
+    for part in score_batches(table, [reader], claim, score, watch):
+        whole.add(part)
+    if (tally := whole.tally) is None:
+        raise whole.dropped.nothing_left()
     metrics = tally.metrics()
     watch.lap("compute_ms")
-    notices = dropped.notices() + tally.notices() + undefined_notices(metrics)
+    notices = whole.dropped.notices() + tally.notices() + undefined_notices(metrics)
     return {
         "model": predictor.reference,
         "rows": tally.rows,
-        "rows_dropped": dropped.rows,
+        "rows_dropped": whole.dropped.rows,
         "metrics": metrics,
-        "coverage": coverage and coverage.share(),
-        "shift": shift and shift.by_feature(),
+        "coverage": coverage and coverage.share(whole.covered),
+        "shift": shift and shift.by_feature(whole.sums),
         "warnings": notices + left_out + store_notices(stale),
         "timing": watch.report(),
     }
