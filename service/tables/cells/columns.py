@@ -1,8 +1,9 @@
 """Small operations on Arrow columns, shared by the readers of numbers, levels and dates."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,9 @@ from solvers.linalg.arrays import Floats, Indices
 # Arrow cannot take from views.
 _UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
-_FEW_CELLS = 16
+# For so few values, Python is quicker than a call to Arrow.
+FEW_CELLS = 64
+_UNTELLING_DIGIT = re.compile("[1-8]|(?<=[0-9])0")
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 # By id, since comparing types is slow. NumPy takes these as they are.
 NUMBER_TYPES = {pa.from_numpy_dtype(np.dtype(code)).id for code in "bhiqBHIQefd"}
@@ -106,6 +109,19 @@ def as_text(column: Column) -> Column:
     return column
 
 
+def as_string(column: Column) -> Column:
+    return column if column.type == pa.string() else column.cast(pa.string())
+
+
+def among(text: Column, words: tuple[str, ...]) -> Column:
+    return pc.is_in(text, options=_lookup_of(words))
+
+
+@lru_cache(maxsize=16)
+def _lookup_of(words: tuple[str, ...]) -> Any:
+    return pc.SetLookupOptions(pa.array(words, pa.string()))
+
+
 def read_pieces(pieces: list[Any], read: Callable[[Column], Floats]) -> Floats:
     done: list[Floats] = []
     try:
@@ -122,16 +138,21 @@ def alike(text: Column) -> Iterator[tuple[str, Indices]]:
     What holds of one spelling holds of its group, so Python need look at only a few. A leading
     zero sets a cell apart, since 0,500 has no thousands mark.
     """
-    shapes = text
-    if len(text) > _FEW_CELLS:
-        validity, starts, data = text.buffers()
-        codes = np.frombuffer(data or b"", np.uint8)
-        digit = codes - np.uint8(ord("0")) < 10
-        follows_digit = np.append(False, digit)
-        follows_digit[np.frombuffer(starts, np.int32, text.offset + len(text))] = False
-        masked = np.where(digit & (follows_digit[:-1] | (codes != ord("0"))), ord("9"), codes)
-        buffers = [validity, starts, pa.py_buffer(masked)]
-        shapes = pa.Array.from_buffers(pa.string(), len(text), buffers, offset=text.offset)
+    if len(text) <= FEW_CELLS:
+        cells, members = text.to_pylist(), dict[str, list[int]]()
+        for row, cell in enumerate(cells):
+            if cell is not None:
+                members.setdefault(_UNTELLING_DIGIT.sub("9", cell), []).append(row)
+        yield from ((cells[rows[0]], np.array(rows)) for rows in members.values())
+        return
+    validity, starts, data = text.buffers()
+    codes = np.frombuffer(data or b"", np.uint8)
+    digit = codes - np.uint8(ord("0")) < 10
+    follows_digit = np.append(False, digit)
+    follows_digit[np.frombuffer(starts, np.int32, text.offset + len(text))] = False
+    masked = np.where(digit & (follows_digit[:-1] | (codes != ord("0"))), ord("9"), codes)
+    buffers = [validity, starts, pa.py_buffer(masked)]
+    shapes = pa.Array.from_buffers(pa.string(), len(text), buffers, offset=text.offset)
     groups = pc.dictionary_encode(shapes).indices.fill_null(-1).to_numpy()
     order, ends = groups.argsort(kind="stable"), np.bincount(groups + 1).cumsum()
     firsts = text.take(order[ends[:-1]]).to_pylist()
@@ -145,9 +166,8 @@ def distinct(column: Column) -> tuple[Column, Column]:
         encoded = pc.dictionary_encode(column)
         return encoded.dictionary, encoded.indices
     encoded, values = pc.dictionary_encode(column.indices), column.dictionary
-    return values.cast(_UNVIEWED.get(values.type, values.type)).take(
-        encoded.dictionary
-    ), encoded.indices
+    values = values.cast(_UNVIEWED[values.type]) if values.type in _UNVIEWED else values
+    return values.take(encoded.dictionary), encoded.indices
 
 
 def decoded(column: Column) -> Column:
@@ -162,7 +182,8 @@ def spread(per_value: Floats, positions: Column) -> Floats:
     """Give each row its value's number, and NaN where it is null."""
     if positions.null_count:
         positions = positions.cast(pa.int32()).fill_null(len(per_value))
-    values: Floats = np.append(per_value, np.nan).take(positions.to_numpy())
+        per_value = np.append(per_value, np.nan)
+    values: Floats = per_value.take(positions.to_numpy())
     return values
 
 

@@ -10,6 +10,9 @@ import pyarrow.compute as pc
 
 from service.runtime.errors import RowError
 from service.tables.cells.columns import (
+    FEW_CELLS,
+    among,
+    as_string,
     check_exact,
     distinct,
     first_true,
@@ -33,7 +36,8 @@ _SHORT_DICTIONARY = 256
 
 class _Dictionary(NamedTuple):
     values: Column
-    too_long: Column
+    # None if no value can be.
+    too_long: Column | None
     # Each value's index among the labels, or NaN for a gap.
     codes: Floats
     labels: list[str]
@@ -69,7 +73,7 @@ class LevelReader:
                 latest = self._latest = self._convert(values)
         except (pa.ArrowException, OverflowError, ValueError):
             raise unusable_type(column, self._name, "a category") from None
-        if latest.too_long.true_count and (rows := latest.too_long.take(positions)).true_count:
+        if latest.too_long is not None and (rows := latest.too_long.take(positions)).true_count:
             detail = f"a level may have {MAX_LEVEL_LENGTH:,} characters. Exclude the column."
             raise RowError("level_too_long", first_true(rows), detail, self._name)
         check_exact(column, self._name)
@@ -80,13 +84,16 @@ class LevelReader:
             spans = values.to_pylist()
             texts = pa.array([None if span is None else str(span) for span in spans], pa.string())
         else:
-            texts = values.cast(pa.string())
+            texts = as_string(values)
         if is_date(values):
             texts = pc.replace_substring_regex(texts, r"( 00:00:00)?(\.0+)?$", "")
             gaps = np.isnan(to_days(values, self._name, self._style, None))
             texts = pc.if_else(pa.array(gaps), None, texts)
-        too_long = pc.greater(pc.utf8_length(texts), MAX_LEVEL_LENGTH)
-        return _Dictionary(values, too_long, *self._labels(pc.if_else(too_long, "", texts), values))
+        too_long = None
+        if texts.get_total_buffer_size() > MAX_LEVEL_LENGTH:
+            too_long = pc.greater(pc.utf8_length(texts), MAX_LEVEL_LENGTH)
+            texts = pc.if_else(too_long, "", texts)
+        return _Dictionary(values, too_long, *self._labels(texts, values))
 
     def _labels(self, texts: Column, values: Column) -> tuple[Floats, list[str]]:
         style, typed = self._style, is_number(values)
@@ -116,5 +123,7 @@ def _values_and_positions(column: Column) -> tuple[Column, Column]:
 
 def _already_clean(texts: Column, gaps: set[str]) -> bool:
     """Cleaning tens of thousands of labels one by one would take longer than the fit."""
+    if len(texts) <= FEW_CELLS:
+        return False
     plain = pc.match_substring_regex(texts, r"^[!-~]([ -~]*[!-~])?$").true_count == len(texts)
-    return bool(plain and not pc.is_in(texts, pa.array(list(gaps))).true_count)
+    return bool(plain and not among(texts, tuple(gaps)).true_count)

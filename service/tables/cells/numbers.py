@@ -12,6 +12,8 @@ from service.runtime.errors import RowError, quote, setting
 from service.tables.cells.columns import (
     NUMBER_TYPES,
     alike,
+    among,
+    as_string,
     by_type,
     floats_of,
     is_number,
@@ -41,8 +43,9 @@ SECONDS_A_DAY = 86400
 
 def without_gaps(column: Column, style: Style) -> Column:
     """Text without outer spaces, and null where it marks a gap."""
-    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    return pc.if_else(pc.is_in(text, pa.array([*NUMBER_GAPS, *style.missing])), None, text)
+    text = pc.utf8_trim_whitespace(as_string(column))
+    gaps = among(text, (*NUMBER_GAPS, *style.missing))
+    return pc.if_else(gaps, None, text) if gaps.true_count else text
 
 
 def without_suffixes(text: Column, style: Style) -> Column:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -110,16 +110,19 @@ class ParquetTable(_TypedTable):
             **options,
         )
 
+    @cached_property
+    def _reader(self) -> Any:
+        """As dictionaries, a long text repeated in every row is decoded once."""
+        kinds = zip(self._names, self._types, strict=True)
+        texts = [name for name, kind in kinds if kind.id in _TEXT_TYPES]
+        file = self._file
+        return self._open(metadata=file.metadata, read_dictionary=texts) if texts else file
+
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
         names = {index: self._names[index] for index in {*numbers, *others}}
-        # As dictionaries, a long text repeated in every row is decoded once.
-        texts = [name for index, name in names.items() if self._types[index].id in _TEXT_TYPES]
         done, total = 0, sum(self.group_rows[group] for group in self.groups)
         with _reading("Parquet"):
-            file = self._file
-            if texts:
-                file = self._open(metadata=file.metadata, read_dictionary=texts)
-            for batch in file.iter_batches(
+            for batch in self._reader.iter_batches(
                 _batch_rows(len(names)),
                 list(self.groups),
                 list(names.values()),

@@ -38,6 +38,7 @@ _COLUMN_BYTES = 2500
 # Arrow's parser takes some 20 KB for each column.
 _WIDE_COLUMNS = 2000
 _PYTHON_CELLS = 50_000
+_EMPTY = pa.scalar("")
 _PLAIN_CELLS = {
     ".": re.compile(r"(-?\d+(\.\d+)?(e[-+]?\d+)?,)+", re.ASCII),
     None: re.compile(r"(-?\d+,)+", re.ASCII),
@@ -143,7 +144,7 @@ class CsvTable(Table):
         """Only the wanted columns, with numbers converted as they are read."""
         types = dict.fromkeys(numbers, pa.float64()) | dict.fromkeys(others, pa.string())
         typed = [index for index in numbers if index not in others]
-        if not typed:
+        if not types:
             return None
         # Trailing fields must be empty, which is all that the null type accepts.
         types |= dict.fromkeys(range(self._dialect.width, self._dialect.fields), pa.null())
@@ -154,16 +155,20 @@ class CsvTable(Table):
             # While the mark is in doubt, only whole numbers pass.
             decimal_point=self.parsed_decimal or "\x01",
         )
-        gaps = all(columns[index].null_count for index in typed)
-        if gaps and pc.any(reduce(pc.and_, (columns[i].is_null() for i in typed))).as_py():
-            return None  # Perhaps a row of separators only; the other columns will tell.
-        return ArrowBatch(columns, len(columns[typed[0]]))
+        first = columns[next(iter(types))]
+        if not typed:
+            blank = _is_blank(first).true_count
+        else:
+            gaps = all(columns[index].null_count for index in typed)
+            blank = gaps and reduce(pc.and_, (columns[i].is_null() for i in typed)).true_count
+        # A row may be of separators only; the other columns will tell.
+        return None if blank else ArrowBatch(columns, len(first))
 
     def _parse_text(self, data: memoryview) -> ArrowBatch | None:
         columns = self._read(data, dict.fromkeys(range(self._dialect.fields), pa.string()))
         blank = None
         for index, column in reversed(columns.items()):
-            empty = pc.equal(pc.utf8_trim_whitespace(column), "")
+            empty = _is_blank(column)
             if index >= self._dialect.width and empty.false_count:
                 return None
             blank = empty if blank is None else pc.and_(blank, empty)
@@ -211,6 +216,10 @@ class CsvTable(Table):
         batch = _TextBatch(rows(), width)
         batch.blank_rows = blank_rows
         return batch
+
+
+def _is_blank(text: Column) -> Column:
+    return pc.equal(pc.utf8_trim_whitespace(text), _EMPTY)
 
 
 class TsvTable(CsvTable):
