@@ -16,6 +16,7 @@ from service.design.columns.schema import Kind
 from service.runtime.errors import RowError
 from service.tables.cells.columns import (
     alike,
+    as_string,
     as_text,
     distinct,
     first_true,
@@ -233,7 +234,8 @@ class ColumnCounts:
             self.codes.possible &= not len(values)
         elif is_text(column) and not (style.missing or self.counts["word"]):
             try:
-                column = column.cast(pa.string()).drop_null()
+                column = as_string(column).drop_null()
+                column[:1].cast(pa.float64())  # A failing cast is slow, so try one value first.
                 values = floats_of(column.cast(pa.float64()))
             except pa.ArrowInvalid:
                 return False
@@ -297,7 +299,7 @@ class ColumnCounts:
             example = Cell(start.origin, start.row, cell)
             new_marks = spelling and tuple(spelling.readings) not in self.numbers.markings
             if held not in self.first or new_marks:
-                row = start.row + first_true(pc.equal(positions, int(members[0])))
+                row = start.row + int((floats_of(positions) == members[0]).argmax())
                 self.first.setdefault(held, example := example._replace(row=row))
             if spelling:
                 self.numbers.see_spelling(spelling, text.take(members), count, example)
@@ -313,9 +315,12 @@ class ColumnCounts:
         ):
             self.formats.narrow(text)
         if self.role == "default" and (2 * added["number"] < added.total() or self.codes.padded):
-            sample = text.take(positions).drop_null()[: _TEXT_SAMPLE - self._sampled]
-            self._sample.update(pc.unique(sample).to_pylist())
-            self._sampled += len(sample)
+            rows, room = len(positions) - positions.null_count, _TEXT_SAMPLE - self._sampled
+            if rows > room or text.null_count:
+                sample = text.take(positions).drop_null()[:room]
+                rows, text = len(sample), pc.unique(sample)
+            self._sample.update(text.to_pylist())
+            self._sampled += rows
 
     def _holding(self, cell: str, spelling: Spelling | None) -> str:
         if (spelling and not spelling.unit) or NOT_FINITE.fullmatch(cell):
