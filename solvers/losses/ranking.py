@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from solvers.linalg.arrays import Floats
+from solvers.linalg.threads import spans
+from solvers.rows.source import SLICE_CELLS
 
 # An outcome with more log odds than this is thinned to half as many of its quantiles. That moves
 # the AUC by under 1 / EXACT_ROWS, in any units and with any ties, and mostly by far less.
@@ -17,36 +19,39 @@ _TIE = 1e-13
 
 @dataclass
 class _Outcome:
-    """Pieces that have two lines: the log odds of rows with one outcome, and their weights."""
+    """The log odds of the rows with one outcome, and their weights, in pieces."""
 
-    pieces: list[Floats]
+    odds: list[Floats]
+    weights: list[Floats]
     size: int
 
     def merge(self, other: "_Outcome") -> "_Outcome":
-        self.pieces.extend(other.pieces)
+        self.odds += other.odds
+        self.weights += other.weights
         self.size += other.size
-        if self.size > EXACT_ROWS:
-            self.pieces = [_thinned(self.ordered(), EXACT_ROWS // 2)]
-            self.size = self.pieces[0].shape[1]
-        return self
+        if self.size <= EXACT_ROWS:
+            return self
+        odds, weights = _thinned(*self.ordered(), EXACT_ROWS // 2)
+        return _Outcome([odds], [weights], len(odds))
 
-    def ordered(self) -> Floats:
+    def ordered(self) -> tuple[Floats, Floats]:
         """In ascending order, with equal log odds joined."""
-        lines = np.hstack(self.pieces)
-        lines = np.asarray(lines.take(lines[0].argsort(), axis=1))
-        starts = np.flatnonzero(np.diff(lines[0], prepend=np.nan))
-        if len(starts) == lines.shape[1]:
-            return lines
-        return np.stack([lines[0, starts], np.add.reduceat(lines[1], starts)])
+        odds, weights = np.concatenate(self.odds), np.concatenate(self.weights)
+        if (weights != weights[:1]).any():
+            weights = weights[odds.argsort()]
+        odds.sort()
+        if (rises := odds[1:] != odds[:-1]).all():
+            return odds, weights
+        starts = np.flatnonzero(np.append(True, rises))
+        return odds[starts], np.add.reduceat(weights, starts)
 
 
-def _thinned(ordered: Floats, count: int) -> Floats:
-    if ordered.shape[1] <= count:
-        return ordered
-    running = ordered[1].cumsum()
+def _thinned(odds: Floats, weights: Floats, count: int) -> tuple[Floats, Floats]:
+    if len(odds) <= count:
+        return odds, weights
+    running = weights.cumsum()
     share = running[-1] / count
-    chosen = running.searchsorted((np.arange(count) + 0.5) * share)
-    return np.stack([ordered[0, chosen], np.full(count, share)])
+    return odds[running.searchsorted((np.arange(count) + 0.5) * share)], np.full(count, share)
 
 
 @dataclass(frozen=True)
@@ -56,9 +61,8 @@ class Ranking:
 
     @staticmethod
     def of(y: Floats, eta: Floats, weights: Floats) -> "Ranking":
-        lines = np.stack([eta, weights])
-        pieces = (lines.compress(y == outcome, axis=1) for outcome in (0, 1))
-        return Ranking(*(_Outcome([piece], piece.shape[1]) for piece in pieces))
+        outcomes = (np.flatnonzero(y == outcome) for outcome in (0, 1))
+        return Ranking(*(_Outcome([eta[rows]], [weights[rows]], len(rows)) for rows in outcomes))
 
     @staticmethod
     def bytes_for(rows: int) -> int:
@@ -69,15 +73,18 @@ class Ranking:
 
     def auc(self) -> float:
         """The chance that a yes row outranks a no row, where a tie counts as half."""
-        no, yes = self.no.ordered(), self.yes.ordered()
-        running = np.append(0.0, no[1].cumsum())
-        if not (running[-1] and yes[1].sum()):
+        (no, no_weights), (yes, yes_weights) = self.no.ordered(), self.yes.ordered()
+        running = np.append(0.0, no_weights.cumsum())
+        if not (running[-1] and yes_weights.sum()):
             return math.nan
-        sizes = np.abs(np.nan_to_num(yes[0]))
-        slack = _TIE * np.maximum(sizes, np.median(np.abs(no[0])))
-        first, last = (
-            no[0].searchsorted(yes[0] - slack),
-            no[0].searchsorted(yes[0] + slack, "right"),
-        )
-        below = running[first] + running[last]
-        return float(np.average(below / running[-1], weights=yes[1])) / 2
+        typical = np.median(np.abs(no[:: len(no) // 1000 + 1]))
+        padded, total = np.append(no, np.nan), 0.0
+        for span in spans(len(yes), SLICE_CELLS // 4):
+            odds = yes[span]
+            slack = _TIE * np.maximum(np.abs(np.nan_to_num(odds)), typical)
+            first = no.searchsorted(odds - slack)
+            last, highest = first.copy(), odds + slack
+            tied = np.flatnonzero(~(padded[first] > highest))
+            last[tied] = no.searchsorted(highest[tied], "right")
+            total += (running[first] + running[last]) / running[-1] @ yes_weights[span]
+        return float(total / yes_weights.sum()) / 2
