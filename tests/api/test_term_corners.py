@@ -89,6 +89,13 @@ def test_each_group_explains_its_rows_by_its_own_coefficients(server):
         assert_close(parts[feature], expected[feature], 1e-8)
 
 
+def test_a_model_without_terms_explains_a_row_by_its_mean_alone(server):
+    found = predict(server, fit(server, ROWS, formula="y ~ 1")["model"], ROWS[:2], explain=True)
+
+    assert found["contributions"] == {}
+    assert_close(found["baseline"], ROWS.y.mean())
+
+
 def test_onnx_keeps_the_digits_of_log1p_of_tiny_values(server):
     x = np.linspace(1, 9, 20) * 1e-15
     model = fit(server, pd.DataFrame({"x": x, "y": 1e15 * np.log1p(x)}), formula="y ~ log1p(x)")

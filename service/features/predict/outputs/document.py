@@ -52,8 +52,8 @@ class PredictionJson:
         document: dict[str, Any] = {"model": prediction.predictor.reference}
         for (group, name), column in self._columns.items():
             (document.setdefault(group, {}) if group else document)[name] = column
-        if "contributions" in document:
-            document["baseline"] = prediction.baseline
+        if (baseline := prediction.baseline) is not None:
+            document |= {"contributions": document.get("contributions", {}), "baseline": baseline}
         text = dumps(document | {"warnings": prediction.notices(), "timing": timing})
         if not self._bounds:
             return iter([text]), len(text)
