@@ -26,7 +26,7 @@ def fit_rows(
 ) -> Solution:
     """Fit rows from any source. `summarized` spares a pass when their summary is at hand."""
     rows = place(rows, options.device)
-    chosen = plan(rows, replace(options, need_summary=True) if summarized else options)
+    chosen = plan(rows, options.changed(need_summary=True) if summarized else options)
     with blas_threads(1):
         if chosen.summarizes:
             problem = _from_summary(*(summarized or summarize(rows)), rows, options)
@@ -62,7 +62,7 @@ def _from_summary(summary: Summary, method: Method, rows: Rows | None, options: 
     if options.tune_ridge:
         assert rows is not None
         terms = penalized_terms(system, options) if options.scales_penalty else None
-        options = replace(options, tune_ridge=False, ridge=tune_ridge(system, rows, terms))
+        options = options.changed(tune_ridge=False, ridge=tune_ridge(system, rows, terms))
     return Problem(
         options=options,
         rows=rows,

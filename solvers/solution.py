@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from solvers.summary.system import System
 SolverName = Literal["closed_form", "gradient_descent", "gradient_descent_loop"]
 DeviceName = Literal["auto", "cpu", "gpu"]
 
+_SOLVERS, _DEVICES = ("auto", *get_args(SolverName)), get_args(DeviceName)
 _HISTORY_POINTS = 1000
 _HISTORY_TERMS = 50
 
@@ -50,11 +51,10 @@ class Options:
     squared: Summary | None = None
 
     def __post_init__(self) -> None:
-        solvers = ("auto", *get_args(SolverName))
         rate = self.learning_rate
         for holds, message in [
-            (self.solver in solvers, f"solver must be one of {', '.join(solvers)}."),
-            (self.device in get_args(DeviceName), "device must be auto, cpu or gpu."),
+            (self.solver in _SOLVERS, f"solver must be one of {', '.join(_SOLVERS)}."),
+            (self.device in _DEVICES, "device must be auto, cpu or gpu."),
             (0 <= self.ridge < math.inf, "ridge must be a finite number, zero or more."),
             (rate is None or 0 < rate < math.inf, "learning_rate must be above zero."),
             (self.max_iterations >= 1, "max_iterations must be 1 or more."),
@@ -67,6 +67,9 @@ class Options:
                 raise InvalidOptionError(message)
         if name := self.special:
             self._check_beside(name)
+
+    def changed(self, **changes: Any) -> "Options":
+        return Options(**vars(self) | changes)
 
     def _check_beside(self, name: str) -> None:
         if self.solver not in ("auto", "closed_form") or self.learning_rate is not None:

@@ -21,7 +21,7 @@ def unpack(value: Any) -> Floats:
 
 
 def pack(array: Floats) -> str:
-    return binascii.b2a_base64(array.astype("<f8").tobytes(), newline=False).decode()
+    return binascii.b2a_base64(np.ascontiguousarray(array, "<f8").data, newline=False).decode()
 
 
 # Little-endian float64 in base64: exact, and far quicker than decimal text.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -55,7 +55,8 @@ class Trained:
 
 def solver_options(options: DesignOptions, settings: Settings) -> Options:
     """How to solve. What to solve is the spec's to say."""
-    given = {name: value for name, value in vars(options).items() if name in _SOLVER_OPTIONS}
+    values = vars(options)
+    given = {name: values[name] for name in _SOLVER_OPTIONS if name in values}
     return Options(**given, large_cells=settings.large_cells)
 
 
@@ -72,7 +73,7 @@ def new_spec(
 
 
 def with_basis(solving: Options, design: Design) -> Options:
-    return replace(solving, basis=design.basis)
+    return solving.changed(basis=design.basis)
 
 
 def train(
@@ -90,8 +91,7 @@ def train(
     """
     clusters, fading = cluster_keys(dataset), spec.fading
     rows = dataset.encoded(Design(spec.formula.with_levels(dataset.profile)), clusters)
-    solving = replace(
-        solving,
+    solving = solving.changed(
         fit_intercept=spec.formula.intercept,
         ridge=spec.ridge,
         basis=rows.design.basis,
@@ -103,8 +103,8 @@ def train(
         if parent or (fading and not takes_raw_powers(solving)):
             design = recentred(first, _faded(rows, fading), earlier)
             design = refilled(design, dataset) if parent else design
-            rows = rows if design is first else dataset.encoded(design)
-            solving = replace(solving, basis=design.basis)
+            if design is not first:
+                rows, solving = dataset.encoded(design), with_basis(solving, design)
 
         def merged(summary: Summary | None, by: Fading | None) -> Summary:
             new = summarize(_faded(rows, by))[0]
@@ -116,7 +116,7 @@ def train(
         cv = quantiles = squared = None
         if fading is not None:
             squared = merged(earlier_squared, fading.squared)
-            solving = replace(solving, squared=squared)
+            solving = solving.changed(squared=squared)
         if parent is not None:
             reason = f"Appended to {parent.description['model']}."
             solution = fit_summary(merged(earlier, fading), solving, reason)
@@ -167,7 +167,7 @@ def guarded(
         earlier=parent.description["rows"] if parent else 0,
     )
     lean = chosen.fallback is not None and chosen.summarizes
-    lean = lean and not plan(rows, replace(solving, solver="gradient_descent")).summarizes
+    lean = lean and not plan(rows, solving.changed(solver="gradient_descent")).summarizes
     claim, purpose = rows.workspace.reserve_at_least, f"A fit of {rows.terms:,} terms"
     claim(chosen.peak_bytes, purpose + ", unless it has solver=gradient_descent," * lean)
     token = reserve.set(lambda more, way: claim(more, f"{purpose} by {way}"))

@@ -128,7 +128,8 @@ class SqliteDatabase(Database):
         """What is written goes first to the log, and then to the file or its free pages."""
         with self._translated():
             left = self._free() - at_once - _OVERHEAD_BYTES
-            lacking = size + self._reserve_bytes - _size(self._reserve) - left
+            if (lacking := size + self._reserve_bytes - left) > 0:
+                lacking -= _size(self._reserve)
         if lacking > 0 and (left < 0 or lacking > self.read(_REUSABLE)[0][0]):
             raise store_full()
 

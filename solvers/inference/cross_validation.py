@@ -73,7 +73,7 @@ class FoldSummaries:
                 "Use split=forward, or a longer half_life."
             )
         # What has faded by the last row had not by the end of an earlier fold.
-        options = replace(options, history=False, squared=None if self.fading else options.squared)
+        options = options.changed(history=False, squared=None if self.fading else options.squared)
         return Fold(training, self.folds[number], options, share, self.changes.get(number))
 
     def fit(
@@ -88,7 +88,7 @@ class FoldSummaries:
         folds = map(fold_at or partial(self.fold, options=options), self.split.scored)
         with blas_threads(1):
             path = lasso_path(self.whole[0], folds, options)
-        options = replace(options, tune_lasso=False, lasso=path.best)
+        options = options.changed(tune_lasso=False, lasso=path.best)
         return replace(fit_rows(rows, options, self.whole), path=path)
 
 

@@ -62,11 +62,10 @@ class InferredSchema:
 
     def doubts(self, profile: Profile) -> list[str]:
         """The columns that prove empty, or may yet hold a leading zero or NA among codes."""
-        dropped = profile.dropped
-        gaps, rows = dropped.by_column + dropped.filled, profile.rows + dropped.rows
-        if not (self.columns or gaps):
+        dropped, doubtful = profile.dropped, list[str]()
+        if not (self.columns or dropped.by_column or dropped.filled):
             return []
-        doubtful = []
+        gaps, rows = dropped.by_column + dropped.filled, profile.rows + dropped.rows
         for position, name in enumerate(self.schema.features):
             if (column := self.columns.get(name)) is None:
                 doubtful += [name] * (gaps[name] == rows)

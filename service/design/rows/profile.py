@@ -12,7 +12,7 @@ from service.design.rows.chunks import Chunk
 from service.design.rows.keys import SeenKeys
 from service.design.rows.labelled import Dropped
 from service.design.rows.sample import merge_samples
-from solvers.linalg.arrays import Floats, Matrix, densify, is_sparse
+from solvers.linalg.arrays import Floats, Matrix, densify, dot, is_sparse
 
 _FOLDED_CELLS = 512
 
@@ -34,7 +34,7 @@ class Profile:
     """A gap that is to be filled is counted, and has no part in the ranges or the sums."""
 
     sample_rows: int
-    schema: Schema | None = None
+    schema: Schema
     rows: int = 0
     low: Any = np.inf
     high: Any = -np.inf
@@ -53,7 +53,7 @@ class Profile:
         values, schema, sample = chunk.values, self.schema, chunk
         if is_sparse(values):
             low, high = (densify(edge(axis=0)).ravel() for edge in (values.min, values.max))
-        elif schema and schema.imputes and (gaps := np.isnan(values)).any():
+        elif schema.imputes and (gaps := np.isnan(values)).any():
             low = np.fmin.reduce(values, initial=np.inf)
             high = np.fmax.reduce(values, initial=-np.inf)
             self.gaps, values = self.gaps + gaps.sum(axis=0), np.where(gaps, 0.0, values)
@@ -61,12 +61,12 @@ class Profile:
         else:
             low, high = _by_column(np.minimum, values), _by_column(np.maximum, values)
         with np.errstate(all="ignore"):
-            sums = np.ones(len(chunk)) @ values
+            sums = dot(np.ones(len(chunk)), values)
         for position, seen in self.keys.items():
             seen.see(chunk, position)
         categories = (j for j in chunk.levels if j not in self.keys)
         levels = {j: set(chunk.present_levels(j).values()) for j in categories}
-        if schema and (schema.derived or schema.only_multiplied):
+        if schema.derived or schema.only_multiplied:
             levels |= self._see_formula(schema, chunk)
         self._include(len(chunk), low, high, sums, levels, sample)
 
@@ -89,7 +89,7 @@ class Profile:
     @property
     def gappy(self) -> list[int]:
         """The positions of the columns that have gaps."""
-        positions: list[int] = np.flatnonzero(self.gaps).tolist()
+        positions: list[int] = np.flatnonzero(self.gaps).tolist() if self.schema.imputes else []
         return positions
 
     def add(self, other: "Profile") -> Self:

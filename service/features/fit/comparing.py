@@ -1,6 +1,5 @@
 """The three solvers on the same rows, with the same descent settings. Nothing is stored."""
 
-from dataclasses import replace
 from time import perf_counter
 from typing import Any, get_args
 
@@ -30,7 +29,7 @@ def compare(payload: Payload, workspace: Workspace) -> dict[str, Any]:
         for solver in get_args(SolverName):
             start = perf_counter()
             try:
-                trained = train(spec, rows, replace(solving, solver=solver))
+                trained = train(spec, rows, solving.changed(solver=solver))
             except (DivergedError, TooMuchWorkError) as error:
                 if solver == "closed_form":  # The others are measured against it.
                     raise

@@ -166,7 +166,7 @@ def _overall(
     summary, reason = pooled.summary(0), "Each group is solved from its own sufficient statistics."
     solving, population = table.solving, table.population
     if pooled.squared is not None:
-        solving = replace(solving, squared=pooled.squared.summary(0))
+        solving = solving.changed(squared=pooled.squared.summary(0))
     if parent is not None:
         reason = f"Appended to {parent.description['model']}."
     if parent or population or pooled.fading:
