@@ -26,8 +26,6 @@ from service.tables.payload import Payload, check_media_type, parse_content_type
 
 Result = TypeVar("Result")
 
-# In a request's state, if it came by `Connection`: a function, true until the whole body has come.
-AWAITS_BODY = "awaits_body"
 # The type of a body that only its route can read, and that is not held to JSON's size limit.
 OPAQUE = "application/octet-stream"
 _DISK_WRITE_BYTES = 4 * MIB
@@ -41,9 +39,11 @@ class Call:
     may_write = True
     _workspace: Workspace | None = None
     _peeked: Message | None = None
+    # Set once the request has a task, in which to wait for its body.
+    receive: Receive
 
-    def __init__(self, scope: Scope, receive: Receive, services: Services, request_id: str) -> None:
-        self.scope, self._receive, self.id = scope, receive, request_id
+    def __init__(self, scope: Scope, services: Services, request_id: str) -> None:
+        self.scope, self.id = scope, request_id
         self.services, self.watchdog = services, services.watchdog
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.path: str = scope["path"].removeprefix(scope.get("root_path", ""))
@@ -63,9 +63,7 @@ class Call:
 
     async def peek_body(self, length: int) -> bytes:
         """A small body of that length, or nothing if it cannot be held. `payload` can follow."""
-        receiving, awaits_body = self._receive(), self.scope["state"].get(AWAITS_BODY)
-        may_stall = awaits_body is None or awaits_body()
-        message = self._peeked = await (self.watchdog.guard(receiving) if may_stall else receiving)
+        message = self._peeked = await self.watchdog.guard(self.receive())
         if not message.get("more_body"):
             body: bytes = message.get("body", b"")
             return body
@@ -73,7 +71,7 @@ class Call:
             return b""
         pieces = [message["body"]]
         while message.get("more_body"):
-            message = await self.watchdog.guard(self._receive())
+            message = await self.watchdog.guard(self.receive())
             pieces.append(message.get("body", b""))
         if message["type"] != "http.request":
             raise AbandonedError
@@ -84,7 +82,7 @@ class Call:
         """For a route that will not read it."""
         if b"transfer-encoding" not in self.headers:
             return int(self.headers.get(b"content-length", 0)) > 0
-        while not (message := await self.watchdog.guard(self._receive())).get("body"):
+        while not (message := await self.watchdog.guard(self.receive())).get("body"):
             if message["type"] != "http.request":
                 raise AbandonedError
             if not message.get("more_body"):
@@ -132,7 +130,7 @@ class Call:
         waiting: list[bytes] = []
         size = 0
         while more:
-            message = self._peeked or await self.watchdog.guard(self._receive())
+            message = self._peeked or await self.watchdog.guard(self.receive())
             self._peeked = None
             if message["type"] != "http.request":
                 raise AbandonedError
@@ -174,7 +172,7 @@ class Call:
         return running.result()
 
     async def _wait_for_leaving(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
+        while (await self.receive())["type"] != "http.disconnect":
             pass
 
     async def keep_only(self, reply: bytes) -> Iterator[bytes]:

@@ -1,7 +1,8 @@
 """uvicorn's HTTP connection, mended.
 
-It bounds a request's head, ignores `Upgrade`, sends a small reply in one write, copies a body less,
-and lets a caller that is still sending read its refusal.
+It bounds a request's head, ignores `Upgrade`, copies a body less, and lets a caller that is still
+sending read its refusal. A small request may be answered with no task, timer or second write, each
+of which costs about as much as a prediction.
 """
 
 import asyncio
@@ -10,10 +11,13 @@ from time import monotonic
 from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
 
 from fitline import media
-from service.http.call import AWAITS_BODY
 from service.http.reply import JOIN_WRITES, SEND_AT_ONCE, Headers, dumps
 from service.runtime.problems import problem
 from service.runtime.settings import MIB
@@ -57,33 +61,50 @@ class Connection(HttpToolsProtocol):
     # Headers are gathered before any key is checked, and uvicorn would gather them forever.
     _head_bytes = 0
     _discards_until = 0.0
+    # A request that waits for the rest of the data at hand to be parsed.
+    _unstarted: RequestResponseCycle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._socket, self._wrapped = transport, _Transport(transport, self._close)
         self.transport = self._wrapped  # type: ignore[assignment]
-        hooks = {JOIN_WRITES: self._wrapped.join_next, AWAITS_BODY: lambda: self.cycle.more_body}
-        self.app_state = self.app_state | hooks | {SEND_AT_ONCE: self._send_at_once}
-        self._close_if_silent(self.timeout_keep_alive)
+        hooks = {JOIN_WRITES: self._wrapped.join_next, SEND_AT_ONCE: self._send_at_once}
+        self.app_state, self._active_at = self.app_state | hooks, monotonic()
+        self._close_if_idle()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._unset_keepalive_if_required()
+        super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
         if self._discards_until:
             self._discard()
             return
-        cycle = self.cycle
+        cycle, self._active_at = self.cycle, monotonic()
         self._head_bytes += len(data)
         try:
             self._parse(data)
+            if self.cycle is not cycle:
+                self._head_bytes = 0
+            elif self._head_bytes > MAX_HEAD_BYTES:
+                self._refuse()
         except httptools.HttpParserError:
             self._refuse()
-            return
-        if self.cycle is not cycle:
-            self._head_bytes = 0
-        elif self._head_bytes > MAX_HEAD_BYTES:
-            self._refuse()
-        elif cycle is None or cycle.response_complete:
-            self._close_if_silent(self.timeout_keep_alive)
+        if (new := self._unstarted) is not None:
+            self._unstarted = None
+            if new.more_body or not self.app.answer_at_once(new.scope, bytes(new.body)):
+                super()._start_asgi_task(new, self.app)
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: object) -> None:
+        self._unstarted = cycle
+
+    def on_response_complete(self) -> None:
+        """uvicorn would set a timer here, and cancel it for the next request."""
+        self._active_at = monotonic()
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            if self.pipeline:
+                super()._start_asgi_task(*self.pipeline.pop())
 
     def _parse(self, data: bytes) -> None:
         """httptools skips the body of a request with `Upgrade`, so parse it again without that."""
@@ -118,16 +139,17 @@ class Connection(HttpToolsProtocol):
             cycle.body = bytearray(cycle.body)
         super().on_body(body)
 
-    def _send_at_once(self, scope: object, headers: Headers, body: bytes) -> bool:
-        """A whole 200, unless the connection is in a state that only uvicorn should handle."""
+    def _send_at_once(self, scope: object, status: int, headers: Headers, body: bytes) -> bool:
+        """A whole reply, unless the connection is in a state that only uvicorn should handle."""
         cycle = self.cycle
         usual = cycle.scope is scope and cycle.keep_alive and not self.flow.write_paused
         if not usual or cycle.disconnected or cycle.more_body:
             return False
         cycle.response_started = cycle.response_complete = True
         lines = b"\r\n".join(map(b": ".join, cycle.default_headers + headers))
-        self._socket.write(b"HTTP/1.1 200 OK\r\n%b\r\n\r\n%b" % (lines, body))
-        cycle.on_response()
+        self._socket.write(b"%b%b\r\n\r\n%b" % (STATUS_LINE[status], lines, body))
+        cycle.body = bytearray()
+        self.on_response_complete()
         return True
 
     def _refuse(self) -> None:
@@ -156,10 +178,19 @@ class Connection(HttpToolsProtocol):
         self._discard()
 
     def _discard(self) -> None:
+        self._unset_keepalive_if_required()
         if monotonic() < self._discards_until:
-            self._close_if_silent(_LINGER_SILENCE_SECONDS)
+            self._set_timer(_LINGER_SILENCE_SECONDS, self._socket.close)
         else:
             self._socket.close()
 
-    def _close_if_silent(self, seconds: float) -> None:
-        self.timeout_keep_alive_task = self.loop.call_later(seconds, self._socket.close)
+    def _close_if_idle(self) -> None:
+        idle = self.cycle is None or self.cycle.response_complete
+        left = self.timeout_keep_alive - (monotonic() - self._active_at if idle else 0)
+        if left > 0:
+            self._set_timer(left, self._close_if_idle)
+        else:
+            self._socket.close()
+
+    def _set_timer(self, seconds: float, then: Callable[[], None]) -> None:
+        self.timeout_keep_alive_task = self.loop.call_later(seconds, then)

@@ -54,11 +54,12 @@ class Reply(Response):
     def send_at_once(self, scope: Scope, header: tuple[bytes, bytes]) -> bool:
         """Try to go round uvicorn's checks of each header, which cost as much as a prediction.
 
-        Only for a 200 to a POST, held whole, whose headers hold no text that is unchecked.
+        Only for a reply to a POST, whose headers hold no text that is unchecked.
         """
         send = scope["state"].get(SEND_AT_ONCE)
-        small = send is not None and len(self.body) <= _JOINED_BYTES
-        return small and bool(send(scope, [*self.raw_headers, header], self.body))
+        if send is None or self._rest is not None or len(self.body) > _JOINED_BYTES:
+            return False
+        return bool(send(scope, self.status_code, [*self.raw_headers, header], self.body))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if len(self.body) > SENT_BYTES:

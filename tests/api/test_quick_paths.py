@@ -155,8 +155,8 @@ async def _compare(rng, answered, draw, count):
 def test_it_declines_or_agrees(monkeypatch, function, draw, count, sorts):
     answered, quick_path = [], getattr(gateway, function)
 
-    async def watched(*arguments):
-        answered.append(await quick_path(*arguments))
+    def watched(*arguments):
+        answered.append(quick_path(*arguments))
         return answered[-1]
 
     monkeypatch.setattr(gateway, function, watched)

@@ -48,14 +48,7 @@ def _formats(content_type: bytes, accept: bytes) -> tuple[str, str | None]:
     return parse_content_type(content_type.decode("latin-1"))[0], negotiate(accept, OFFERS)
 
 
-def plain_length(call: Call, limit: int) -> int:
-    """The body's length, if it is uncompressed and within `limit`. Otherwise 0."""
-    length = int(call.headers.get(b"content-length", 0))
-    small = length <= limit and length <= call.services.plain_bytes
-    return length if small and b"content-encoding" not in call.headers else 0
-
-
-async def answer_plainly(call: Call) -> Reply | None:
+def answer_plainly(call: Call, data: bytes) -> Reply | None:
     """None leaves the request, and any error in it, to the general path."""
     header, query = call.headers.get, call.scope["query_string"]
     sent, accepted = _formats(header(b"content-type", b""), header(b"accept", b""))
@@ -64,9 +57,9 @@ async def answer_plainly(call: Call) -> Reply | None:
     match = _MODEL_QUERY.fullmatch(query) if sent == media.NPY else None
     if not (match or (sent == media.JSON and not query)):
         return None
-    if not (length := plain_length(call, INLINE_BYTES[sent])):
+    if not 0 < (length := len(data)) <= INLINE_BYTES[sent]:
         return None
-    data, watch = await call.peek_body(length), Stopwatch()
+    watch = Stopwatch()
     if match:
         model = match[1].replace(b"%40", b"@")
         reply = _predict_matrix(call, model, partial(small_matrix, data), watch)

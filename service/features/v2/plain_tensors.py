@@ -14,7 +14,7 @@ import numpy as np
 
 from fitline import media
 from service.features.predict.answering import INLINE_BYTES
-from service.features.predict.plain_predictions import plain_length, predict_numbers, takes_numbers
+from service.features.predict.plain_predictions import predict_numbers, takes_numbers
 from service.features.v2.members import LENGTH_HEADER, given_options, json_length
 from service.features.v2.outputs import tensor_reply, wanted_outputs
 from service.http.call import OPAQUE, Call
@@ -48,14 +48,13 @@ class _Envelope:
     binary_reply: bool
 
 
-async def infer_plainly(call: Call, reference: str) -> Reply | None:
+def infer_plainly(call: Call, data: bytes, reference: str) -> Reply | None:
     """None leaves the request, and any error in it, to the general path."""
     header = call.headers.get(LENGTH_HEADER)
-    if not (length := plain_length(call, INLINE_BYTES[media.JSON if header is None else OPAQUE])):
+    if not 0 < len(data) <= INLINE_BYTES[media.JSON if header is None else OPAQUE]:
         return None
-    data = await call.peek_body(length)
     predictor = call.services.cache.fresh(reference)
-    if not data or predictor is None or not takes_numbers(predictor):
+    if predictor is None or not takes_numbers(predictor):
         return None
     watch = Stopwatch()
     try:
