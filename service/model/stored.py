@@ -114,7 +114,8 @@ class Sample(Stored):
 
     @staticmethod
     def of(chunk: Chunk) -> "Sample":
-        return Sample(values=chunk.values.ravel(), levels=chunk.levels, target=chunk.y)
+        levels = {position: list(labels) for position, labels in chunk.levels.items()}
+        return Sample(values=chunk.values.ravel(), levels=levels, target=chunk.y)
 
     def chunk(self) -> Chunk:
         return Chunk(self.values.reshape(len(self.target), -1), self.levels, self.target)

@@ -64,7 +64,7 @@ def check_look_alikes(name: str, old: list[str], new: Collection[str]) -> None:
 
 def check_levels(schema: Schema, profile: Profile, settings: Settings) -> None:
     for position in schema.positions("group_by"):
-        check_group_count(len(profile.keys[position].labels))
+        check_group_count(len(profile.keys[position].texts))
     for position, labels in profile.levels.items():
         if len(labels) > settings.max_levels:
             raise TooLargeError(

@@ -1,7 +1,7 @@
 """A yes/no target: finding its two values, and reading them as 0 and 1."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ def meaning(label: str) -> str:
 
 def _label_reader(
     name: str, style: Style, known: Iterable[str] = ()
-) -> Callable[[Column], tuple[Floats, list[str]]]:
+) -> Callable[[Column], tuple[Floats, Sequence[str]]]:
     from service.tables.cells.levels import LevelReader
 
     return LevelReader(name, style, [*known], coded=True).read

@@ -1,14 +1,14 @@
 """Rows after reading: one float64 column for each feature, and for each of the schema's extras."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, compress, count
 from typing import Any
 
 import numpy as np
 
 from service.runtime.errors import RowError
+from service.tables.cells.labels import labels_at, united
 from solvers.linalg.arrays import Floats, Indices, Matrix, is_sparse
 
 # A source's rows are numbered from this times their file's position.
@@ -23,7 +23,7 @@ class Chunk:
     """
 
     values: Matrix
-    levels: dict[int, list[str]] = field(default_factory=dict)
+    levels: Mapping[int, Sequence[str]] = field(default_factory=dict)
     target: Floats | None = None
     weights: Floats | None = None
     # Where the caller would find each row, if the fit will name some.
@@ -53,10 +53,10 @@ class Chunk:
         levels = {j: labels for j, labels in self.levels.items() if j < count}
         return Chunk(self.values[:, :count], levels, self.target, self.weights)
 
-    def present_labels(self, position: int) -> tuple[Indices, list[str]]:
+    def present_labels(self, position: int) -> tuple[Indices, Sequence[str]]:
         """The codes that occur, and their labels. There may be too many for a loop in Python."""
-        counts = np.bincount(self.values[:, position].astype(np.intp))
-        return np.flatnonzero(counts), list(compress(self.levels[position], counts.tolist()))
+        codes = np.flatnonzero(np.bincount(self.values[:, position].astype(np.intp)))
+        return codes, labels_at(self.levels[position], codes)
 
     def present_levels(self, position: int) -> dict[int, str]:
         codes, labels = self.present_labels(position)
@@ -79,15 +79,14 @@ def concatenate(chunks: list[Chunk]) -> Chunk:
             levels[position] = first
             continue
         present = [chunk.present_labels(position) for chunk in chunks]
-        labels = dict.fromkeys(chain.from_iterable(each for _, each in present))
-        union, start = dict(zip(labels, count())), 0
-        for chunk, (found, names) in zip(chunks, present, strict=True):
+        levels[position], places = united([labels for _, labels in present])
+        start = 0
+        for chunk, (found, _) in zip(chunks, present, strict=True):
             codes = np.zeros(len(chunk.levels[position]))
-            codes[found] = list(map(union.__getitem__, names))
+            codes[found], places = places[: len(found)], places[len(found) :]
             column = values[start : start + len(chunk), position]
             column[:] = codes[column.astype(np.intp)]
             start += len(chunk)
-        levels[position] = list(union)
     target, weights = _joined([c.target for c in chunks]), _joined([c.weights for c in chunks])
     return Chunk(values, levels, target, weights, _joined([c.numbers for c in chunks]))
 

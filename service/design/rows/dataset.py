@@ -19,7 +19,6 @@ from service.design.rows.profile import Profile
 from service.design.rows.sample import sample_size
 from service.runtime.errors import UnusableError
 from service.runtime.notices import Notice
-from service.runtime.settings import Settings
 from service.runtime.workspace import Workspace
 from solvers.linalg.arrays import Indices, Mask
 from solvers.linalg.threads import ordered_map
@@ -83,16 +82,27 @@ class Dataset(Rows):
 
     def _read_profile(self, sample_rows: int) -> None:
         settings, total, parts = self.workspace.settings, None, list[Part]()
-        profiles = self._map_parts(partial(_profile, self.schema, sample_rows, settings))
+        # A workspace cannot travel to a cluster.
+        check = self._check if self._runner is None else partial(check_levels, settings=settings)
+        profiles = self._map_parts(partial(_profile, self.schema, sample_rows, check))
         for done, (part, profile) in enumerate(zip(self._parts, profiles, strict=True), 1):
             start = 0 if total is None else total.rows
             if profile.rows:
                 parts.append(Part(part.read, start))
             total = profile if total is None else total.add(profile)
-            check_levels(self.schema, total, settings)
+            self._check(self.schema, total)
             self.workspace.advance(0.5 * done / len(self._parts))
         assert total is not None
+        for seen in total.keys.values():
+            seen.settle()
+            self._check(self.schema, total)
         self.profile, self.count, self._parts = total, total.rows, parts
+
+    def _check(self, schema: Schema, profile: Profile) -> None:
+        check_levels(schema, profile, self.workspace.settings)
+        if profile.keys:
+            size = sum(seen.size for seen in profile.keys.values())
+            self.workspace.reserve_at_least(size, "Holding the values of the key columns")
 
     def subset(self, keep: Choice, *, profiled: bool = True) -> Self:
         """Profiled afresh, so that it owes nothing to the other rows. Scoring needs no profile."""
@@ -210,13 +220,15 @@ def _kept(part: Part, keep: Choice, dropped: Dropped) -> Iterator[Chunk]:
             yield chunk if rows.all() else chunk.take(rows)
 
 
-def _profile(schema: Schema, sample_rows: int, settings: Settings, part: Part) -> Profile:
+def _profile(
+    schema: Schema, sample_rows: int, check: Callable[[Schema, Profile], None], part: Part
+) -> Profile:
     profile = Profile(
         sample_rows, schema, keys={j: SeenKeys() for j in schema.positions(*KEY_USES)}
     )
     for chunk in part.read(profile.dropped):
         profile.see(chunk)
-        check_levels(schema, profile, settings)
+        check(schema, profile)
     return profile
 
 

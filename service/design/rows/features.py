@@ -113,13 +113,14 @@ class FeatureReader:
             values = clean_values(batch.cells, keys, self._known, self._style)
             chunk = None if values is None else Chunk(values, self._levels)
         if chunk is None:
-            chunk = Chunk(np.empty((batch.rows, len(binding.features)), order="F"))
+            levels: dict[int, Sequence[str]] = {}
+            chunk = Chunk(np.empty((batch.rows, len(binding.features)), order="F"), levels)
             for position, index in enumerate(binding.features):
                 if position not in readers:
                     readers.setdefault(position, self._column_reader(position))
                 found = readers[position](batch.column(index))
                 if isinstance(found, tuple):
-                    found, chunk.levels[position] = found
+                    found, levels[position] = found
                 chunk.values[:, position] = found
         if binding.target is not None and self._outcomes is not None:
             chunk.target = self._outcomes.read(batch.column(binding.target))

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import filterfalse, repeat
 
 import numpy as np
 
 from service.design.rows.chunks import Chunk
 from service.runtime.errors import TooLargeError
+from service.runtime.settings import MIB
+from service.tables.cells.labels import STRING_BYTES, ArrowLabels, labels_at, texts_of
 from service.tables.cells.level_names import LevelIndex
+from service.tables.table import Column
 from solvers.linalg.arrays import Indices, Mask
 
 MAX_GROUPS = 1_000_000
@@ -17,6 +21,11 @@ MAX_GROUPS = 1_000_000
 _BETWEEN, _ESCAPE = "\0", "\1"
 _LONGEST_WHOLE_NUMBER = 20
 _FEW_KEYS = 1000
+_LEAST_WAITING_BYTES = 4 * MIB
+# A key's entry in a dict, and its number.
+_ENTRY_BYTES = 70
+# Arrow tries so many known keys in the time that Python takes to look up one label.
+_PROBES_PER_LOOKUP = 16
 
 
 def check_group_count(count: int) -> None:
@@ -79,9 +88,9 @@ def keys_of(chunk: Chunk, positions: Sequence[int]) -> tuple[list[str], Indices]
     columns = [chunk.values[:, j].astype(np.intp) for j in positions]
     if len(positions) == 1:
         if len(keys := chunk.levels[positions[0]]) <= len(chunk):
-            return keys, columns[0]
+            return list(keys), columns[0]
         found, codes = np.unique(columns[0], return_inverse=True)
-        return list(map(keys.__getitem__, found.tolist())), codes
+        return list(labels_at(keys, found)), codes
     codes = columns[0]
     for column in columns[1:]:  # Numbered afresh each time, so that they never overflow.
         found, codes = np.unique(codes * (column.max(initial=0) + 1) + column, return_inverse=True)
@@ -90,7 +99,7 @@ def keys_of(chunk: Chunk, positions: Sequence[int]) -> tuple[list[str], Indices]
     # A prediction reads a gap as the first label, of which there may be none.
     labels = (chunk.levels[j] or [""] for j in positions)
     parts = [
-        map(_escaped, map(each.__getitem__, column[examples].tolist()))
+        map(_escaped, labels_at(each, column[examples]))
         for each, column in zip(labels, columns, strict=True)
     ]
     return list(map(_BETWEEN.join, zip(*parts, strict=True))), codes
@@ -98,11 +107,20 @@ def keys_of(chunk: Chunk, positions: Sequence[int]) -> tuple[list[str], Indices]
 
 @dataclass
 class SeenKeys:
-    """The values of one key column."""
+    """The values of one key column. They are all among the `texts` once it has been settled."""
 
-    labels: set[str] = field(default_factory=set)
+    texts: Column = ()
+    # Each batch's, until there are enough to be worth going through the earlier ones again.
+    _waiting: list[Column] = field(default_factory=list)
+    _waiting_bytes: int = 0
     # The latest chunk's labels, and which of them are known. Batches often share one list.
-    _latest: tuple[list[str], Mask] | None = None
+    _latest: tuple[Sequence[str], Mask] | None = None
+
+    @property
+    def size(self) -> int:
+        """The bytes that they take here, and then as a `KeyIndex`."""
+        count = len(self.texts)
+        return count and int(count * (STRING_BYTES + _ENTRY_BYTES) + 3 * self.texts.nbytes)
 
     def see(self, chunk: Chunk, position: int) -> None:
         labels = chunk.levels[position]
@@ -110,11 +128,25 @@ class SeenKeys:
             self._latest = labels, np.zeros(len(labels), bool)
         known, present = self._latest[1], np.zeros(len(labels), bool)
         present[chunk.values[:, position].astype(np.intp)] = True
-        self.labels.update(map(labels.__getitem__, np.flatnonzero(present & ~known).tolist()))
+        self._include(texts_of(labels_at(labels, np.flatnonzero(present & ~known))))
         known |= present
 
     def add(self, other: "SeenKeys") -> None:
-        self.labels |= other.labels
+        for texts in filter(len, [other.texts, *other._waiting]):
+            self._include(texts)
+
+    def _include(self, texts: Column) -> None:
+        self._waiting.append(texts)
+        self._waiting_bytes += texts.nbytes
+        if self._waiting_bytes > max(_LEAST_WAITING_BYTES, len(self.texts) and self.texts.nbytes):
+            self.settle()
+
+    def settle(self) -> None:
+        import pyarrow as pa
+
+        parts = [*filter(len, [self.texts, *self._waiting])]
+        self.texts = pa.chunked_array(parts, pa.large_string()).unique()
+        self._waiting, self._waiting_bytes = [], 0
 
 
 class KeyIndex(LevelIndex):
@@ -123,11 +155,11 @@ class KeyIndex(LevelIndex):
     def __init__(self, position: int, labels: list[str], *, coded: bool) -> None:
         super().__init__(labels, coded=coded)
         self.position = position
-        self._latest: tuple[list[str], Indices] | None = None
+        self._latest: tuple[Sequence[str], Indices] | None = None
 
     def extended(self, seen: SeenKeys) -> "KeyIndex":
         """With the values that it lacks at the end, so that the others keep their codes."""
-        new = in_key_order(filterfalse(self._by_text.__contains__, seen.labels))
+        new = in_key_order(filterfalse(self._by_text.__contains__, seen.texts.to_pylist()))
         return KeyIndex(self.position, self.labels + new, coded=self._coded)
 
     def codes(self, labels: Sequence[str]) -> list[int]:
@@ -137,6 +169,24 @@ class KeyIndex(LevelIndex):
         """Each row's code. A value that it lacks gets the code after the last."""
         labels, latest = chunk.levels[self.position], self._latest
         if latest is None or latest[0] is not labels:  # A chunk's slices share its labels.
-            latest = self._latest = labels, codes_in(self._by_text, labels, len(self.labels))
+            latest = self._latest = labels, self._looked_up(labels)
         codes: Indices = latest[1].take(chunk.values[:, self.position].astype(np.intp))
         return codes
+
+    def _looked_up(self, labels: Sequence[str]) -> Indices:
+        absent = len(self.labels)
+        if not isinstance(labels, ArrowLabels) or absent > _PROBES_PER_LOOKUP * len(labels):
+            return codes_in(self._by_text, labels, absent)
+        import pyarrow.compute as pc
+
+        # This way round, Arrow's hash table is the small one.
+        places = pc.index_in(self._texts, labels.texts).fill_null(len(labels)).to_numpy()
+        codes = np.full(len(labels) + 1, absent)
+        codes[places] = np.arange(absent)
+        left = np.flatnonzero(codes[:-1] == absent)  # Among them are the labels that repeat.
+        codes[left] = codes_in(self._by_text, labels_at(labels, left), absent)
+        return codes
+
+    @cached_property
+    def _texts(self) -> Column:
+        return texts_of(self.labels)

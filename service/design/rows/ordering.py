@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from service.design.rows.dataset import Dataset, Part
 from service.design.rows.kept import KeptChunks
 from service.runtime.errors import UnusableError
 from service.runtime.workspace import Workspace
+from service.tables.cells.labels import labels_at
 from solvers.linalg.arrays import Floats, Indices, is_sparse
 from solvers.linalg.threads import spans
 
@@ -80,11 +82,10 @@ def _runs(
 
 def _taken(chunk: Chunk, rows: Indices) -> Chunk:
     """With only the levels that those rows have, or every piece would carry a million keys."""
-    taken = chunk.take(rows)
-    taken.levels = {}
+    taken, levels = chunk.take(rows), {}
     for position, labels in chunk.levels.items():
         column = taken.values[:, position]
         present = ~np.isnan(column)
         used, column[present] = np.unique(column[present], return_inverse=True)
-        taken.levels[position] = [labels[code] for code in used.astype(np.intp).tolist()]
-    return taken
+        levels[position] = labels_at(labels, used.astype(np.intp))
+    return replace(taken, levels=levels)

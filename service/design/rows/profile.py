@@ -80,7 +80,7 @@ class Profile:
                 labels = list(levels[j])
                 codes = DerivedLevels(derived[j], schema, labels).codes(values)
             else:
-                labels, codes = chunk.levels[j], values[:, j].astype(np.intp)
+                labels, codes = list(chunk.levels[j]), values[:, j].astype(np.intp)
             totals = np.bincount(codes, chunk.weights, len(labels)).tolist()
             for label, weight in zip(labels, totals, strict=True):
                 self.level_weights[j, label] += weight

@@ -1,25 +1,26 @@
 """Reading a key column, which may have a million values."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from service.tables.cells.columns import is_number, is_text
+from service.tables.cells.columns import among, is_number, is_text
 from service.tables.cells.key_names import key_name
+from service.tables.cells.labels import ArrowLabels, texts_of
 from service.tables.cells.level_names import plain_number
 from service.tables.cells.levels import LevelReader
 from service.tables.cells.style import TEXT_GAPS, Style
 from service.tables.table import Column
-from solvers.linalg.arrays import Floats
+from solvers.linalg.arrays import Floats, Mask
 
 # Every text that `key_name` would change matches this, and few others do.
 _TO_RESPELL = r"[^ -~]|^ | $|[.,]0+$|\de[-+]\d+$|^-?\d*,\d+$|(?i)^(true|false)$"
-_MOST_SHARED = 1 << 21
 # Labels for each row, beyond which a short batch does not share a long list.
 _MOST_UNUSED = 16
-_FEW_ROWS = 1000
+_FEW_ROWS = _FEW_LABELS = 1000
 
 
 class KeyReader(LevelReader):
@@ -28,14 +29,12 @@ class KeyReader(LevelReader):
     def __init__(self, name: str, style: Style, *, coded: bool) -> None:
         # Among words, NA is Namibia.
         super().__init__(name, style, () if coded else TEXT_GAPS, coded=coded)
-        # One string for each key, however many batches hold it.
-        self._shared: dict[str, str] = {}
         # The latest run of whole numbers, and their labels.
         self._run: tuple[range, list[str]] = range(0), []
         # The rows read, less the labels made for runs, which thus never cost more than the rows.
         self._allowance = 0
 
-    def _read_one_type(self, column: Column) -> tuple[Floats, list[str]]:
+    def _read_one_type(self, column: Column) -> tuple[Floats, Sequence[str]]:
         """Ids that lie close together need no search, and their batches share one list."""
         if self._style.missing or (numbers := _whole_numbers(column)) is None:
             return super()._read_one_type(column)
@@ -47,32 +46,27 @@ class KeyReader(LevelReader):
                 return super()._read_one_type(column)
             # With a margin, since the next batch's ids may reach a little further.
             margin = (high - low) // 64
-            texts = list(map(str, run := range(low - margin, high + margin + 1)))
-            self._run = run, (labels := self._interned(texts))
+            labels = list(map(str, run := range(low - margin, high + margin + 1)))
+            self._run = run, labels
             self._allowance -= high - low + 1
         return np.subtract(numbers, run.start, dtype=np.float64), labels
 
-    def _labels(self, texts: Column, values: Column) -> tuple[Floats, list[str]]:
-        labels, codes = texts.to_pylist(), np.arange(float(len(texts)))
-        for index in self._unusual(texts, values):
-            labels[index] = self._respelled(labels[index] or "", values)
-            if self._is_gap(labels[index], is_number(values)):
-                codes[index] = np.nan
-        return codes, self._interned(labels)
+    def _labels(self, texts: Column, values: Column) -> tuple[Floats, Sequence[str]]:
+        codes, texts = np.arange(float(len(texts))), texts.cast(pa.large_string())
+        if (unusual := self._unusual(texts, values)).any():
+            found = [self._respelled(t or "", values) for t in texts.filter(unusual).to_pylist()]
+            gaps = [self._is_gap(label, is_number(values)) for label in found]
+            codes[np.flatnonzero(unusual)[gaps]] = np.nan
+            texts = pc.replace_with_mask(texts, unusual, texts_of(found))
+        return codes, texts.to_pylist() if len(texts) <= _FEW_LABELS else ArrowLabels(texts)
 
-    def _interned(self, labels: list[str]) -> list[str]:
-        if len(self._shared) > _MOST_SHARED:
-            self._shared = {}
-        return list(map(self._shared.setdefault, labels, labels))
-
-    def _unusual(self, texts: Column, values: Column) -> Any:
+    def _unusual(self, texts: Column, values: Column) -> Mask:
         if self._style.missing or texts.null_count or pa.types.is_decimal(values.type):
-            return range(len(texts))
+            return np.ones(len(texts), bool)
         if pa.types.is_integer(values.type):
-            return ()
-        gaps = pc.is_in(texts, pa.array([*self._gaps, "nan", "-0"]))
-        unusual = pc.or_(gaps, pc.match_substring_regex(texts, _TO_RESPELL))
-        return pc.indices_nonzero(unusual).to_pylist()
+            return np.zeros(len(texts), bool)
+        gaps = among(texts, (*self._gaps, "nan", "-0"))
+        return np.asarray(pc.or_(gaps, pc.match_substring_regex(texts, _TO_RESPELL)))
 
     def _respelled(self, text: str, values: Column) -> str:
         if is_number(values):

@@ -1,7 +1,7 @@
 """Reading a column as categories."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +40,7 @@ class _Dictionary(NamedTuple):
     too_long: Column | None
     # Each value's index among the labels, or NaN for a gap.
     codes: Floats
-    labels: list[str]
+    labels: Sequence[str]
 
 
 class LevelReader:
@@ -56,15 +56,15 @@ class LevelReader:
         # Batches often share one dictionary, which may be too long to go through each time.
         self._latest: _Dictionary | None = None
 
-    def read(self, column: Column) -> tuple[Floats, list[str]]:
+    def read(self, column: Column) -> tuple[Floats, Sequence[str]]:
         """Each row's index into the returned labels; NaN marks a gap."""
         parts = map(self._read_one_type, one_type_parts(column))
         codes, labels = next(parts, None) or (np.full(len(column), np.nan), [])
         for found, more in parts:
-            codes, labels = np.fmin(codes, found + len(labels)), labels + more
+            codes, labels = np.fmin(codes, found + len(labels)), [*labels, *more]
         return codes, labels
 
-    def _read_one_type(self, column: Column) -> tuple[Floats, list[str]]:
+    def _read_one_type(self, column: Column) -> tuple[Floats, Sequence[str]]:
         if is_nested(column):
             raise unusable_type(column, self._name, "a category")
         try:
@@ -95,7 +95,7 @@ class LevelReader:
             texts = pc.if_else(too_long, "", texts)
         return _Dictionary(values, too_long, *self._labels(texts, values))
 
-    def _labels(self, texts: Column, values: Column) -> tuple[Floats, list[str]]:
+    def _labels(self, texts: Column, values: Column) -> tuple[Floats, Sequence[str]]:
         style, typed = self._style, is_number(values)
         if not (self._coded or typed) and _already_clean(texts, self._gaps):
             return np.arange(float(len(texts))), texts.to_pylist()
