@@ -23,6 +23,8 @@ from service.runtime.problems import problem
 from service.runtime.settings import MIB
 
 MAX_HEAD_BYTES = MIB
+# uvloop reads 250 KiB at a time, and reads again at once if it got that much.
+_FULL_READ_BYTES = 240 * 1024
 _LINGER_SECONDS, _LINGER_SILENCE_SECONDS = 30, 5
 
 _DETAIL = (
@@ -129,11 +131,13 @@ class Connection(HttpToolsProtocol):
         return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(lines))
 
     def on_body(self, body: bytes) -> None:
-        """uvicorn would copy each piece twice, and stop reading until it has been taken."""
+        """uvicorn would copy each piece twice."""
         self._head_bytes, cycle = 0, self.cycle
         if not (cycle.body or cycle.response_complete):
             cycle.body = body  # type: ignore[assignment]
             cycle.message_event.set()
+            if len(body) > _FULL_READ_BYTES:  # Another would come first, and be joined to it.
+                self.flow.pause_reading()
             return
         if type(cycle.body) is bytes:  # type: ignore[comparison-overlap]
             cycle.body = bytearray(cycle.body)
