@@ -1,35 +1,40 @@
-"""Thousands of text keys, over several batches."""
-
-import io
+"""Key columns with more values than a batch has rows."""
 
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 
-from fitline import media
 from tests.servers import expect
 
+ROWS, UNITS = 200_000, 40_000
 
-@pytest.mark.parametrize("form", ["short CSV rows", "long CSV rows", "Parquet"])
-def test_many_keys_are_respelled_and_matched_across_batches(server, form):
-    rng, rows = np.random.default_rng(0), 8000 if form == "long CSV rows" else 140_000
-    ids = rng.integers(3000, size=rows)
-    clean = pd.DataFrame({"key": [f"k{each}" for each in ids], "x": rng.normal(size=rows)})
-    clean["y"] = 2 * clean.x + ids + rng.normal(size=rows)
-    sent = clean.assign(note="n" * 600 * (form == "long CSV rows"))
-    sent.loc[::50, "key"] += " "
-    sent.loc[7, "key"], clean = "", clean.drop(7)
-    within = clean[["x", "y"]] - clean.groupby("key")[["x", "y"]].transform("mean")
+
+@pytest.fixture(scope="module")
+def table():
+    """Late rows bring higher ids, negative ones, and some that only look like earlier ones."""
+    rng = np.random.default_rng(0)
+    ids = rng.integers(UNITS, size=ROWS)
+    ids[150_000::50] += 3000
+    ids[170_000::70] -= 500
+    unit = ids.astype(str).astype(object)
+    unit[-9:] = "007"
+    x = rng.normal(size=ROWS) + ids % 3
+    y = 2 * x + np.sin(ids) + rng.normal(size=ROWS)
+    # Long lines make short batches.
+    return pd.DataFrame({"unit": unit, "x": x.round(3), "y": y.round(3), "note": "n" * 100})
+
+
+@pytest.mark.parametrize("spooled", [False, True])
+def test_ids_are_matched_across_batches(server, launch, name, table, spooled):
+    server = launch(memory_bytes=160 << 20) if spooled else server
+    within = table[["x", "y"]] - table.groupby("unit")[["x", "y"]].transform("mean")
     slope = within.x @ within.y / (within.x @ within.x)
-    effects = (clean.y - slope * clean.x).groupby(clean.key).transform("mean")
-    body, kind = (sent.to_parquet(), media.PARQUET) if form == "Parquet" else (None, media.CSV)
-    body = body or sent.to_csv(index=False)
+    body = table.to_csv(index=False)
 
-    options = {"target": "y", "features": "x", "absorb": "key", "keep_sample": True}
-    model = expect(server.send("/fit", body, kind, **options), 201)
-    new = clean[:5000].to_csv(index=False)
-    reply = server.send("/predict", new, headers={"Accept": media.CSV}, model=model["model"])
+    fit = expect(server.send("/fit", body, formula="y ~ x | unit", name=name), 201)
+    predicted = expect(server.send("/predict", body, model=name), 200)
 
-    assert (model["rows"], model["coefficients"]) == (rows - 1, pytest.approx([slope]))
-    predictions = pd.read_csv(io.BytesIO(reply.content)).prediction
-    np.testing.assert_allclose(predictions, (slope * clean.x + effects)[:5000], atol=1e-8)
+    assert fit["absorbed"] == {"unit": table.unit.nunique()}
+    assert_allclose(fit["coefficients"], slope, rtol=1e-11)
+    assert_allclose(predicted["predictions"], table.y - within.y + slope * within.x, atol=1e-9)
