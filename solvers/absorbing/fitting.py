@@ -10,6 +10,7 @@ from solvers.absorbing.leverage import EffectLeverage
 from solvers.absorbing.within import DISCONNECTED, Within
 from solvers.errors import InvalidDataError
 from solvers.inference.estimates import hc3_summary
+from solvers.inference.intervals import Inference
 from solvers.inference.sandwich import clustered_meat, newey_west_meat, residual_scores
 from solvers.linalg.arrays import Floats, Indices
 from solvers.linalg.compensated import Pair
@@ -91,31 +92,40 @@ def checks_of(within: Within, solution: Solution) -> Checks | None:
     return Checks(null, levels, slack)
 
 
-def within_meat(
-    within: Within,
+def panel_meat(
     solution: Solution,
-    sigma: float,
     rows: Rows,
+    within: Within | None,
     factors: Sequence[KeyColumn],
     clusters: Sequence[KeyColumn],
     lags: int | None,
 ) -> Summary | None:
-    """Of the clustered covariance, or Newey and West's, or with neither of HC3 if it exists."""
-    assert solution.system is not None
-    summary, centred = solution.system.summary, within.rows(rows, factors)
-    zero = replace(summary.centre, mean=Pair.of(np.zeros(summary.terms + 1)))
-    system = replace(solution.system, summary=replace(summary, centre=zero))
-    scores = residual_scores(system, solution.working, sigma)
+    """Of the clustered covariance, or Newey and West's, or with neither of HC3.
+
+    None if it is undefined. `within` has the effects of the `factors`, if there are any.
+    """
+    system, theta = solution.system, solution.working
+    assert system is not None
+    absorbed, summary = sum(factor.size - 1 for factor in factors), system.summary
+    if not (sigma := Inference(system, solution.squared_error, absorbed=absorbed).sigma) > 0:
+        return None
+    scored = rows
+    if within:
+        zero = replace(summary.centre, mean=Pair.of(np.zeros(summary.terms + 1)))
+        system = replace(system, summary=replace(summary, centre=zero))
+        scored = within.rows(rows, factors)
+    scores = residual_scores(system, theta, sigma)
     meat: Summary | None
     if clusters:
         count = system.rank + 1 + _unnested_parameters(rows, factors, clusters)
-        meat = clustered_meat(system, centred, scores, clusters, count, reports_intercept=False)
+        meat = clustered_meat(system, scored, scores, clusters, count, reports_intercept=not within)
     elif lags is not None:
-        meat = newey_west_meat(system, centred, scores, lags)
+        meat = newey_west_meat(system, scored, scores, lags)
     else:
-        leverage = EffectLeverage.of(rows, factors, within.weights)
-        if (meat := hc3_summary(system, sigma, centred, solution.working, leverage)) is None:
-            return None
+        leverage = EffectLeverage.of(rows, factors, within.weights) if within else None
+        meat = hc3_summary(system, sigma, scored, theta, leverage)
+    if meat is None or within is None:
+        return meat
     return replace(meat, centre=replace(meat.centre, mean=meat.centre.mean + summary.centre.mean))
 
 

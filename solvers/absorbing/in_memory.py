@@ -6,15 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from solvers.absorbing.fitting import level_effects, solve_within, within_meat, within_r2
+from solvers.absorbing.fitting import level_effects, panel_meat, solve_within, within_r2
 from solvers.absorbing.leverage import check_leverage_size
 from solvers.absorbing.within import Within
 from solvers.errors import InvalidDataError, InvalidOptionError, OutOfRangeError
 from solvers.fitting import fit_rows
 from solvers.in_memory import checked_arrays
-from solvers.inference.estimates import hc3_summary, identifiable
+from solvers.inference.estimates import identifiable
 from solvers.inference.intervals import Inference
-from solvers.inference.sandwich import clustered_meat, newey_west_meat, residual_scores
 from solvers.inference.wald import Wald
 from solvers.linalg.arrays import Floats, Indices, Matrix
 from solvers.linalg.threads import blas_threads, ordered_map
@@ -78,20 +77,12 @@ def fit_panel(
             raise InvalidDataError(
                 f"{name} holds NaN, infinity, or values too {error.size} to square in float64."
             ) from None
-        system, error_sum, meat = solution.system, solution.squared_error, None
+        system, error_sum = solution.system, solution.squared_error
         assert system is not None
         absorbed = sum(factor.size - 1 for factor in factors)
-        sigma = Inference(system, error_sum, absorbed=absorbed).sigma
-        if sigma > 0 and sandwiches:
-            scores = residual_scores(system, solution.working, sigma)
-            if within:
-                meat = within_meat(within, solution, sigma, rows, factors, clusters, hac_lags)
-            elif robust_errors:
-                meat = hc3_summary(system, sigma, rows, solution.working)
-            elif hac_lags is None:
-                meat = clustered_meat(system, rows, scores, clusters)
-            else:
-                meat = newey_west_meat(system, rows, scores, hac_lags)
+        meat = None
+        if sandwiches:
+            meat = panel_meat(solution, rows, within, factors, clusters, hac_lags)
         df = min(each.size for each in clusters) - 1 if clusters else None
         inference = Inference(system, error_sum, robust=meat, absorbed=absorbed, df=df)
         wald = Wald(system, inference, meat, solution.working)

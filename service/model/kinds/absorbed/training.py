@@ -19,10 +19,9 @@ from service.model.stored_effects import AbsorbedColumn, Effects, LevelMeans
 from service.model.training import Trained, guarded, parameters_of, sample_of
 from service.runtime.errors import listing
 from service.runtime.notices import Notice, notice
-from solvers.absorbing.fitting import checks_of, level_effects, solve_within, within_meat
+from solvers.absorbing.fitting import checks_of, level_effects, panel_meat, solve_within
 from solvers.absorbing.leverage import check_leverage_size
 from solvers.absorbing.within import Within
-from solvers.inference.intervals import Inference
 from solvers.linalg.threads import blas_threads
 from solvers.rows.keyed import KeyColumn
 from solvers.solution import Options, Solution
@@ -54,12 +53,9 @@ def train_absorbed(spec: Spec, dataset: Dataset, parent: Model | None) -> Traine
         spec = spec.model_copy(update={"formula": rows.design.formula})
         sandwich: dict[str, Any] = {}
         if spec.covariance != "ordinary" and not spec.ridge and parent is None:
-            assert solution.system is not None
-            sigma = Inference(solution.system, solution.squared_error, absorbed=effects.count).sigma
-            if sigma > 0:
-                meat = within_meat(within, solution, sigma, rows, factors, clusters, spec.hac_lags)
-                count = min((each.size for each in clusters), default=None)
-                sandwich = {"robust": StoredSummary.of(meat), "clusters": count}
+            meat = panel_meat(solution, rows, within, factors, clusters, spec.hac_lags)
+            count = min((each.size for each in clusters), default=None)
+            sandwich = {"robust": StoredSummary.of(meat), "clusters": count} if meat else {}
     means = LevelMeans(weights=within.weights[0], offsets=within.effects[0].ravel())
     statistics = Statistics(
         squared_error=solution.squared_error,
