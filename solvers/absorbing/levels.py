@@ -36,7 +36,7 @@ _FLAT, _SETTLED = 1e-14, 3e-9
 _MOST_ROUNDS, _MOST_STEPS = 30, 20_000
 # A sparse product with so many columns takes about as long as three with one.
 _COLUMNS_AT_ONCE = 8
-_LEAST_THREAD_ENTRIES = 100_000
+_LEAST_PART_ENTRIES = 250_000
 
 
 class Levels:
@@ -122,12 +122,12 @@ class Levels:
         from scipy import sparse
 
         own = self._own + sparse.diags_array(self._pinned)
-        # Each thread's result has a line for every level, which its entries must outweigh.
-        worth = self._cross.nnz // max(4 * len(self._weights), _LEAST_THREAD_ENTRIES)
-        height, threads = len(self._large_weights), max(1, min(thread_count(), worth))
+        # Each part's result has a line for every level, which its entries must outweigh.
+        worth = self._cross.nnz // max(8 * len(self._weights), _LEAST_PART_ENTRIES)
+        height, count = len(self._large_weights), max(1, worth - worth % 2)
         parts = [
             (row_view(self._cross, span), -self._large_weights[span, None])
-            for span in spans(height, -(-height // threads))
+            for span in spans(height, -(-height // count))
         ]
 
         def times(effects: Floats) -> Floats:
@@ -176,7 +176,7 @@ class Levels:
         means = sums[self._largest] / self._large_weights[:, None]
         reduced = np.concatenate([sums[j] for j in self._others]) - self._cross.T @ means
         width = min(len(lengths), _COLUMNS_AT_ONCE)
-        reserve.get()(8 * (12 + thread_count()) * width * len(reduced), _PURPOSE)
+        reserve.get()(8 * (14 + thread_count()) * width * len(reduced), _PURPOSE)
         groups = spans(len(lengths), width)
         solved = np.hstack([self._solve_columns(reduced[:, at], lengths[at]) for at in groups])
         means -= self._cross @ solved / self._large_weights[:, None]
