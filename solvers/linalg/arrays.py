@@ -65,6 +65,8 @@ def crossed(left: Matrix, right: Matrix) -> Floats:
 
     `dot` is no use here, since it copies a slice of Fortran-ordered rows.
     """
+    if is_sparse(right) and not is_sparse(left):
+        return densify(transposed(right) @ left).T
     count = _SHORT_RESULT_CELLS // max(left.shape[1] * right.shape[1], 1) + 1
     height = left.shape[0] // count
     on_host = isinstance(left, np.ndarray) and isinstance(right, np.ndarray)
