@@ -93,6 +93,13 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+@cache
+def _is_scipys_own(path: str) -> bool:
+    import scipy
+
+    return path.startswith(os.path.realpath(scipy.__path__[0]))
+
+
 class blas_threads:
     """A context in which BLAS has so many threads.
 
@@ -122,7 +129,9 @@ class blas_threads:
 
     def _apply(self) -> None:
         for library, original in zip(_blas_libraries(), self._original, strict=True):
-            library.set_num_threads(max(self._wanted, default=original))
+            # Its calls are short and come between NumPy's, whose idle threads still hold the cores.
+            alone = self._wanted and _is_scipys_own(library.filepath)
+            library.set_num_threads(1 if alone else max(self._wanted, default=original))
 
 
 def factoring_threads(terms: int) -> int:
