@@ -168,6 +168,8 @@ class ArrayRows(Rows):
         self._all = Block(X, y, weights, 0, keys, offset)
         self.count = len(y) if weights is None else int(np.count_nonzero(weights))
         self.terms, self.sparse = X.shape[1], is_sparse(X)
+        if self.sparse:  # A block is only a view, and its result has a number for every term.
+            cells = max(cells, 32 * self.terms)
         self._step = block_rows(self.terms, X.nnz / len(y) if self.sparse else self.terms, cells)
         self.blocks = -(-len(y) // self._step)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from solvers.linalg.arrays import Floats, Matrix, add_gram, crossed, dot, is_sparse
+from solvers.linalg.arrays import Floats, Matrix, add_gram, crossed, dot, is_sparse, sparse_view
 from solvers.linalg.coded import CodedMatrix
 from solvers.linalg.compensated import Pair
 from solvers.rows.centring import guess_shift, shifted_slices
@@ -123,6 +123,7 @@ def _shifted_products(block: Block, shift: Floats, diagonal: bool) -> tuple[Floa
 
 def _column_squares(X: Matrix) -> Floats:
     if is_sparse(X):
-        return dot(np.ones(X.shape[0]), type(X)((X.data**2, X.indices, X.indptr), shape=X.shape))
+        squared = sparse_view(type(X), X.shape, X.data**2, X.indices, X.indptr)
+        return dot(np.ones(X.shape[0]), squared)
     squares: Floats = np.einsum("ij,ij->j", X, X)
     return squares
