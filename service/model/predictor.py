@@ -1,6 +1,7 @@
 """A model made ready to predict."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,14 @@ class Predictor:
             origin = parameters.means * formula.intercept
             gap = self.design.times(np.append(-origin @ stored.null, stored.null))
             self._relations = Relations(stored.null, origin, stored.slack), gap
+
+    @cached_property
+    def line(self) -> Floats | None:
+        """The intercept and slopes, if a row of numbers needs nothing else, not even a check."""
+        schema = self.schema
+        special = schema.kinds or schema.log_target or schema.missing_values or self._relations
+        plain = type(self) is Predictor and self.design.plain and not special
+        return self.parameters.theta if plain else None
 
     def check(self, options: PredictOptions) -> None:
         """Refuse what this kind of model cannot give."""

@@ -13,7 +13,7 @@ from fitline.options import PredictOptions
 from service.features.predict.answering import prepare_prediction
 from service.features.predict.outputs.document import PredictionJson
 from service.features.predict.outputs.formats import claimed_outputs
-from service.features.predict.plain_predictions import predict_document
+from service.features.predict.plain_predictions import predict_document, predict_together
 from service.http.call import Call
 from service.http.reply import SENT_BYTES, Reply, dumps
 from service.runtime.errors import AbandonedError, TooLargeError, UnusableError
@@ -37,7 +37,10 @@ async def answer_batch(call: Call, payload: Payload) -> Reply:
     if payload.body.size > _INLINE_BYTES or payload.content_encoding is not None:
         return await call.run(services.reads, lambda: _answer_all(call, _read(call, payload)))
     requests = _read(call, payload)
-    plain = (predict_document(each, services.cache, Stopwatch()) for each in requests)
+    plain = (
+        reply or predict_document(each, services.cache, Stopwatch())
+        for each, reply in zip(requests, predict_together(requests, services.cache), strict=True)
+    )
     if len(results := list(takewhile(bool, plain))) == len(requests):
         return Reply(dumps({"results": results}))
     return await call.run(services.reads, partial(_answer_all, call, requests))
@@ -62,10 +65,11 @@ def _read(call: Call, payload: Payload) -> list[Any]:
 def _answer_all(call: Call, requests: list[Any]) -> Reply:
     """Through a spool, since a few bytes of request can ask for megabytes of reply."""
     spool, waiting = call.workspace.spool(), bytearray(b'{"results":[')
-    for index, document in enumerate(requests):
+    ready = predict_together(requests, call.services.cache)
+    for index, (document, reply) in enumerate(zip(requests, ready, strict=True)):
         call.workspace.check()
         waiting += b"," if index else b""
-        for piece in _answer_one(call, document):
+        for piece in [dumps(reply)] if reply else _answer_one(call, document):
             waiting += piece
             if len(waiting) >= SENT_BYTES:
                 spool.write(waiting)

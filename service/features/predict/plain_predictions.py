@@ -6,6 +6,7 @@ error included, is left to the general path, which reads and multiplies with the
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
@@ -15,6 +16,7 @@ import numpy as np
 from fitline import media
 from fitline.npy import npy_header
 from service.design.rows.chunks import all_finite
+from service.design.rows.features import clean_values
 from service.design.terms.term import Codes
 from service.features.predict.answering import INLINE_BYTES
 from service.features.predict.outputs.formats import OFFERS, prediction_headers
@@ -28,6 +30,7 @@ from service.runtime.notices import Notice
 from service.runtime.settings import Settings
 from service.runtime.timing import Stopwatch
 from service.storage.cache import ModelCache
+from service.tables.cells.style import Style
 from service.tables.formats import json_scan
 from service.tables.formats.json_rows import FEW_ROWS
 from service.tables.formats.npy import small_matrix
@@ -97,6 +100,42 @@ def predict_document(document: Any, cache: ModelCache, watch: Stopwatch) -> dict
             return None
     read = predictor.read_clean(rows, keys)
     return None if read is None else _reply(predictor, _predict(predictor, *read, watch), watch)
+
+
+def predict_together(documents: list[Any], cache: ModelCache) -> list[dict[str, Any] | None]:
+    """The replies to those that ask for one row on a plain `line`, in one product for each width.
+
+    They share one timing. Apart, each would spend longer calling NumPy than on all the rest.
+    """
+    watch, by_width = Stopwatch(), defaultdict(list)
+    replies: list[dict[str, Any] | None] = [None] * len(documents)
+    for index, document in enumerate(documents):
+        if type(document) is dict and len(document) == 2:
+            model, rows = document.get("model"), document.get("X")
+            predictor = cache.fresh(model) if type(model) is str else None
+            if predictor is None or (line := predictor.line) is None or type(rows) is not list:
+                continue
+            if len(rows) == 1 and type(row := rows[0]) is list and len(row) + 1 == len(line):
+                by_width[len(row)].append((index, predictor.reference, line, row))
+    timing: dict[str, float] = {}
+    for group in by_width.values():
+        indices, models, lines, rows = zip(*group, strict=True)
+        if (values := clean_values(rows, None, {}, Style())) is None:
+            continue
+        watch.lap("parse_ms")
+        thetas = np.array(lines)
+        fitted = (np.vecdot(values, thetas[:, 1:]) + thetas[:, 0]).tolist()
+        watch.lap("compute_ms")
+        for index, model, value in zip(indices, models, fitted, strict=True):
+            if math.isfinite(value):
+                replies[index] = {
+                    "model": model,
+                    "predictions": [value],
+                    "warnings": (),
+                    "timing": timing,
+                }
+    timing |= watch.report()
+    return replies
 
 
 def _predict_matrix(
