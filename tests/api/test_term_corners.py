@@ -121,6 +121,8 @@ def test_a_report_does_not_plot_shares_that_ignore_the_rows_weights(server):
     assert "by tenths" not in report(server, trials, weight_column="n", **options)
 
 
-def test_a_report_does_not_plot_the_intercept_as_a_slope(server):
+def test_a_report_of_a_model_without_terms_shows_no_slope_and_no_form(server):
     assert "Change per unit" in report(server, ROWS, formula="y ~ a")
-    assert "Change per unit" not in report(server, ROWS, formula="y ~ 1")
+    page = report(server, ROWS, formula="y ~ 1")
+    assert "Change per unit" not in page
+    assert "reads no column" in page

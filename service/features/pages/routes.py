@@ -91,7 +91,8 @@ async def try_row(call: CurrentCall, ref: Reference) -> Response:
     def work() -> Reply:
         predictor, stale = call.services.cache.get(ref)
         fields, typed = fields_for(predictor, Typical.of(predictor)), dict(call.query)
-        show = partial(page, call, "try.html", reference=predictor.reference, fields=fields)
+        schema, reference = predictor.schema, predictor.reference
+        show = partial(page, call, "try.html", reference=reference, schema=schema, fields=fields)
         if not any(each.key in typed for each in fields):
             return show()
         for each in fields:
