@@ -237,7 +237,7 @@ class Design:
         """The fitted values for an intercept and coefficients, with no matrix built."""
         features, computes, imputes = len(self.schema.features), self._computes, self.schema.imputes
         width = len(self.variables) if computes else features
-        intercept, slopes, effects = float(theta[0]), np.zeros(width), []
+        intercept, slopes, effects = np.array(theta[0]), np.zeros(width), []
         for term, span in self.spans:
             if isinstance(term, Numbers) and not imputes:  # In one product, which copies nothing.
                 slopes[term.first : term.features.stop] = theta[1:][span]
@@ -254,8 +254,9 @@ class Design:
             dense = densify(values) if effects else values
             for effect in effects:
                 result += effect(dense, codes)
-            result += intercept
-            return result
+            # For one row, adding in place or adding a float takes longer than the product.
+            total: Floats = result + intercept
+            return total
 
         return fitted
 

@@ -1,29 +1,59 @@
 """Prediction errors, as scikit-learn defines them, added up block by block."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from solvers.linalg.arrays import EPSILON, Floats
-from solvers.rows.source import Block
-from solvers.summary.moments import Moments, block_moments
+
+
+class _Spread(NamedTuple):
+    """Of some weighted values. Their mean is `shift + offset`, whose sum would lose digits."""
+
+    weight: float
+    shift: float
+    offset: float
+    # About the mean.
+    squares: float
+
+    @staticmethod
+    def of(values: Floats, weights: Floats | None) -> "_Spread":
+        # One of the values, so that equal values have no spread at all.
+        shift = values[0 if weights is None else weights.argmax()]
+        weight = len(values) if weights is None else weights.sum()
+        moved = values - shift
+        offset = _total(moved, weights) / (weight or 1.0)
+        moved -= offset
+        return _Spread(weight, shift, offset, _total(np.square(moved, out=moved), weights))
+
+
+def _total(values: Floats, weights: Floats | None) -> float:
+    return float(values.sum() if weights is None else values @ weights)
+
+
+def _variance(spreads: Sequence[_Spread]) -> float:
+    weights, shifts, offsets, squares = np.array(spreads).T
+    between = _Spread.of(shifts - shifts[weights.argmax()] + offsets, weights)
+    return float((squares.sum() + between.squares) / between.weight)
 
 
 @dataclass(frozen=True)
 class Scores:
     """`sums` holds NaN for a metric once any row is outside its domain."""
 
-    moments: Moments
+    # For each block: of its errors, and of its targets.
+    spreads: list[tuple[_Spread, _Spread]]
     sums: Floats
     # The median alone needs every row: its absolute error and its weight.
     errors: list[tuple[Floats, Floats | None]]
 
     @staticmethod
     def of(actual: Floats, predicted: Floats, weights: Floats | None) -> "Scores":
-        def total(losses: Floats) -> float:
-            return float(losses.sum() if weights is None else losses @ weights)
-
+        total = partial(_total, weights=weights)
         with np.errstate(all="ignore"):
             errors = actual - predicted
             sizes, least, least_predicted = np.abs(errors), actual.min(), predicted.min()
@@ -38,18 +68,19 @@ class Scores:
                 poisson = 2 * total(actual * logs - errors)
                 gamma = 2 * total(ratio - logs - 1) if least > 0 else math.nan
             sums = [total(errors**2), total(sizes), msle, poisson, gamma, total(errors), mape]
-        moments = block_moments(Block(errors[:, None], actual, weights), diagonal=True)
-        return Scores(moments, np.array(sums), [(sizes, weights)])
+            spreads = _Spread.of(errors, weights), _Spread.of(actual, weights)
+        return Scores([spreads], np.array(sums), [(sizes, weights)])
 
     def merge(self, other: "Scores") -> "Scores":
         self.errors.extend(other.errors)
-        return Scores(self.moments.merge(other.moments), self.sums + other.sums, self.errors)
+        self.spreads.extend(other.spreads)
+        return Scores(self.spreads, self.sums + other.sums, self.errors)
 
     def metrics(self) -> dict[str, float]:
         """NaN marks what is undefined."""
-        weight = self.moments.centre.weight
+        weight = sum(spread.weight for spread, _ in self.spreads)
         mse, mae, msle, poisson, gamma, mean_error, mape = (self.sums / weight).tolist()
-        error_variance, variance = (self.moments.squares / weight).tolist()
+        error_variance, variance = map(_variance, zip(*self.spreads, strict=True))
         variance = variance if variance > 0 else math.nan
         return {
             "mse": mse,
