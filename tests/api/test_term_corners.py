@@ -119,6 +119,7 @@ def test_a_report_does_not_plot_shares_that_ignore_the_rows_weights(server):
 
     assert "by tenths" in report(server, trials, **options)
     assert "by tenths" not in report(server, trials, weight_column="n", **options)
+    assert "by tenths" not in report(server, trials, weights=trials.n.tolist(), **options)
 
 
 def test_a_report_of_a_model_without_terms_shows_no_slope_and_no_form(server):

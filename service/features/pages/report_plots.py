@@ -86,6 +86,12 @@ def spread_plots(spread: list[dict[str, Any]], scale: str) -> Iterator[Plot]:
         yield charts.shortened(row["term"], 80), charts.spread(values, scale)
 
 
+def _is_weighted(model: Model) -> bool:
+    spread = model.statistics.spread
+    total = model.description["rows"] if spread is None else spread.weights.max(initial=0)
+    return bool(model.spec.formula.reading.weight_column or total != model.description["rows"])
+
+
 def check_plots(model: Model, predictor: Predictor, sample: Chunk | None) -> Iterator[Plot]:
     target, description = predictor.schema.target, model.description
     if sample is not None:
@@ -93,7 +99,7 @@ def check_plots(model: Model, predictor: Predictor, sample: Chunk | None) -> Ite
         if model.spec.loss != "logistic":
             yield "Predicted against actual", charts.against_actual(sample.y, predicted, target)
             yield "Residuals", charts.residuals(predicted, sample.y - predicted, target)
-        elif not predictor.schema.weight_column:  # A sample has no weights to take shares by.
+        elif not _is_weighted(model):  # A sample has no weights to take shares by.
             bins = np.array_split(predicted.argsort(), min(_BINS, len(predicted)))
             shares, chances = (np.array([v[b].mean() for b in bins]) for v in (sample.y, predicted))
             chart = charts.against_actual(shares, chances, "share")
