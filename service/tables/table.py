@@ -100,8 +100,8 @@ class Table(ABC):
     keeps_blank_rows = False
     # Whether loading a batch is work worth spreading over the threads.
     parallel = False
-    # Whether reading again is as quick as writing a copy to disk and reading that.
-    cheap_to_reread = False
+    # For up to so many passes, reading it each time is quicker than keeping a copy on disk.
+    passes_unkept: float = 0
     # The decimal mark of numbers written as text, if the file shows it, and the one assumed if not.
     decimal: str | None = None
     usual_decimal: str | None = "."

@@ -1,4 +1,4 @@
-"""The shortcuts for NDJSON and xlsx, which must decline or agree."""
+"""The shortcuts in reading NDJSON, xlsx and Parquet, which must decline or agree."""
 
 import io
 import json
@@ -6,6 +6,8 @@ import zipfile
 
 import numpy as np
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from fitline import media
@@ -92,3 +94,15 @@ def test_cells_need_no_references(server):
     reply = server.send("/fit", workbook(rows), media.XLSX, columns=["x", "y"], target="y")
 
     assert expect(reply, 201)["coefficients"] == pytest.approx([3])
+
+
+def test_parquet_too_large_to_hold_is_read_twice_and_not_copied_to_disk(launch):
+    x, z, noise = np.random.default_rng(0).integers(16, size=(3, 1000))
+    columns, body = {"x": x, "z": z, "y": x + noise}, io.BytesIO()
+    pq.write_table(pa.table({k: np.tile(v, 2000) for k, v in columns.items()}), body)
+    server = launch(memory_bytes="110MiB", max_spool_bytes="16MiB", threads=2)
+
+    model = expect(server.send("/fit", body.getvalue(), media.PARQUET, target="y"), 201)
+
+    expected = np.linalg.lstsq(np.column_stack([x, z, np.ones(1000)]), columns["y"])[0]
+    assert model["coefficients"] == pytest.approx(expected[:2])

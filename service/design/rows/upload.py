@@ -43,15 +43,17 @@ class _ParsedOnce:
     ) -> None:
         self._read, self._table, self._workspace = read, table, workspace
         self._kept: KeptChunks | None = None
+        self._passes = 0
 
     def __call__(self, dropped: Dropped) -> Iterator[Chunk]:
         if self._kept is not None:
             yield from self._kept
             return
+        self._passes += 1
         kept: KeptChunks | None = KeptChunks(self._workspace)
         for chunk in self._read(dropped):
             self._workspace.advance(0.5 * self._table.progress)
-            if kept is not None and not self._table.cheap_to_reread:
+            if kept is not None and self._passes > self._table.passes_unkept:
                 kept.add(chunk)
             elif kept is not None and not kept.try_hold(chunk):
                 kept = None

@@ -1,5 +1,6 @@
 """Parquet and Arrow IPC. Their readers trust the file, so every batch is validated."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
@@ -39,7 +40,8 @@ def _reading(name: str) -> Iterator[None]:
 
 
 def _batch_rows(columns: int) -> int:
-    return max(1, min(BATCH_CELLS // max(columns, 1), 1 << 17))
+    """A power of two, which is the room that Arrow makes for a column."""
+    return 1 << min(max(0, round(math.log2(BATCH_CELLS / max(columns, 1)))), 17)
 
 
 def _validated(name: str, columns: dict[int, Any], rows: int) -> ArrowBatch:
@@ -121,6 +123,7 @@ class ParquetTable(_TypedTable):
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
         names = {index: self._names[index] for index in {*numbers, *others}}
         done, total = 0, sum(self.group_rows[group] for group in self.groups)
+        self.passes_unkept = 0 if others else 2
         with _reading("Parquet"):
             for batch in self._reader.iter_batches(
                 _batch_rows(len(names)),
@@ -167,7 +170,9 @@ class IpcTable(_TypedTable):
                 batch.validate()
                 if not rows:
                     long = batch.num_rows >= _LONG_BATCH_ROWS
-                    self.cheap_to_reread = long and not (others or self._compressed)
+                    self.passes_unkept = (
+                        math.inf if long and not (others or self._compressed) else 0
+                    )
                 rows += batch.num_rows
                 check_size(rows, self.width, self._settings)
                 for first in range(0, batch.num_rows, step):

@@ -1,5 +1,6 @@
 """CSV and TSV, cut at record ends so that the threads parse pieces side by side."""
 
+import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -32,7 +33,7 @@ from service.tables.table import ArrowBatch, Batch, Column, Load, Source, Table
 from service.tables.text import as_utf8
 
 # A pass that wants no numbers is there to learn the columns' kinds, so it starts small.
-_FIRST_PIECE_BYTES, _PIECE_BYTES = 64 * 1024, 2 * MIB
+_FIRST_PIECE_BYTES, _PIECE_BYTES, _SPARE_BYTES = 64 * 1024, 2 * MIB, 4096
 _TAIL_BYTES, _TAIL_LINES = 64 * 1024, 10
 _COLUMN_BYTES = 2500
 # Arrow's parser takes some 20 KB for each column.
@@ -87,10 +88,12 @@ class CsvTable(Table):
 
     def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
         dialect = self._dialect
-        usual = max(_PIECE_BYTES, min(2048 * dialect.width, MAX_LINE_BYTES))
-        size = usual if numbers else _FIRST_PIECE_BYTES
         at = dialect.data_start
         stop = dialect.blank_end if self.keeps_blank_rows else dialect.data_end
+        most = max(_PIECE_BYTES, min(2048 * dialect.width, MAX_LINE_BYTES))
+        # Equal pieces end together on the threads. Each is cut short at a row's end.
+        usual = (stop - at) // max(1, math.ceil((stop - at) / most)) + _SPARE_BYTES
+        size = usual if numbers else _FIRST_PIECE_BYTES
         while at < stop:
             data = self._source.read(at, min(size, stop - at))
             if end := last_record_end(data, dialect.separator, at, at + len(data) == stop):
@@ -100,7 +103,7 @@ class CsvTable(Table):
             elif size >= MAX_LINE_BYTES:
                 raise row_too_long()
             else:
-                size *= 4
+                size = min(4 * size, MAX_LINE_BYTES)
 
     def _parse(self, data: memoryview, numbers: Collection[int], others: Collection[int]) -> Batch:
         """Three readings, each slower and more forgiving than the one before."""

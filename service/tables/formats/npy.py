@@ -1,6 +1,7 @@
 """NumPy's .npy format, read a batch at a time. Nothing is ever unpickled."""
 
 import io
+import math
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -82,7 +83,8 @@ def open_npy(
 class RawTable(Table):
     """A matrix laid out in memory order, from `start`."""
 
-    numeric = target_is_last = cheap_to_reread = True
+    numeric = target_is_last = True
+    passes_unkept = math.inf
 
     def __init__(
         self,
