@@ -9,6 +9,8 @@ from hypothesis import settings
 from tests.servers import COMMAND, Server, serving
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# On busy cores, BLAS threads spin and take ten times as long. Large factorisations ask for more.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -25,7 +27,23 @@ SLOW = (
     "languages",
     "limits",
     "claims",
+    "docs",
+    "mixes",
+    "replicas",
+    "stored_formats",
 )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Each full collection of garbage would walk every library that the tests import."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -40,7 +58,6 @@ def pytest_collection_modifyitems(items):
             item.path.parent.name != "operations",
         )
     )
-    gc.freeze()  # Each full collection would walk every library that the tests import.
 
 
 @pytest.hookimpl(wrapper=True)

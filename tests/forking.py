@@ -22,6 +22,8 @@ def context():
 
 def _run(arguments, env, cwd, stdout, stderr):
     from service.cli.main import main
+    from service.cli.serve import serve
+    from service.runtime.settings import Settings
 
     os.setsid()
     os.chdir(cwd)
@@ -31,7 +33,8 @@ def _run(arguments, env, cwd, stdout, stderr):
     for path, stream in ((stdout, sys.stdout), (stderr, sys.stderr)):
         with open(path, "a") as file:
             os.dup2(file.fileno(), stream.fileno())
-    sys.exit(main(arguments))
+    # Building the parser of every command would be a fifth of a server's start.
+    sys.exit(serve(Settings()) if arguments == ["serve"] else main(arguments))
 
 
 class Fork:

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -15,8 +16,10 @@ import httpx
 from tests.forking import Fork
 
 COMMAND = (sys.executable, "-m", "service")
-# A fork would not do for these: they act on imports, on exit, or on memory that a test measures.
-_NEED_THE_COMMAND = {"workers", "threads", "memory_bytes", "drain_seconds", "shutdown_seconds"}
+# A fork would not do for these: they act on imports, or on exit.
+_NEED_THE_COMMAND = {"workers", "threads", "drain_seconds", "shutdown_seconds"}
+# Each client would otherwise load the system's certificates, which no test needs.
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 # Linux lets a server listen on a port that is held like this, and gives it to nobody else.
 _PORTS_HELD = 200 if sys.platform == "linux" else 0
 _holders = deque()
@@ -34,11 +37,18 @@ def free_port():
     return port
 
 
+def listening(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), 5):
+        return True
+    return False
+
+
 def wait_until(condition, seconds=30, what="the condition"):
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"Timed out waiting for {what}."
-        time.sleep(0.02)
+        waited = time.monotonic() - start
+        assert waited < seconds, f"Timed out waiting for {what}."
+        time.sleep(min(0.02 + waited / 10, 0.1))
     return result
 
 
@@ -50,7 +60,8 @@ def clean_environment():
 class Server:
     """Keywords are settings: `workers=2` sets FITLINE_WORKERS.
 
-    It is forked, which is quick, unless it is given a `command` or an `env`.
+    It is forked, which is quick, unless it is given a `command` or an `env`. A test that measures
+    its memory should give the command.
     """
 
     def __init__(self, folder, command=None, env=None, **settings):
@@ -60,7 +71,7 @@ class Server:
         self.settings |= settings
         self.port = self.settings["port"]
         self.url = f"http://127.0.0.1:{self.port}"
-        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False, verify=_TLS)
         self._command, self._env = command, env or {}
         self._log = self.folder / f"server-{self.port}.log"
         self.process = None
@@ -91,7 +102,7 @@ class Server:
         def ready():
             assert self.process.poll() is None, self.log
             with suppress(httpx.TransportError):
-                return self.http.get("/health/ready").is_success
+                return listening(self.port) and self.http.get("/health/ready").is_success
 
         wait_until(ready, 120, "the server")
         return self

@@ -18,13 +18,11 @@ expect.set_options(timeout=PATIENCE_MS)
 
 @pytest.fixture(scope="module")
 def browser():
-    path = (
-        shutil.which("chromium")
-        or shutil.which("google-chrome")
-        or pytest.skip("Chromium is not installed")
-    )
+    # The shell is the same engine, without the window that takes most of a short test's time.
+    paths = map(shutil.which, ["chromium-headless-shell", "chromium", "google-chrome"])
+    path = next(filter(None, paths), None) or pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
 
 
 @contextmanager

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from threadpoolctl import threadpool_limits
 
 from tests.api.test_standard_errors import FIXEST, PANEL, ask, column, send, summary_of
 from tests.servers import expect, refusal
@@ -102,8 +101,7 @@ def test_robust_errors_are_those_of_leaving_each_row_out(server, name, absorb):
         inverse = np.linalg.pinv(gram - np.outer(row, row), 1e-11, hermitian=True)
         return inverse[:2] @ (sums - row * target)
 
-    with threadpool_limits(1):
-        moves = np.array(list(map(slopes, X, y))) - slopes(0 * X[0], 0)
+    moves = np.array(list(map(slopes, X, y))) - slopes(0 * X[0], 0)
     options = {"features": ["x", "z"], "weight_column": "w", "robust_errors": True}
 
     summary = summary_of(server, name, table=table, absorb=absorb, **options)

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+from functools import cache
 from functools import partial
 
 import numpy as np
@@ -83,7 +84,9 @@ WRITERS = {
 FEATURES = ["size", "rooms", "town", "garden", "sold"]
 
 
-def oracle(frame):
+@cache
+def oracle(rows):
+    frame = make_frame(rows)
     frame = frame.assign(
         sold=(frame.sold - pd.Timestamp(0)).dt.days, garden=frame.garden.astype(int)
     )
@@ -96,7 +99,7 @@ def oracle(frame):
 def test_every_format_gives_the_same_model_and_predictions(server, name, file, rows):
     frame = make_frame(min(rows, 3000) if file.endswith("xlsx") else rows)
     content, media_type = WRITERS[file](frame), media.of_file(file)[0]
-    theta, predictions = oracle(frame)
+    theta, predictions = oracle(len(frame))
 
     model = expect(
         server.send("/fit", content, media_type, target="price", features=FEATURES, name=name), 201
@@ -146,7 +149,7 @@ def test_compression_and_forms(server, file, wrapping):
         cut = server.send("/fit", content[:-9], media.of_file(file)[0], headers, **options)
         refusal(cut, 400, "malformed_compression")
 
-    assert_near(theta_of(expect(response, 201)), oracle(frame)[0], 1e-9)
+    assert_near(theta_of(expect(response, 201)), oracle(len(frame))[0], 1e-9)
 
 
 READERS = {
@@ -177,7 +180,7 @@ def test_replies_in_every_table_format(server, name, accept):
     reply = READERS[accept](io.BytesIO(response.content))
     assert list(reply) == ["town", "rooms", "prediction", "lower", "upper"]
     assert reply.rooms.astype(int).tolist() == frame.rooms.tolist()
-    np.testing.assert_allclose(reply.prediction, oracle(frame)[1], rtol=1e-9)
+    np.testing.assert_allclose(reply.prediction, oracle(len(frame))[1], rtol=1e-9)
 
 
 @pytest.mark.parametrize("accept", [*READERS, media.JSON])
@@ -333,4 +336,4 @@ def test_rows_that_spill_to_disk_give_the_same_model(launch):
         "/fit", content, media.PARQUET, target="price", features=FEATURES
     )
 
-    np.testing.assert_allclose(theta_of(expect(response, 201)), oracle(frame)[0], rtol=1e-7)
+    np.testing.assert_allclose(theta_of(expect(response, 201)), oracle(len(frame))[0], rtol=1e-7)

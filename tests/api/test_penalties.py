@@ -14,7 +14,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fitline import media
-from solvers.linalg.threads import blas_threads
 from solvers.rows.splits import Holdout
 from tests.oracles import assert_near, codes, lstsq, theta_of
 from tests.servers import expect, refusal, wait_until
@@ -308,9 +307,8 @@ def test_raw_ames_predicts_as_well_as_a_scikit_learn_pipeline(server, reference_
         (numbers, list(X.select_dtypes("number"))),
         remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
     )
-    with blas_threads(1):
-        pipeline = make_pipeline(columns, LassoCV(max_iter=10_000))
-        errors = y[held] - pipeline.fit(X[~held], y[~held]).predict(X[held])
+    pipeline = make_pipeline(columns, LassoCV(max_iter=10_000))
+    errors = y[held] - pipeline.fit(X[~held], y[~held]).predict(X[held])
 
     options = {"log_target": True, "missing": "impute", "tune_lasso": True, "test_size": 0.2}
     reply = server.send("/fit", file.read_bytes(), media.TSV, target="SalePrice", **options)

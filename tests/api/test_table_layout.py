@@ -11,7 +11,7 @@ import pytest
 
 from fitline import Client, InvalidRequestError, media
 from tests.oracles import theta_of
-from tests.servers import expect, refusal
+from tests.servers import COMMAND, expect, refusal
 from tests.tables import fit, predictions, workbook
 
 
@@ -117,7 +117,7 @@ def test_a_very_wide_csv_stays_within_the_memory_budget(launch):
     table = np.random.default_rng(0).integers(-99, 99, (5, 100_001))
     names = [*(f"c{j}" for j in range(100_000)), "y"]
     content = "\n".join(",".join(map(str, row)) for row in [names, *(table / 8).tolist()])
-    server = launch(memory_bytes="512MiB")
+    server = launch(command=COMMAND, memory_bytes="512MiB")
 
     expect(server.send("/fit", content, target="y", name="wide"), 201)
     reply = expect(server.send("/predict", content, model="wide"), 200)

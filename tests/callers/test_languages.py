@@ -66,7 +66,7 @@ def test_openapi_typescript(run, server, tmp_path):
     program.write_text(program.read_text().replace("SERVER", server.url))
     (tmp_path / "node_modules").symlink_to(TOOLS / "node_modules")
     run("node_modules/.bin/openapi-typescript", "openapi.json", "-o", "client.d.ts")
-    run(*TSC, program)
+    run(*TSC, "--typeRoots", "none", program)
     check(run("node", "openapi-typescript.mjs"))
 
 
@@ -79,9 +79,9 @@ def test_go(run, tmp_path):
     generate(run, "go")
     (tmp_path / "client/caller").mkdir()
     (tmp_path / "main.go").rename(tmp_path / "client/caller/main.go")
-    check(
-        run(TOOLS / "go/bin/go", "-C", "client", "run", "./caller", GOPROXY="off", CGO_ENABLED="0")
-    )
+    # Without its folder's name, an unchanged client is found in Go's cache.
+    command = (TOOLS / "go/bin/go", "-C", "client", "run", "-trimpath", "./caller")
+    check(run(*command, GOPROXY="off", CGO_ENABLED="0"))
 
 
 def test_javas_default_http_client(run, server):

@@ -8,8 +8,6 @@ import os
 from collections import Counter
 from contextlib import contextmanager
 
-from threadpoolctl import threadpool_limits
-
 from fitline.options import FitOptions
 from tests.mixes.checking import Trial
 from tests.mixes.drawing import draw
@@ -50,12 +48,11 @@ def test_each_mix_is_refused_by_name_or_matches_the_oracle(launch, tmp_path):
     server, seeds = launch(data_roots=tmp_path), range(FIRST_SEED, FIRST_SEED + COUNT)
     options, checks, forms = Counter(), Counter(), Counter()
 
-    with threadpool_limits(1):
-        for start in range(0, COUNT, MIXES_PER_RESTART):
-            for trial in accepted_of(seeds[start : start + MIXES_PER_RESTART], server):
-                options.update(trial.sender.query.keys())
-                checks.update(trial.checked)
-                forms[trial.sender.form] += 1
+    for start in range(0, COUNT, MIXES_PER_RESTART):
+        for trial in accepted_of(seeds[start : start + MIXES_PER_RESTART], server):
+            options.update(trial.sender.query.keys())
+            checks.update(trial.checked)
+            forms[trial.sender.form] += 1
 
     print(f"\n{forms.total()} of {COUNT} accepted", checks, forms, options, sep="\n")
     assert "unexpected error" not in server.log

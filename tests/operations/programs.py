@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.servers import clean_environment, free_port, wait_until
+from tests.servers import clean_environment, free_port, listening, wait_until
 
 ROOT = Path(__file__).parents[2]
 
@@ -32,12 +31,6 @@ def unshared(flag):
     if subprocess.run([*prefix, "true"], capture_output=True).returncode:
         pytest.skip(f"unshare {flag} is not permitted here")
     return prefix
-
-
-def listening(port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port), 5):
-        return True
-    return False
 
 
 class Program:

@@ -24,8 +24,7 @@ from tests.operations.helpers import (
     slope_served,
     wait_for_workers,
 )
-from tests.operations.programs import listening
-from tests.servers import expect, wait_until
+from tests.servers import expect, listening, wait_until
 
 ROWS = random_rows(50_000)
 

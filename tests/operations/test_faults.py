@@ -29,8 +29,8 @@ from tests.operations.helpers import (
     wait_for_fits,
     wait_for_workers,
 )
-from tests.operations.programs import ROOT, Program, find_program, listening, unshared
-from tests.servers import COMMAND, expect, refusal, wait_until
+from tests.operations.programs import ROOT, Program, find_program, unshared
+from tests.servers import COMMAND, expect, listening, refusal, wait_until
 
 
 @pytest.fixture
@@ -171,7 +171,7 @@ def test_sigterm_fails_readiness_and_lets_a_fit_finish(launch):
         status, model = read_reply(connection)
 
     assert (status, server.process.wait(60)) == (201, 0)
-    assert server.start().http.get("/models/m").json() == model
+    assert launch().http.get("/models/m").json() == model
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -187,8 +187,7 @@ def test_a_fit_that_outlasts_the_shutdown_gets_a_503_and_stores_nothing(launch, 
 
     assert (status, problem["code"], server.process.wait(60)) == (503, "draining", 0)
     assert not list(server.folder.glob("fitline-*"))
-    server.settings["workers"] = 1
-    refusal(server.start().http.get("/models/m"), 404)
+    refusal(launch().http.get("/models/m"), 404)
 
 
 def test_ctrl_c_stops_the_server_quietly(launch):

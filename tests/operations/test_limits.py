@@ -27,7 +27,7 @@ from tests.operations.helpers import (
     slope_served,
     together,
 )
-from tests.servers import Server, expect, refusal, wait_until
+from tests.servers import COMMAND, Server, expect, refusal, wait_until
 
 MIB, CAP = 1 << 20, 2 << 30
 JSON = "application/json"
@@ -47,7 +47,7 @@ def _cpu_seconds(server):
 @pytest.fixture(scope="module")
 def capped_server(tmp_path_factory):
     """With the budget that it gives itself in a 2 GiB container, and default limits."""
-    server = Server(tmp_path_factory.mktemp("capped"), memory_bytes=int(0.6 * CAP))
+    server = Server(tmp_path_factory.mktemp("capped"), COMMAND, memory_bytes=int(0.6 * CAP))
     try:
         # A CSV, so that the first test is not charged for importing Arrow.
         expect(server.start().send("/fit", "x,y\n0,1\n1,3\n2,5\n", target="y", name="m"), 201)

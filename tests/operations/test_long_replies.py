@@ -12,7 +12,7 @@ import pytest
 
 from fitline import media
 from tests.operations.helpers import NPY, as_npy, log_entries, metric, random_rows
-from tests.servers import expect, refusal, serving, wait_until
+from tests.servers import COMMAND, expect, refusal, serving, wait_until
 
 BUDGET, WIDTH = 256 << 20, 20_000
 
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    yield from serving(tmp_path_factory.mktemp("replies"), memory_bytes=BUDGET)
+    yield from serving(tmp_path_factory.mktemp("replies"), command=COMMAND, memory_bytes=BUDGET)
 
 
 @pytest.fixture(scope="module")
