@@ -4,8 +4,7 @@ import csv
 import gzip
 import io
 import json
-from functools import cache
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
