@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fitline import options
+from service.cli.importing import importing
 from service.cli.option_flags import add_options
 
 _OUTPUT = "write a .csv, .parquet or other file; - prints CSV"
@@ -103,7 +104,9 @@ def _add_positional(parser: argparse.ArgumentParser, word: str, *, reads_rows: b
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        code: int = importlib.import_module(f"service.cli.{arguments.module}").run(arguments)
+        with importing():
+            command = importlib.import_module(f"service.cli.{arguments.module}")
+        code: int = command.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # As under `| head`. Python would complain again when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

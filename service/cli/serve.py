@@ -14,6 +14,7 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from service.cli.flags import load_settings
+from service.cli.importing import importing
 from service.runtime import logs
 from service.runtime.allocator import keep_freed_memory
 from service.runtime.settings import Settings, is_loopback
@@ -26,7 +27,8 @@ _BUSY_WORKER_SECONDS = 60
 def create_app() -> Any:
     keep_freed_memory()
     logging.captureWarnings(True)
-    from service.app import create_app
+    with importing():
+        from service.app import create_app
 
     return create_app()
 
@@ -49,8 +51,9 @@ def serve(settings: Settings) -> None:
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ.setdefault(variable, str(settings.thread_count))
     logging.config.dictConfig(logs.CONFIG)
-    from service.storage.database import StoreSetupError
-    from service.storage.opening import open_database
+    with importing():
+        from service.storage.database import StoreSetupError
+        from service.storage.opening import open_database
 
     try:
         open_database(settings.database_url).close()
