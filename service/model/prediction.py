@@ -1,5 +1,6 @@
 """Predictions for a table, batch by batch, with whatever else the options ask for."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeAlias
@@ -27,9 +28,12 @@ from service.runtime.timing import Stopwatch
 from service.tables.limits import check_size
 from service.tables.table import BATCH_CELLS, Batch, Column, Table
 from solvers.linalg.arrays import Mask, densify, is_sparse
+from solvers.linalg.threads import ordered_map
 
 # Columns by (group, name): NumPy arrays with NaN for null or, in the group `kept`, Arrow arrays.
 Output: TypeAlias = dict[tuple[str, str], Any]
+# The count of rows before a chunk, the chunk, and its kept columns.
+_Piece: TypeAlias = tuple[int, Chunk, Output]
 
 PREDICTIONS = ("", "predictions")
 _NO_INTERVAL = (
@@ -66,9 +70,8 @@ class Prediction:
         self._as_given = predictor.design.plain and not (options.interval or options.explain)
         self._reader = predictor.reader(table, options)
         self.kept: dict[str, int] = {}
-        self._averaged = self._inestimable = self._nulls = self._too_few = self._blank = (
-            self._imputed
-        ) = 0
+        # Of rows, by the warning that they will be counted in.
+        self._counts = Counter[str]()
         if options.keep:
             names = Names(table.names or predictor.schema.inputs)
             indices = [names.require(name, "in keep") for name in options.keep]
@@ -81,25 +84,31 @@ class Prediction:
         return float(self.predictor.in_target_units(np.array(self.predictor.baseline)))
 
     def outputs(self, settings: Settings, watch: Stopwatch) -> Iterator[Output]:
-        """Each batch is read and computed only when it is asked for."""
-        table, reader, rows = self._table, self._reader, 0
+        """Batches are read and computed only a little before they are asked for."""
+        threaded = self._table.parallel and not self._as_given
+        results = (ordered_map if threaded else map)(self._output, self._pieces(settings, watch))
+        for output, counts in results:
+            self._counts.update(counts)
+            watch.lap("compute_ms")
+            yield output
+
+    def _pieces(self, settings: Settings, watch: Stopwatch) -> Iterator[_Piece]:
+        """The batches, cut where their terms would be too large to build at once."""
+        table, reader, design, rows = self._table, self._reader, self.predictor.design, 0
         others = {*reader.others, *self.kept.values()} if self.kept else reader.others
+        width = design.width if self._options.interval else design.entries
         for before, (chunk, kept, blank) in table.scan(
             partial(self._read, reader.start()), reader.numbers, others
         ):
-            rows, self._blank = before + len(chunk), self._blank + blank
+            rows = before + len(chunk)
+            self._counts["blank"] += blank
             check_size(rows, 1 if table.sparse and self._as_given else table.width, settings)
-            for first, piece in self._pieces(chunk):
+            step = len(chunk) if self._as_given else max(1, BATCH_CELLS // max(width, 1))
+            for at in range(0, len(chunk), step):
+                piece = chunk if step >= len(chunk) else chunk.take(slice(at, at + step))
+                columns = {("kept", name): each.slice(at, step) for name, each in kept.items()}
                 watch.lap("parse_ms")
-                try:
-                    with np.errstate(all="ignore"):
-                        output = self._compute(piece)
-                except RowError as error:
-                    raise error.at(before + first) from None
-                for name, column in kept.items():
-                    output["kept", name] = column.slice(first, len(piece))
-                watch.lap("compute_ms")
-                yield output
+                yield before + at, piece, columns
         if not rows:
             raise UnusableError("no_rows", "The table has no rows. Send at least one.")
 
@@ -111,26 +120,25 @@ class Prediction:
         }
         return read(batch), kept, batch.blank_rows
 
-    def _pieces(self, chunk: Chunk) -> list[tuple[int, Chunk]]:
-        """Cut a chunk whose terms would be too large to build at once."""
-        design, options = self.predictor.design, self._options
-        width = design.width if options.interval else design.entries
-        if self._as_given:
-            return [(0, chunk)]
-        step = max(1, BATCH_CELLS // max(width, 1))
-        if step >= len(chunk):
-            return [(0, chunk)]
-        return [(at, chunk.take(slice(at, at + step))) for at in range(0, len(chunk), step)]
+    @np.errstate(all="ignore")
+    def _output(self, piece: _Piece) -> tuple[Output, Counter[str]]:
+        (before, chunk, kept), counts = piece, Counter[str]()
+        try:
+            return self._compute(chunk, counts) | kept, counts
+        except RowError as error:
+            raise error.at(before) from None
 
-    def _compute(self, chunk: Chunk) -> Output:
+    def _compute(self, chunk: Chunk, counts: Counter[str]) -> Output:
         predictor, options = self.predictor, self._options
-        invalid = None if all_finite(chunk.values) else self._blank_out_gaps(chunk)
+        invalid = None if all_finite(chunk.values) else self._blank_out_gaps(chunk, counts)
         if predictor.schema.derived or predictor.schema.counts:
             invalid = self._outside_domains(chunk, invalid)
         codes = predictor.codes(chunk)
         unseen = self._unseen(chunk, codes, invalid) if codes else None
         if unseen is not None and options.unseen_levels == "error":
             invalid = unseen if invalid is None else invalid | unseen
+        elif unseen is not None:
+            counts["averaged"] += int(unseen.sum())
         fitted = predictor.fitted(chunk.values, codes)
         output: Output = {PREDICTIONS: predictor.in_target_units(fitted)}
         unsure = predictor.inestimable(chunk.values, codes)
@@ -138,16 +146,20 @@ class Prediction:
             widths = self._intervals.half_widths(predictor, chunk.values, codes, options)
             output["", "lower"] = predictor.in_target_units(fitted - widths)
             output["", "upper"] = predictor.in_target_units(fitted + widths)
-        self._nulls += 0 if invalid is None else int(invalid.sum())
+        counts["nulls"] += 0 if invalid is None else int(invalid.sum())
         if unsure is not None:
             unsure = unsure if invalid is None else unsure & ~invalid
-            self._inestimable += int(unsure.sum())
+            counts["inestimable"] += int(unsure.sum())
             if self._intervals is not None:
                 if options.invalid_rows == "error":
                     _refuse(unsure, None, "not_estimable", _NO_INTERVAL)
                 invalid = unsure if invalid is None else invalid | unsure
         if self._intervals is not None and self._intervals.by_group:
-            invalid = self._with_small_groups(np.isnan(widths) & np.isfinite(fitted), invalid)
+            lacking = np.isnan(widths) & np.isfinite(fitted)
+            if options.invalid_rows == "error":
+                _refuse(lacking, invalid, "no_degrees_of_freedom", _SMALL_GROUP)
+            counts["too_few"] += int((lacking if invalid is None else lacking & ~invalid).sum())
+            invalid = lacking if invalid is None else lacking | invalid
         if options.explain:
             parts = predictor.contributions(densify(chunk.values), codes)
             parts = predictor.in_target_shares(parts, fitted).T.copy()
@@ -163,13 +175,7 @@ class Prediction:
             output["", "extrapolated"] = self._extrapolated(chunk, unseen, unsure)
         return output
 
-    def _with_small_groups(self, lacking: Mask, invalid: Mask | None) -> Mask:
-        if self._options.invalid_rows == "error":
-            _refuse(lacking, invalid, "no_degrees_of_freedom", _SMALL_GROUP)
-        self._too_few += int((lacking if invalid is None else lacking & ~invalid).sum())
-        return lacking if invalid is None else lacking | invalid
-
-    def _blank_out_gaps(self, chunk: Chunk) -> Mask:
+    def _blank_out_gaps(self, chunk: Chunk, counts: Counter[str]) -> Mask:
         """Find the rows with a gap that is not imputed, and give those cells a harmless value."""
         schema = self.predictor.schema
         features = schema.columns
@@ -179,7 +185,7 @@ class Prediction:
         rows, columns = cells_where(np.isnan, chunk.values)
         if schema.imputes:
             name_gaps(chunk, schema)
-            self._imputed += int(self.predictor.design.unforeseen_gaps(chunk).sum())
+            counts["imputed"] += int(self.predictor.design.unforeseen_gaps(chunk).sum())
             unfilled = columns >= len(schema.features)
             rows, columns = rows[unfilled], columns[unfilled]
         if len(rows) and self._options.invalid_rows == "error":
@@ -211,8 +217,6 @@ class Prediction:
                 raise self.predictor.unseen_error(chunk, position, rows)
             rows = rows if invalid is None else rows & ~invalid
             found = rows if found is None else found | rows
-        if found is not None and options.unseen_levels == "average":
-            self._averaged += int(found.sum())
         return found
 
     def _extrapolated(self, chunk: Chunk, *others: Mask | None) -> Mask:
@@ -232,22 +236,23 @@ class Prediction:
         return np.asarray(np.any([outside, *(rows for rows in others if rows is not None)], axis=0))
 
     def notices(self) -> list[Notice]:
-        notices = averaged_notices(self._averaged) + inestimable_notices(self._inestimable)
-        notices += imputed_notices(self._imputed)
-        if self._nulls:
+        counts = self._counts
+        notices = averaged_notices(counts["averaged"]) + inestimable_notices(counts["inestimable"])
+        notices += imputed_notices(counts["imputed"])
+        if counts["nulls"]:
             cause = ", a value outside a function's domain" * bool(self.predictor.schema.derived)
             cause += ", a negative exposure" * self.predictor.schema.counts
-            rows = counted(self._nulls, "row")
+            rows = counted(counts["nulls"], "row")
             message = f"{rows} had a gap{cause} or an unseen level, and got null."
             notices.append(notice("invalid_rows", message))
-        if self._too_few:
-            rows = counted(self._too_few, "row")
+        if counts["too_few"]:
+            rows = counted(counts["too_few"], "row")
             message = (
                 f"{rows} had a group with too few training rows for an interval, and got null."
             )
             notices.append(notice("no_degrees_of_freedom", message))
-        if self._blank:
-            message = f"Skipped {counted(self._blank, 'row')} with nothing but separators."
+        if counts["blank"]:
+            message = f"Skipped {counted(counts['blank'], 'row')} with nothing but separators."
             notices.append(notice("blank_rows", message))
         return notices + self._notices
 

@@ -70,3 +70,17 @@ def test_a_task_on_the_threads_does_its_own_tasks_itself(monkeypatch):
         return set(threads.ordered_map(lambda _: get_ident(), range(4))) - {get_ident()}
 
     assert list(threads.ordered_map(helpers, range(2))) == [set(), set()]
+
+
+def test_predictions_on_the_threads_keep_their_order_and_their_counts(server, columns):
+    server.fit(X=[[-1], [0], [1], [2]], y=[1, 0, 1, 4], columns=["a"], degree=2, name="square")
+    gaps = np.arange(ROWS) % 1000 == 999
+    sent = {"a": pa.array(columns["a"], mask=gaps), "id": np.arange(ROWS)}
+    options = {"model": "square", "keep": "id", "invalid_rows": "return_null"}
+
+    reply = send(server, "/predict", sent, media.PARQUET, **options)
+
+    expected = np.where(gaps, np.nan, columns["a"] ** 2)
+    np.testing.assert_allclose(np.array(reply["predictions"], float), expected, atol=1e-12)
+    assert reply["kept"]["id"] == list(range(ROWS))
+    assert reply["warnings"][0]["message"].startswith(f"{gaps.sum()} rows")
