@@ -23,6 +23,7 @@ def _joined(size: int, left: Matrix, right: Matrix) -> Matrix:
     from scipy.sparse import coo_array, csgraph
 
     graph = coo_array((np.ones(len(left)), (left, right)), (size, size))
+    graph.has_canonical_format = True  # Repeated links do no harm, so skip the sort.
     return csgraph.connected_components(graph, directed=False)[1]
 
 
