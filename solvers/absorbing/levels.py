@@ -66,8 +66,11 @@ class Levels:
         # The connected set of each level of the last factor.
         self._sets = np.zeros(0, np.intp)
         self._matrix: Floats | None = None
+        self._parts: list[_Operator] = []
         self._precondition = self._whole() if ends[-1] <= DENSE_LEVELS else self._by_factor()
-        self._times = self._by_rows() if self._matrix is None else partial(np.matmul, self._matrix)
+        if self._matrix is None:
+            self._own += sparse.diags_array(self._pinned)
+            self._parts = _parts_of(self._cross, self._large_weights)
 
     def _whole(self) -> _Operator:
         from scipy import sparse
@@ -117,28 +120,12 @@ class Levels:
         self._pinned[span][heaviest] = most
         return heaviest
 
-    def _by_rows(self) -> _Operator:
-        """The product with the pinned Schur complement, which is never formed."""
-        from scipy import sparse
-
-        own = self._own + sparse.diags_array(self._pinned)
-        # Each part's result has a line for every level, which its entries must outweigh.
-        worth = self._cross.nnz // max(8 * len(self._weights), _LEAST_PART_ENTRIES)
-        height, count = len(self._large_weights), max(1, worth - worth % 2)
-        parts = [
-            (row_view(self._cross, span), -self._large_weights[span, None])
-            for span in spans(height, -(-height // count))
-        ]
-
-        def times(effects: Floats) -> Floats:
-            def through(part: tuple[Matrix, Floats]) -> Floats:
-                sums = part[0] @ effects
-                sums /= part[1]
-                return dot(transposed(part[0]), sums)
-
-            return np.asarray(reduce(operator.iadd, ordered_map(through, parts), own @ effects))
-
-        return times
+    def _times(self, effects: Floats) -> Floats:
+        """By the pinned Schur complement."""
+        if self._matrix is not None:
+            return self._matrix @ effects
+        shared = ordered_map(lambda part: part(effects), self._parts)
+        return np.asarray(reduce(operator.isub, shared, self._own @ effects))
 
     def _solve_columns(self, sums: Floats, lengths: Floats) -> Floats:
         """`lengths` are those of the columns whose sums these are.
@@ -175,10 +162,14 @@ class Levels:
         """`sums` has a table for each factor, with a column for each of `lengths`."""
         means = sums[self._largest] / self._large_weights[:, None]
         reduced = np.concatenate([sums[j] for j in self._others]) - self._cross.T @ means
-        width = min(len(lengths), _COLUMNS_AT_ONCE)
-        reserve.get()(8 * (14 + thread_count()) * width * len(reduced), _PURPOSE)
+        # The threads share either each product or the columns.
+        width, each = (_COLUMNS_AT_ONCE, map) if len(self._parts) > 1 else (1, ordered_map)
+        columns = min(len(lengths), max(width, thread_count()))
+        reserve.get()(8 * (14 + thread_count() * (width > 1)) * columns * len(reduced), _PURPOSE)
         groups = spans(len(lengths), width)
-        solved = np.hstack([self._solve_columns(reduced[:, at], lengths[at]) for at in groups])
+        solved = np.hstack(
+            [*each(lambda at: self._solve_columns(reduced[:, at], lengths[at]), groups)]
+        )
         means -= self._cross @ solved / self._large_weights[:, None]
         effects = [solved[span] for span in self._spans]
         effects.insert(self._largest, means)
@@ -229,6 +220,25 @@ def _by_level(cross: Matrix) -> Matrix:
         list(ordered_map(lambda part: part.sort_indices(), parts))
         table.sum_duplicates()
     return table
+
+
+def _parts_of(cross: Matrix, weights: Floats) -> list[_Operator]:
+    """Products that add up to that by crossᵀ diag(weights)⁻¹ cross."""
+
+    def part(span: slice) -> _Operator:
+        links, by = row_view(cross, span), weights[span, None]
+        back = transposed(links)
+
+        def times(effects: Floats) -> Floats:
+            means = links @ effects
+            means /= by
+            return np.asarray(back @ means)
+
+        return times
+
+    # Each part's result has a line for every level, which its entries must outweigh.
+    worth = cross.nnz // max(8 * cross.shape[1], _LEAST_PART_ENTRIES)
+    return [*map(part, spans(len(weights), -(-len(weights) // max(1, worth - worth % 2))))]
 
 
 def _shared(cross: Matrix, weights: Floats) -> Matrix:

@@ -39,8 +39,14 @@ def test_a_shuffled_chain_is_a_band_and_a_random_graph_is_not():
     assert band_order(table(rows, rng.integers(300, size=2997)), 20) is None
 
 
-def test_many_columns_of_any_size_settle_in_a_few_steps(monkeypatch):
-    limits = {"DENSE_LEVELS": 0, "_BAND_CELLS": 0, "_MOST_STEPS": 12, "_LEAST_PART_ENTRIES": 1}
+@pytest.mark.parametrize("entries", [1, 10**6], ids=["together", "apart"])
+def test_many_columns_of_any_size_settle_in_a_few_steps(monkeypatch, entries):
+    limits = {
+        "DENSE_LEVELS": 0,
+        "_BAND_CELLS": 0,
+        "_MOST_STEPS": 12,
+        "_LEAST_PART_ENTRIES": entries,
+    }
     for name, value in limits.items():
         monkeypatch.setattr(levels, name, value)
     rng = np.random.default_rng(0)
