@@ -28,7 +28,11 @@ class Poisson(Likelihood):
     def saturated(self, y: Floats) -> Floats:
         from scipy import special
 
-        return np.asarray(special.xlogy(y, y) - y - special.gammaln(y + 1))
+        # Counts repeat, and the gamma function is slow.
+        tabled = y.max() < len(y) and (y == y.round()).all()
+        counts = np.arange(y.max() + 1) if tabled else y
+        values: Floats = special.xlogy(counts, counts) - counts - special.gammaln(counts + 1)
+        return values[y.astype(np.intp)] if tabled else values
 
     def link(self, mean: float) -> float:
         return float(np.log(mean))
