@@ -50,13 +50,17 @@ class Batch(ABC):
 class MatrixBatch(Batch):
     matrix: Matrix
 
-    def __init__(self, matrix: Matrix) -> None:
-        self.matrix, self.rows = matrix, matrix.shape[0]
+    def __init__(self, matrix: Matrix, integers: Collection[int] = ()) -> None:
+        """The columns `integers` are given as such, if all their numbers are whole."""
+        self.matrix, self.rows, self._integers = matrix, matrix.shape[0], integers
 
     def column(self, index: int) -> Column:
         import pyarrow as pa
 
-        return pa.array(densify(self.matrix[:, [index]])[:, 0], from_pandas=True)
+        values = densify(self.matrix[:, [index]])[:, 0]
+        column = pa.array(values, from_pandas=True)
+        whole = index in self._integers and not (np.abs(values - np.rint(values)) > 0).any()
+        return column.cast(pa.int64()) if whole else column
 
     def plain_columns(self) -> Collection[int]:
         return {index for index, cell in enumerate(self.matrix[0].tolist()) if cell == cell}

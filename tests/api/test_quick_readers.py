@@ -13,6 +13,7 @@ import pytest
 from fitline import media
 from service.runtime.settings import MIB
 from service.tables.formats.json_numbers import record_grid
+from tests import tables
 from tests.servers import expect, refusal
 
 NAMES = ["a", "b}", "a longer name"]
@@ -27,10 +28,10 @@ def lines_of(rows, end="\n", **style):
 def test_records_of_numbers_are_read_as_python_reads_them(end, separators):
     rows = [[n, None if n % 7 == 0 else n / 7, -(10.0 ** (n - 30))] for n in range(40)]
 
-    names, values = record_grid(lines_of(rows, end, separators=separators).rstrip().encode())
+    names, batch = record_grid(lines_of(rows, end, separators=separators).rstrip().encode())
 
     assert names == NAMES
-    np.testing.assert_array_equal(values, np.array(rows, float))
+    np.testing.assert_array_equal(batch.matrix, np.array(rows, float))
 
 
 def test_damaged_records_are_declined_or_read_as_python_reads_them():
@@ -42,7 +43,8 @@ def test_damaged_records_are_declined_or_read_as_python_reads_them():
         text = whole[:at] + inserted + whole[at + rng.integers(3) :]
         if (grid := record_grid(text)) is not None:
             records = [json.loads(line) for line in text.splitlines() if line.strip()]
-            assert [dict(zip(grid[0], row, strict=True)) for row in grid[1].tolist()] == records
+            names, rows = grid[0], grid[1].matrix.tolist()
+            assert [dict(zip(names, row, strict=True)) for row in rows] == records
             read += 1
     assert 100 < read < 1000
 
@@ -56,6 +58,20 @@ def test_keys_may_change_their_order_late_in_a_file(server):
     model = expect(server.send("/fit", "\n".join(lines), media.NDJSON, target="y"), 201)
 
     assert (model["rows"], model["coefficients"]) == (len(x), pytest.approx([2]))
+
+
+@pytest.mark.parametrize("form", [media.NDJSON, media.XLSX], ids=["NDJSON", "xlsx"])
+def test_a_kept_column_of_integers_comes_back_as_integers(server, form):
+    model = server.fit(records=[{"x": 1, "y": 2}, {"x": 2, "y": 4}], target="y")["model"]
+    columns = {"id": [*range(40)], "x": [n / 2 if n else 0 for n in range(40)]}
+    lines = "\n".join(map(json.dumps, pa.table(columns).to_pylist()))
+    body = tables.workbook(columns) if form == media.XLSX else lines
+
+    reply = server.send(
+        "/predict", body, form, {"Accept": media.PARQUET}, model=model, keep=["id", "x"]
+    )
+
+    assert pq.read_table(io.BytesIO(reply.content), columns=["id", "x"]) == pa.table(columns)
 
 
 def workbook(rows):

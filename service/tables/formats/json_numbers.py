@@ -5,15 +5,16 @@ import re
 import numpy as np
 
 from service.tables.formats.json_scan import json_grid
-from solvers.linalg.arrays import Floats
+from service.tables.table import MatrixBatch
 
 # All that lies between two values: a key, with any end of a record before it.
 _KEY = re.compile(rb'(?:, ?|\}\r?\n\{)"([ !#-9;-\[\]-~]*)":')
 _VALUES = re.compile(rb"[-+.\deEnul ]*\}\r?\n")
+_FLOAT = re.compile(rb"[- \d]+[.eE]")
 _FEWEST_ROWS = 32
 
 
-def record_grid(lines: bytes) -> tuple[list[str], Floats] | None:
+def record_grid(lines: bytes) -> tuple[list[str], MatrixBatch] | None:
     """The keys and the numbers, if every line writes its keys just as the first does.
 
     Each key is overwritten with a comma and spaces. What is left parses as a list with one
@@ -45,4 +46,5 @@ def record_grid(lines: bytes) -> tuple[list[str], Floats] | None:
     # Long integers may be ids, which the general way keeps exact.
     if values is None or len(values) != len(colons) or (np.abs(values) >= 2.0**53).any():
         return None
-    return names, values.reshape(rows, -1)
+    integers = {j for j, key in enumerate(keys) if not _FLOAT.match(first, key.end())}
+    return names, MatrixBatch(values.reshape(rows, -1), integers)

@@ -18,7 +18,7 @@ from service.tables.formats.json_numbers import record_grid
 from service.tables.formats.json_scan import MAX_VALUE_BYTES, checked_for_repeats, count_byte
 from service.tables.formats.python_rows import MAX_BATCH_CELLS, PythonBatch, record_keys
 from service.tables.limits import check_size, claim_reading
-from service.tables.table import ArrowBatch, Batch, Load, MatrixBatch, Source, Table
+from service.tables.table import ArrowBatch, Batch, Load, Source, Table
 from service.tables.text import as_utf8, text_start, undecodable
 from solvers.linalg.threads import ordered_map
 
@@ -93,8 +93,8 @@ class NdjsonTable(Table):
 
 def _parse(data: bytes) -> _Piece:
     if (grid := record_grid(data)) is not None:
-        names, values = grid
-        return _Piece(names, MatrixBatch(values), values.nbytes)
+        names, numbers = grid
+        return _Piece(names, numbers, 8 * numbers.matrix.size)
     parsed = _parse_columns(data)
     batch = ArrowBatch(dict(enumerate(parsed.columns)), parsed.num_rows)
     size = parsed.get_total_buffer_size() + 500 * parsed.num_columns

@@ -76,7 +76,9 @@ class XlsxTable(Table):
 
     def _batch(self, rows: list[list[Any]]) -> Batch:
         if len(rows[0]) == self._columns and {*map(type, chain.from_iterable(rows))} == {float}:
-            return MatrixBatch(np.array(rows))
+            matrix = np.array(rows)
+            if (np.abs(matrix) < 2**53).all():
+                return MatrixBatch(matrix, integers=range(self._columns))
         columns = islice(zip(*rows, strict=True), self._columns)
         cells = zip(*map(_values, columns), strict=True)
         batch = PythonBatch(
