@@ -2,7 +2,7 @@
 and every error becomes its reply here.
 
 Predictions, fits and appends are then dispatched directly: FastAPI's routing takes longer than a
-small one does.
+small one does. A plain prediction that arrives in one read does not even get a task.
 """
 
 import asyncio
@@ -38,6 +38,8 @@ from service.services import Services
 _INFER = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
 _APPEND = re.compile(f"/models/({NAME_PATTERN.strip('^$')})/append")
 _ID_HEADER, _REQUEST_ID = b"x-request-id", re.compile(rb"[\w.:-]{1,64}")
+# In a scope, once the plain path has been tried: its unsent reply, or None.
+_PLAIN = "plain"
 _PLAIN_BYTES = max(INLINE_BYTES.values())
 _QUIET_ROUTES = {"/predict", "/predict/batch", *inference_protocol.INFER_ROUTES}
 
@@ -56,12 +58,13 @@ class Gateway:
             try:
                 self._access.check(call, "POST", call.path)
                 reply = _plainly(call, body if _plain_length(call) else b"", model)
-            except Exception:  # The general path will meet it again, and can reply to it.
-                reply = None
-            if reply and reply.send_at_once(scope, (_ID_HEADER, call.id.encode())):
-                self._record(call, route, 200, start, None)
-                return True
-            scope["plain"] = reply
+            except Exception:
+                pass  # The task will meet it again, and can reply to it.
+            else:
+                if reply and reply.send_at_once(scope, (_ID_HEADER, call.id.encode())):
+                    self._record(call, route, 200, start, None)
+                    return True
+                scope[_PLAIN] = reply
         scope["call"] = call
         return False
 
@@ -153,8 +156,8 @@ def _plainly(call: Call, body: bytes, model: re.Match[str] | None) -> Reply | No
 
 
 async def _predict(call: Call, model: re.Match[str] | None) -> Response:
-    if "plain" in call.scope:
-        reply: Reply | None = call.scope.pop("plain")
+    if _PLAIN in call.scope:
+        reply: Reply | None = call.scope.pop(_PLAIN)
     else:
         length = _plain_length(call)
         reply = _plainly(call, await call.peek_body(length) if length else b"", model)
