@@ -225,6 +225,8 @@ def test_a_connection_that_stalls_in_its_headers_is_closed(launch):
         with socket.create_connection(("127.0.0.1", server.port), 30) as connection:
             connection.sendall(start)
             assert connection.recv(100) == b""
+    with open_request(server, "/fit", line(2), headers={"Connection": "keep-alive"}) as connection:
+        assert read_reply(connection)[0] == 201  # Which reads until it is closed.
     # A request that is being worked on is not silent.
     with open_request(server, "/fit", slow(400_000)) as connection:
         assert read_reply(connection)[0] == 201
