@@ -1,6 +1,8 @@
 """Key columns: groups, absorbed levels and clusters, which may have a million values."""
 
+import threading
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import filterfalse, repeat
@@ -26,6 +28,8 @@ _LEAST_WAITING_BYTES = 4 * MIB
 _ENTRY_BYTES = 70
 # Arrow tries so many known keys in the time that Python takes to look up one label.
 _PROBES_PER_LOOKUP = 16
+# Threads that meet one list together look it up once. That holds the GIL, so none waits longer.
+_LOOKING_UP = threading.Lock()
 
 
 def check_group_count(count: int) -> None:
@@ -167,9 +171,11 @@ class KeyIndex(LevelIndex):
 
     def __call__(self, chunk: Chunk) -> Indices:
         """Each row's code. A value that it lacks gets the code after the last."""
-        labels, latest = chunk.levels[self.position], self._latest
-        if latest is None or latest[0] is not labels:  # A chunk's slices share its labels.
-            latest = self._latest = labels, self._looked_up(labels)
+        labels = chunk.levels[self.position]
+        with nullcontext() if isinstance(labels, ArrowLabels) else _LOOKING_UP:
+            latest = self._latest
+            if latest is None or latest[0] is not labels:  # A chunk's slices share its labels.
+                latest = self._latest = labels, self._looked_up(labels)
         codes: Indices = latest[1].take(chunk.values[:, self.position].astype(np.intp))
         return codes
 

@@ -1,5 +1,6 @@
 """Reading a key column, which may have a million values."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ _TO_RESPELL = r"[^ -~]|^ | $|[.,]0+$|\de[-+]\d+$|^-?\d*,\d+$|(?i)^(true|false)$"
 # Labels for each row, beyond which a short batch does not share a long list.
 _MOST_UNUSED = 16
 _FEW_ROWS = _FEW_LABELS = 1000
+# Or each thread would make a run of its own, and every later step would go through each.
+_MAKING_RUN = threading.Lock()
 
 
 class KeyReader(LevelReader):
@@ -36,20 +39,26 @@ class KeyReader(LevelReader):
 
     def _read_one_type(self, column: Column) -> tuple[Floats, Sequence[str]]:
         """Ids that lie close together need no search, and their batches share one list."""
-        if self._style.missing or (numbers := _whole_numbers(column)) is None:
-            return super()._read_one_type(column)
-        low, high, (run, labels) = int(numbers.min()), int(numbers.max()), self._run
-        longest = _MOST_UNUSED * len(column)
-        self._allowance += len(column)
+        if not self._style.missing and (numbers := _whole_numbers(column)) is not None:
+            low, high = int(numbers.min()), int(numbers.max())
+            with _MAKING_RUN:
+                run = self._run_over(low, high, len(column))
+            if run is not None:
+                return np.subtract(numbers, run[0].start, dtype=np.float64), run[1]
+        return super()._read_one_type(column)
+
+    def _run_over(self, low: int, high: int, rows: int) -> tuple[range, list[str]] | None:
+        run, longest = self._run[0], _MOST_UNUSED * rows
+        self._allowance += rows
         if low not in run or high not in run or len(run) > longest:
             if high - low >= min(self._allowance, longest) or max(-low, high) >= 2**52:
-                return super()._read_one_type(column)
+                return None
             # With a margin, since the next batch's ids may reach a little further.
             margin = (high - low) // 64
-            labels = list(map(str, run := range(low - margin, high + margin + 1)))
-            self._run = run, labels
+            run = range(low - margin, high + margin + 1)
+            self._run = run, list(map(str, run))
             self._allowance -= high - low + 1
-        return np.subtract(numbers, run.start, dtype=np.float64), labels
+        return self._run
 
     def _labels(self, texts: Column, values: Column) -> tuple[Floats, Sequence[str]]:
         codes, texts = np.arange(float(len(texts))), texts.cast(pa.large_string())
