@@ -1,6 +1,7 @@
 """Seeded fuzzing of every parser. FITLINE_FUZZ_ROUNDS makes a longer run."""
 
 import gzip
+import io
 import json
 import math
 import os
@@ -8,6 +9,7 @@ import random
 import struct
 from collections import Counter
 from copy import copy
+from zipfile import ZipFile
 
 import numpy as np
 import orjson
@@ -56,6 +58,16 @@ def mutate(data, rng):
         )
         data[at : at + length] = new
     return bytes(data)
+
+
+def mutate_inside(archive, rng):
+    """A zip file's checksums stop other damage before it reaches the parser of its parts."""
+    with ZipFile(io.BytesIO(archive)) as old, ZipFile(stream := io.BytesIO(), "w") as new:
+        damaged = rng.choice([name for name in old.namelist() if name.startswith("xl/")])
+        for name in old.namelist():
+            hit = name == damaged or ("sheet1" in name and rng.random() < 0.5)
+            new.writestr(name, mutate(old.read(name), rng) if hit else old.read(name))
+    return stream.getvalue()
 
 
 def check(response, reply_type, sent):
@@ -151,8 +163,8 @@ def test_damaged_tables_never_cause_a_server_error(server, name, file):
     server.send(
         "/fit", clean, kind, target="price", features=FEATURES, name=name
     ).raise_for_status()
-    for _ in range(ROUNDS):
-        data = mutate(clean, rng)
+    for damage in [mutate, *[mutate_inside] * file.endswith("xlsx")] * ROUNDS:
+        data = damage(clean, rng)
         query = rng.choice([{}, {"features": FEATURES}, {"categorical": "rooms", "degree": 2}])
         check(server.send("/fit", data, kind, target="price", **query), replies.Model, data)
         accept = rng.choice([media.JSON, media.JSON, media.CSV, media.PARQUET])

@@ -167,7 +167,10 @@ def test_an_unused_column_of_lists_does_not_make_dots_group(server, form):
 
     reply = fit(server, table, form, exclude="tags")
 
-    assert reply.status_code == 422 or reply.json()["coefficients"] == pytest.approx([1000])
+    if form == "tsv":
+        refusal(reply, 422, "not_a_number", "two ways")
+    else:
+        assert expect(reply, 201)["coefficients"] == pytest.approx([1000])
 
 
 @pytest.mark.parametrize("form", ["csv", "records", "parquet"])

@@ -55,15 +55,18 @@ def test_any_text_is_parsed_or_refused(start, pieces):
         assert error.code == "invalid_formula"  # noqa: PT017
 
 
-@settings(max_examples=100)
-@given(TERMS, st.sampled_from(["drop", "impute"]))
-def test_a_formula_is_refused_or_gives_a_model_that_every_route_takes(server, terms, missing):
-    rows = GAPPY.to_csv(index=False)
+def test_a_formula_is_refused_or_gives_a_model_that_every_route_takes(server):
+    rows, fitted = GAPPY.to_csv(index=False), set()
 
-    reply = server.send("/fit", rows, formula=f"y ~ {terms}", missing=missing)
+    @settings(max_examples=100)
+    @given(TERMS, st.sampled_from(["drop", "impute"]))
+    def check(terms, missing):
+        reply = server.send("/fit", rows, formula=f"y ~ {terms}", missing=missing)
 
-    assert reply.status_code in (201, 413, 422), reply.text
-    if reply.is_success:
+        assert reply.status_code in (201, 413, 422), reply.text
+        if not reply.is_success:
+            return
+        fitted.add(terms)
         model = reply.json()
         scored = expect(server.send("/evaluate", rows, model=model["model"]), 200)
         gap = scored["metrics"]["rmse"] - model["metrics"]["train"]["rmse"]
@@ -72,6 +75,9 @@ def test_a_formula_is_refused_or_gives_a_model_that_every_route_takes(server, te
         document = expect(server.http.get(f"/models/{model['name']}/export"), 200)
         expect(server.http.post("/import", json=document), 201)
         expect(server.http.get(f"/models/{model['name']}/summary"), 200)
+
+    check()
+    assert len(fitted) > 40
 
 
 def places(node):

@@ -267,7 +267,8 @@ def test_errors_and_intervals_come_from_refitting_each_fold(server, options):
         penalty = {"lasso": lasso * own.sum(), "ridge": options.get("ridge", 0)}
         misses += list((y - oracle(every_level(table), y, own, **penalty))[held])
     assert model["metrics"]["cv"]["mse"] == pytest.approx(np.mean(np.square(misses)), rel=1e-8)
-    if path := model.get("path"):
+    if options.get("tune_lasso"):
+        path = model["path"]
         best = np.argmin(path["rmse"])
         assert (len(path["lasso"]), path["lasso"][best]) == (100, model["options"]["lasso"])
         assert path["mse"][best] == pytest.approx(np.mean(np.square(misses)), rel=1e-8)

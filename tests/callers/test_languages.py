@@ -79,8 +79,8 @@ def test_go(run, tmp_path):
     generate(run, "go")
     (tmp_path / "client/caller").mkdir()
     (tmp_path / "main.go").rename(tmp_path / "client/caller/main.go")
-    # Without its folder's name, an unchanged client is found in Go's cache.
-    command = (TOOLS / "go/bin/go", "-C", "client", "run", "-trimpath", "./caller")
+    unoptimised = "-gcflags=./...=-N -l"
+    command = (TOOLS / "go/bin/go", "-C", "client", "run", unoptimised, "./caller")
     check(run(*command, GOPROXY="off", CGO_ENABLED="0"))
 
 

@@ -1,12 +1,15 @@
 """Writes that wait for a commit share the next one, and each stands or falls alone."""
 
+import asyncio
 import sqlite3
 import threading
 from contextlib import closing, contextmanager
 
+import httpx
 import orjson
 import pytest
 
+from service.app import in_process
 from service.features.fit.saving import Write
 from service.runtime.errors import AbandonedError, UnavailableError
 from service.runtime.settings import Settings
@@ -14,7 +17,9 @@ from service.runtime.workspace import Workspace
 from service.services import Services
 from service.storage.database import run
 from service.storage.receipts import AlreadyDoneError, Receipt
-from tests.operations.helpers import as_json, line, random_rows
+from service.storage.store import Store
+from tests.operations.helpers import as_json, line, random_rows, version_numbers
+from tests.servers import expect, refusal
 
 
 @pytest.fixture(scope="module")
@@ -114,3 +119,33 @@ def test_a_write_that_fills_the_disk_leaves_room_for_the_small_ones_beside_it(se
         saved[1].result(60)
     assert [reference(saved[0]), reference(saved[2])] == ["a@1", "c@1"]
     assert committed(services) == {"a@1", "c@1"}
+
+
+@pytest.mark.parametrize("z", [5, None])
+def test_an_append_to_a_model_replaced_meanwhile_joins_the_new_one_or_is_refused(
+    server, name, monkeypatch, z
+):
+    rows = [{"x": 0, "z": 1, "y": 3}, {"x": 1, "z": 2, "y": 6}]
+    server.fit(records=rows, target="y", features=["x"], name=name)
+    add = Store.add
+
+    def add_after_a_rival(*arguments):
+        server.fit(records=rows, target="y", features=["z"], name=name)
+        return add(*arguments)
+
+    async def append():
+        async with in_process(database_url=server.settings["database_url"]) as app:
+            http = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://test")
+            row = {"x": 2, "z": z, "y": 15}
+            return await http.post(f"/models/{name}/append", json={"records": [row]})
+
+    monkeypatch.setattr(Store, "add", add_after_a_rival)
+    reply = asyncio.run(append())
+
+    if z is None:
+        refusal(reply, 409, "model_changed", "replaced", "'z'")
+        assert version_numbers(server, name) == [1, 2]
+    else:
+        model = expect(reply, 201)
+        assert (model["version"], model["rows"], model["terms"]) == (3, 3, ["z"])
+        assert model["coefficients"] == pytest.approx([3])

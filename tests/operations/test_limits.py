@@ -30,7 +30,7 @@ from tests.operations.helpers import (
 from tests.servers import COMMAND, Server, expect, refusal, wait_until
 
 MIB, CAP = 1 << 20, 2 << 30
-JSON = "application/json"
+JSON, PARQUET = "application/json", "application/vnd.apache.parquet"
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -209,7 +209,7 @@ def test_lowered_limits_on_cells_bodies_and_spool_space(launch):
     parquet = _parquet_of_zeros(20, 100_000, 5)
     assert len(parquet) < 100_000
 
-    response = server.send("/fit", parquet, "application/vnd.apache.parquet", target="x0")
+    response = server.send("/fit", parquet, PARQUET, target="x0")
     refusal(response, 413, "too_many_cells", "FITLINE_MAX_CELLS")
     response = server.send("/fit", "x,y\n" + "1,2\n" * 600_000, target="y")
     refusal(response, 413, "too_many_cells")
@@ -241,6 +241,27 @@ def test_memory_is_flat_over_a_hundred_thousand_models(launch, tmp_path):
     assert 4 * MIB < metric(server, "held_bytes", budget="cache") <= 8 * MIB
     # Unbounded, the last 80,000 would add several hundred MiB.
     assert resident[-1] - resident[3] < 16 * MIB
+
+
+def test_a_grouped_fits_memory_does_not_follow_its_rows(launch):
+    rng = np.random.default_rng(0)
+    keys, X = rng.integers(100, size=100_000), rng.integers(-5, 6, (4, 100_000))
+    columns = {"key": keys, "y": X[0] * (keys % 7)} | dict(zip("abcd", X, strict=True))
+    server = launch(command=COMMAND, memory_bytes="512MiB", threads=2)
+
+    def peak_after(copies):
+        file = io.BytesIO()
+        pq.write_table(pa.concat_tables([pa.table(columns)] * copies), file)
+        reply = server.send("/fit", file.getvalue(), PARQUET, target="y", group_by="key", name="m")
+        assert expect(reply, 201)["rows"] == copies * len(keys)
+        return _status_bytes(server, "VmHWM")
+
+    # The first is as much as a fit keeps in memory. The further rows are 275 MiB of doubles.
+    few, many = peak_after(40), peak_after(100)
+
+    assert many - few < 100 * MIB
+    predicted = server.predict(model="m", records=[dict.fromkeys("abcd", 2) | {"key": 10}])
+    assert predicted["predictions"] == pytest.approx([6])
 
 
 @pytest.mark.parametrize(
