@@ -66,6 +66,7 @@ class Levels:
         # The connected set of each level of the last factor.
         self._sets = np.zeros(0, np.intp)
         self._matrix: Floats | None = None
+        # Without a matrix: products that add up to what the largest factor takes from `_own`.
         self._parts: list[_Operator] = []
         self._precondition = self._whole() if ends[-1] <= DENSE_LEVELS else self._by_factor()
         if self._matrix is None:
@@ -166,10 +167,11 @@ class Levels:
         width, each = (_COLUMNS_AT_ONCE, map) if len(self._parts) > 1 else (1, ordered_map)
         columns = min(len(lengths), max(width, thread_count()))
         reserve.get()(8 * (14 + thread_count() * (width > 1)) * columns * len(reduced), _PURPOSE)
-        groups = spans(len(lengths), width)
-        solved = np.hstack(
-            [*each(lambda at: self._solve_columns(reduced[:, at], lengths[at]), groups)]
-        )
+
+        def solve_group(span: slice) -> Floats:
+            return self._solve_columns(reduced[:, span], lengths[span])
+
+        solved = np.hstack(list(each(solve_group, spans(len(lengths), width))))
         means -= self._cross @ solved / self._large_weights[:, None]
         effects = [solved[span] for span in self._spans]
         effects.insert(self._largest, means)

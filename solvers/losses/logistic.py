@@ -13,10 +13,9 @@ class Logistic(Likelihood):
     def terms(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         # From the odds against each row's own outcome: 1 - p would round to 0 beyond eta = 37.
         sides = self.sides(y)
-        against = -sides
-        against *= eta
-        odds = np.minimum(against, 700.0)
-        values = np.log1p(np.exp(odds, out=odds))
+        against = -sides * eta
+        odds = np.exp(np.minimum(against, 700.0))
+        values = np.log1p(odds)
         sides *= odds
         odds += 1
         return np.maximum(values, against, out=values), np.divide(sides, odds, out=sides)
@@ -41,6 +40,4 @@ class Logistic(Likelihood):
         return np.asarray((y == 0) | (y == 1))
 
     def sides(self, y: Floats) -> Floats:
-        sides = y + y
-        sides -= 1
-        return sides
+        return 2 * y - 1
