@@ -11,6 +11,7 @@ import tempfile
 import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import ClassVar
 
 import psutil
 import pytest
@@ -109,7 +110,8 @@ class Postgres:
 
         if self._program is None:
             options = ["-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
-            command = [self._bin / "postgres", *options]
+            # Tests crash the program and not the machine, so it need not wait for the disk.
+            command = [self._bin / "postgres", *options, "-F"]
             self._program = Program(command, self._folder / "log", **self._user)
             self._program.wait_for(accepting)
         return self
@@ -183,6 +185,12 @@ def start_s3(folder, access_key, secret_key):
 
 
 class DaskCluster:
+    # Or each process would measure itself a hundred times a second.
+    _QUIET: ClassVar = {
+        "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "false",
+        "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
+    }
+
     def __init__(self, folder):
         pytest.importorskip("distributed")
         self._folder, self.port, self.workers = folder, free_port(), []
@@ -195,7 +203,7 @@ class DaskCluster:
         loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         command = [sys.executable, "-m", "dask", role, *options, *loopback]
         log = self._folder / f"{role}-{len(self.workers)}.log"
-        return Program(command, log, {"TMPDIR": str(self._folder)})
+        return Program(command, log, self._QUIET | {"TMPDIR": str(self._folder)})
 
     def add_workers(self, count):
         for _ in range(count):

@@ -1,5 +1,6 @@
 """Installs outside the checkout: a wheel, a git URL, and the Docker image's own commands."""
 
+import hashlib
 import json
 import os
 import re
@@ -10,7 +11,9 @@ import sys
 import tomllib
 from contextlib import suppress
 from importlib import metadata
+from tempfile import TemporaryDirectory
 
+import platformdirs
 import pytest
 from packaging.requirements import Requirement
 
@@ -42,6 +45,33 @@ def context(tmp_path):
     return folder
 
 
+@pytest.fixture(scope="module")
+def downloaded():
+    """Points pip at what it last fetched for these requirements: reading an index is slow."""
+    sources = [(ROOT / name).read_text() for name in ("pyproject.toml", "constraints.txt")]
+    extras = dict(each.split("=") for each in instructions("ARG"))["EXTRAS"]
+    key = hashlib.sha256(repr([*sources, extras, sys.version]).encode()).hexdigest()[:16]
+    cache = platformdirs.user_cache_path("fitline-ci-wheels", ensure_exists=True)
+    if not (cache / key).exists():
+        for stale in cache.glob("?" * len(key)):
+            shutil.rmtree(stale)
+        builders = tomllib.loads(sources[0])["build-system"]["requires"]
+        with TemporaryDirectory(dir=cache) as folder:
+            options = "--dest", f"{folder}/all", "-c", "constraints.txt"
+            run(
+                sys.executable,
+                "-m",
+                "pip",
+                "download",
+                *options,
+                f".[{extras}]",
+                *builders,
+                cwd=ROOT,
+            )
+            os.rename(f"{folder}/all", cache / key)
+    return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(cache / key)}
+
+
 def assert_serves(server):
     """Touches the migrations, templates and assets, which are not imported as code."""
     expect(server.send("/fit", "x,y\n0,1\n1,3\n2,5\n", target="y", name="m"), 201)
@@ -61,7 +91,7 @@ def installed_for(requirements, extras=()):
 
 @pytest.fixture(scope="module")
 def venv(tmp_path_factory):
-    """With pip and the declared dependencies, linked: the image's test downloads them."""
+    """With pip and the declared dependencies, linked: the image's test installs them."""
     folder = tmp_path_factory.mktemp("venv")
     run(sys.executable, "-m", "venv", "--without-pip", folder)
     [packages] = folder.glob("lib/*/site-packages")
@@ -78,9 +108,9 @@ def venv(tmp_path_factory):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_a_plain_install_serves(launch, venv, context, tmp_path, origin):
+def test_a_plain_install_serves(launch, venv, context, downloaded, tmp_path, origin):
     if origin == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", context)
+        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", context, env=downloaded)
         [package] = (tmp_path / "dist").glob("*.whl")
     else:
         git = [find_program("git"), "-c", "user.name=Test", "-c", "user.email=test@example.test"]
@@ -89,7 +119,7 @@ def test_a_plain_install_serves(launch, venv, context, tmp_path, origin):
         package = f"git+{context.as_uri()}"
     pip = venv / "bin/python", "-I", "-m", "pip"
     run(*pip, "uninstall", "--yes", "fitline")
-    run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", package)
+    run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", package, env=downloaded)
     shutil.rmtree(context)
 
     home = {"XDG_DATA_HOME": str(tmp_path / "home"), "PYTHONPATH": ""}
@@ -125,7 +155,9 @@ def compose(*profiles, **env):
     return json.loads(run(*command, "config", "--format", "json", cwd=ROOT, env=env))
 
 
-def test_the_images_own_commands_install_start_and_probe_the_service(launch, context, tmp_path):
+def test_the_images_own_commands_install_start_and_probe_the_service(
+    launch, context, downloaded, tmp_path
+):
     service = compose()["services"]["fitline"]
 
     def moved(text):
@@ -133,7 +165,7 @@ def test_the_images_own_commands_install_start_and_probe_the_service(launch, con
 
     arguments = dict(each.split("=") for each in instructions("ARG"))
     install = moved(instructions("RUN")[0]).replace("python", shlex.quote(sys.executable), 1)
-    run("sh", "-c", install, cwd=context, env=arguments)
+    run("sh", "-c", install, cwd=context, env=arguments | downloaded)
     shutil.rmtree(context)
     env = dict(each.split("=") for each in moved(instructions("ENV")[0]).split())
     env["PATH"] = env["PATH"].removesuffix(":$PATH")
