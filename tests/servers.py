@@ -17,7 +17,7 @@ from tests.forking import Fork
 
 COMMAND = (sys.executable, "-m", "service")
 # A fork would not do for these: they act on imports, or on exit.
-_NEED_THE_COMMAND = {"workers", "threads", "drain_seconds", "shutdown_seconds"}
+_NEED_THE_COMMAND = {"workers", "drain_seconds", "shutdown_seconds"}
 # Each client would otherwise load the system's certificates, which no test needs.
 _TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 # Linux lets a server listen on a port that is held like this, and gives it to nobody else.

@@ -15,6 +15,10 @@ from tests.api.browser import (
 
 
 def try_out(page, operation):
+    # Swagger UI draws all that is open again after each step, which is most of these tests' time.
+    for earlier in page.locator(".opblock.is-open .opblock-summary-control").all():
+        earlier.dispatch_event("click")
+    expect(page.locator(".opblock.is-open")).to_have_count(0)
     block = page.locator(f".opblock[id$='-{operation}']")
     block.locator(".opblock-summary-control").dispatch_event("click")
     block.locator(".try-out__btn").click()
@@ -79,7 +83,6 @@ def test_every_example_succeeds_from_try_it_out(page, behind_proxy):
     assert len(operations) > 25
     page.set_viewport_size(DESKTOP)
     page.goto(f"{url}/docs")
-    # Swagger UI draws all that is open again after each step, which is most of this test's time.
     page.locator(".models-control").click()
 
     for _, operation in sorted(operations, key=lambda each: each[1] == "delete_model"):
@@ -87,4 +90,3 @@ def test_every_example_succeeds_from_try_it_out(page, behind_proxy):
         block.locator(".execute").click()
         status = block.locator(".live-responses-table tbody .response-col_status")
         assert status.inner_text().startswith("20"), block.inner_text()
-        block.locator(".opblock-summary-control").dispatch_event("click")

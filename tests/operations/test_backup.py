@@ -41,7 +41,7 @@ def original(tmp_path_factory):
         for reference in ("Table@2", "Table@4", "gone"):
             assert server.http.delete(f"/models/{reference}").status_code == 204
         file = server.folder / "backup.jsonl"
-        result = run_fitline("export", file, "--database-url", server.settings["database_url"])
+        result = fork_fitline("export", file, "--database-url", server.settings["database_url"])
         assert result.stdout == "Exported 3 versions.\n", result.stderr
         yield server, file
     finally:
@@ -131,7 +131,7 @@ def test_exporting_a_store_that_is_not_there_keeps_the_last_backup(tmp_path):
     file = tmp_path / "backup.jsonl"
     file.write_text("earlier")
 
-    result = run_fitline("export", file, "--database-url", f"sqlite:///{tmp_path}/typo.db")
+    result = fork_fitline("export", file, "--database-url", f"sqlite:///{tmp_path}/typo.db")
 
     assert (result.returncode, file.read_text()) == (1, "earlier")
 

@@ -5,6 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import orjson
+import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -61,7 +62,7 @@ def written(columns, form):
     elif form == media.XLSX:
         return workbook(table.to_pydict())
     elif form == media.NDJSON:
-        return b"\n".join(map(orjson.dumps, table.to_pylist()))
+        return pl.from_arrow(table).write_ndjson().encode()
     else:
         return orjson.dumps({"records": table.to_pylist()})
     return stream.getvalue()
