@@ -1,4 +1,4 @@
-"""Fitline's solvers."""
+"""Fitline's solvers. Any standard errors follow the coefficients."""
 
 import numpy as np
 
@@ -14,6 +14,23 @@ def fit(X, y, **options):
 
 def fit_every_step(X, y, **options):
     return fit(X, y, solver="gradient_descent", tolerance=0, **options)
+
+
+def fit_loss(X, y, loss, **options):
+    solution = getattr(solvers, f"fit_{loss}")(X, y, **options)
+    return np.r_[solution.intercept, solution.coefficients, solution.std_errors]
+
+
+def fit_groups(X, y, keys, **options):
+    return solvers.fit_groups(X, y, keys, **options).fits.theta
+
+
+def fit_panel(X, y, unit, period):
+    found = solvers.fit_panel(X, y, absorb=[unit, period], cluster=[unit])
+    return np.append(found.coefficients, found.std_errors)
+
+
+fit_groups.prepare = fit_panel.prepare = lambda *inputs: inputs
 
 
 def intervals(solution, X):

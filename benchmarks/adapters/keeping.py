@@ -1,4 +1,4 @@
-"""The FastAPI peers' store. Like Fitline, they reply to a fit only once it is on disk."""
+"""The peers' store. Like Fitline, they reply to a fit only once it is on disk."""
 
 import os
 import pickle

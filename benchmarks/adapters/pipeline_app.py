@@ -56,7 +56,7 @@ steps = [
     ("levels", OneHotEncoder(drop="first", sparse_output=False), slice(2, 5)),
 ]
 pipeline = make_pipeline(ColumnTransformer(steps), LinearRegression())
-pipeline.fit(_array(rows.itertuples()), np.log(rows.sales))
+pipeline.fit(_array(rows.itertuples()), np.log(rows.y))
 
 
 @app.get("/ready")

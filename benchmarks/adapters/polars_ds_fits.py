@@ -19,10 +19,4 @@ def _frame(X, y, keys):
 
 
 fit_groups.prepare = _frame
-
-
-def fit_parquet_groups(path):
-    return fit_groups(pl.scan_parquet(path))
-
-
-fit_parquet_groups.prepare = lambda path: (path,)
+fit_groups.read = lambda body: (pl.scan_parquet(body),)

@@ -1,10 +1,11 @@
-"""Choosing between models with pandas and scikit-learn, starting from a file."""
+"""Choosing between models with pandas and scikit-learn."""
 
 import numpy as np
-import pandas as pd
 from sklearn import metrics
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import TimeSeriesSplit
+
+from benchmarks.adapters.library_app import read_frame
 
 _METRICS = (
     metrics.root_mean_squared_error,
@@ -15,18 +16,15 @@ _METRICS = (
     metrics.explained_variance_score,
     metrics.mean_absolute_percentage_error,
 )
-
-
-def _read(path):
-    return pd.read_csv(path, engine="pyarrow") if path.endswith("csv") else pd.read_parquet(path)
+# Pairs of features and estimator.
+_models = []
 
 
 def _fit(X, y):
     return Ridge(alpha=0.0, solver="cholesky").fit(X, y)
 
 
-def forward_folds(path, folds):
-    frame = _read(path)
+def forward_folds(frame, folds):
     if not frame["t"].is_monotonic_increasing:
         frame = frame.sort_values("t", kind="stable")
     X, y = frame.drop(columns=["t", "y"]).to_numpy(), frame["y"].to_numpy()
@@ -39,21 +37,17 @@ def forward_folds(path, folds):
     return np.append(errors, _fit(X, y).coef_)
 
 
-forward_folds.prepare = lambda *inputs: inputs
+def fit_each(frame, feature_lists):
+    _models[:] = [(each, _fit(frame[each].to_numpy(), frame["y"])) for each in feature_lists]
+    return len(_models)
 
 
-def rank(path, models):
-    frame = _read(path)
+def rank(frame):
     actual, scores = frame["y"].to_numpy(), []
-    for features, model in models:
+    for features, model in _models:
         predicted = model.predict(frame[features].to_numpy())
         scores.append([score(actual, predicted) for score in _METRICS])
     return np.array(sorted(scores))[:, :3]
 
 
-def _fit_each(path, feature_lists):
-    frame = _read(path)
-    return path, [(each, _fit(frame[each].to_numpy(), frame["y"])) for each in feature_lists]
-
-
-rank.prepare = _fit_each
+forward_folds.read = fit_each.read = rank.read = lambda body: (read_frame(body),)

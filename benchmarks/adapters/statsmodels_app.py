@@ -1,16 +1,18 @@
-"""statsmodels behind FastAPI: npy in, and prediction intervals out as an Arrow stream."""
+"""statsmodels behind FastAPI: npy in, and a summary, intervals or a pickle out."""
 
 import io
+import json
+import pickle
 
 import numpy as np
 import pyarrow as pa
 from fastapi import FastAPI, Request, Response
 
-from benchmarks.adapters.statsmodels_fits import intervals
+from benchmarks.adapters.keeping import keep, models
+from benchmarks.adapters.statsmodels_fits import intervals, ols
 from benchmarks.adapters.uvicorn_app import serve
 
 app = FastAPI()
-models = {}
 
 
 async def _rows(request):
@@ -25,7 +27,32 @@ async def ready():
 @app.post("/fit")
 async def fit(request: Request, name: str):
     rows = await _rows(request)
-    models[name], _ = intervals.prepare(rows[:, :-1], rows[:, -1])
+    result = ols(rows[:, :-1], rows[:, -1])
+    # These need the rows, which are dropped so that the model is small enough to store.
+    _ = result.scale, result.rsquared_adj, result.f_pvalue, result.aic
+    result.remove_data()
+    keep(name, result)
+
+
+@app.get("/models/{name}/summary")
+async def summary(name: str):
+    """Only figures that Fitline's summary has: `summary()` would add residual tests."""
+    result = models[name]
+    columns = result.params, result.bse, result.tvalues, result.pvalues, *result.conf_int().T
+    keys = "estimate", "std_error", "t", "p_value", "lower", "upper"
+    rows = [dict(zip(keys, row, strict=True)) for row in np.column_stack(columns).tolist()]
+    overall = {"adjusted_r2": result.rsquared_adj, "f_p_value": result.f_pvalue, "aic": result.aic}
+    return Response(json.dumps({"estimates": rows} | overall))
+
+
+@app.get("/models/{name}/export")
+async def export(name: str):
+    return Response(pickle.dumps(models[name]))
+
+
+@app.post("/import")
+async def import_model(request: Request, name: str):
+    keep(name, pickle.loads(await request.body()))
 
 
 @app.post("/predict")

@@ -1,7 +1,6 @@
 """Becomes NVIDIA's `tritonserver`, which the PyTriton wheel holds, with only its HTTP port open."""
 
 import os
-import shutil
 import sys
 import sysconfig
 from pathlib import Path
@@ -9,20 +8,6 @@ from pathlib import Path
 _PACKAGES = Path(sysconfig.get_path("purelib"))
 _TRITON = _PACKAGES / "pytriton" / "tritonserver"
 _LIBRARIES = _PACKAGES / "nvidia_pytriton.libs"
-_CONFIG = """
-backend: "python"
-max_batch_size: 100000
-input { name: "X", data_type: TYPE_FP64, dims: 20 }
-output { name: "predictions", data_type: TYPE_FP64, dims: 1 }
-instance_group { kind: KIND_CPU }
-dynamic_batching {}
-""".strip()
-
-
-def _write_model(folder):
-    (folder / "1").mkdir(parents=True)
-    (folder / "config.pbtxt").write_text(_CONFIG)
-    shutil.copy(Path(__file__).with_name("triton_model.py"), folder / "1" / "model.py")
 
 
 def _link_backend(folder):
@@ -34,14 +19,15 @@ def _link_backend(folder):
 
 
 if __name__ == "__main__":
-    _write_model(Path("models", "model"))
+    Path("models").mkdir()
     _link_backend(Path("backends", "python"))
     options = {
         "model-repository": Path("models").resolve(),
+        "model-control-mode": "explicit",
         "backend-directory": Path("backends").resolve(),
         "http-address": "127.0.0.1",
         "http-port": os.environ["PORT"],
-        "http-thread-count": 1,
+        "http-thread-count": len(os.sched_getaffinity(0)),
         "allow-grpc": "false",
         "allow-metrics": "false",
         "allow-sagemaker": "false",

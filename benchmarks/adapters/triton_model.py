@@ -1,22 +1,25 @@
-"""The model that Triton's Python backend loads: one product for each dynamic batch."""
+"""The model that Triton's Python backend loads: one NumPy call for each dynamic batch."""
+
+import json
 
 import numpy as np
 import triton_python_backend_utils as triton
+from numpy_models import load  # Copied beside this file.
 
 
 class TritonPythonModel:
-    def initialize(self, _):
-        rows = np.load("rows.npy")
-        design = np.column_stack([np.ones(len(rows)), rows[:, :-1]])
-        theta = np.linalg.lstsq(design, rows[:, -1], rcond=None)[0]
-        self.intercept, self.slopes = theta[0], theta[1:, None]
+    def initialize(self, arguments):
+        self.names = [each["name"] for each in json.loads(arguments["model_config"])["input"]]
+        _, self.predict = load(f"{arguments['model_repository']}/model.npz")
 
     def execute(self, requests):
-        inputs = [triton.get_input_tensor_by_name(each, "X").as_numpy() for each in requests]
-        batch = inputs[0] if len(inputs) == 1 else np.concatenate(inputs)
-        predictions, responses, start = batch @ self.slopes + self.intercept, [], 0
-        for X in inputs:
-            tensor = triton.Tensor("predictions", predictions[start : start + len(X)])
+        batches = []
+        for name in self.names:
+            parts = [triton.get_input_tensor_by_name(each, name).as_numpy() for each in requests]
+            batches.append(parts[0] if len(parts) == 1 else np.concatenate(parts))
+        predictions, responses, start = self.predict(*batches)[:, None], [], 0
+        for part in parts:
+            tensor = triton.Tensor("predictions", predictions[start : start + len(part)])
             responses.append(triton.InferenceResponse([tensor]))
-            start += len(X)
+            start += len(part)
         return responses

@@ -1,13 +1,13 @@
 """Times adapters' functions on request: pickles in on stdin, pickles out on stdout."""
 
 import ctypes
-import importlib
 import os
 import pickle
 import sys
 from functools import partial
 from pathlib import Path
 
+from benchmarks.adapters import find
 from benchmarks.harness import memory
 from benchmarks.harness.timing import best_time
 
@@ -26,8 +26,7 @@ def _warm_up(function, inputs, options):
 
 
 def _set_up(name, path, options):
-    module, attribute = name.split(".")
-    function = getattr(importlib.import_module(f"benchmarks.adapters.{module}"), attribute)
+    function = find(name)
     with Path(path).open("rb") as file:
         inputs = pickle.load(file)
     # A function with `prepare` sets itself up off the clock. The others take X and y.

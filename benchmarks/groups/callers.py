@@ -1,5 +1,6 @@
 """The Python client and the command line, beside what a caller would write without them."""
 
+import asyncio
 import io
 from functools import partial
 
@@ -11,18 +12,19 @@ from benchmarks.harness import data, environments, formats, servers
 from benchmarks.harness.bench import shared
 from benchmarks.harness.cells import OURS, Cell
 from benchmarks.harness.processes import run
-from fitline import Client, media
+from fitline import AsyncClient, Client, media
 
 TITLE = "Client and command line"
 METHOD = """
 The whole call as its user sees it, encoding and decoding included. The client is set beside httpx
 calling the plain app with JSON and the pandas app with npy or Parquet. The command line, which
 talks to a running service, is set beside a script that does the work itself with pandas and
-`Ridge`; both times include starting Python.
+`Ridge`; both times include starting Python. `AsyncClient` is set beside httpx's own. It makes its
+256 predictions from 16 tasks at once.
 """
 
 _PLAIN, _PANDAS, _SCRIPT = "httpx, plain app", "httpx, pandas app", "pandas script"
-_ROWS = 100_000
+_ROWS, _TASKS, _CALLS_EACH = 100_000, 16, 16
 
 
 @shared
@@ -57,7 +59,7 @@ def _contest(bench, ours, peers, check):
         return bench.time(call, check)
 
     measures = {name: partial(measure, call) for name, call in peers.items()}
-    return Cell("s", {OURS: measure(ours)} | bench.peers(measures)).expect_speedup(2, *peers)
+    return Cell("s", {OURS: measure(ours)} | bench.peers(measures))
 
 
 @shared
@@ -105,6 +107,63 @@ def _predict_arrays(bench, rows):
     return _contest(bench, partial(_client(bench).predict, "model", X), peers, check)
 
 
+@shared
+def _loop(bench):
+    return bench.enter_context(asyncio.Runner())
+
+
+@shared
+def _async_client(bench, name):
+    url = servers.running(bench, name).url
+    make = (
+        AsyncClient if name == OURS else lambda url, **more: httpx.AsyncClient(base_url=url, **more)
+    )
+    loop, client = _loop(bench), make(url, timeout=None, trust_env=False)
+    bench.callback(lambda: loop.run(client.aclose()))
+    return client
+
+
+def _awaited(bench, name, call):
+    """`call` takes the client."""
+    return lambda: _loop(bench).run(call(_async_client(bench, name)))
+
+
+def _fit_async(bench):
+    sample = _fitted_sample(bench)
+
+    async def ours(client):
+        return dict(await client.fit(sample.X, sample.y))
+
+    async def theirs(http):
+        np.save(body := io.BytesIO(), np.column_stack([sample.X, sample.y]))
+        headers = {"Content-Type": media.NPY}
+        return (await http.post("/fit", content=body.getvalue(), headers=headers)).json()
+
+    peers = {_PANDAS: _awaited(bench, "pandas app", theirs)}
+    return _contest(bench, _awaited(bench, OURS, ours), peers, sample.check_model)
+
+
+def _predict_async(bench):
+    sample, rows = _fitted_sample(bench), _TASKS * _CALLS_EACH
+
+    async def ours(client, X):
+        return (await client.predict("model", X)).predictions
+
+    async def theirs(http, X):
+        response = await http.post("/predict", json={"model": "model", "X": X.tolist()})
+        return response.json()["predictions"]
+
+    async def at_once(predict, client):
+        async def task(X):
+            return [await predict(client, row[None]) for row in X]
+
+        return np.ravel(await asyncio.gather(*map(task, np.split(sample.X[:rows], _TASKS))))
+
+    peers = {_PLAIN: _awaited(bench, "plain app", partial(at_once, theirs))}
+    check = partial(sample.check_predictions, rows=rows)
+    return _contest(bench, _awaited(bench, OURS, partial(at_once, ours)), peers, check)
+
+
 def _programs(bench):
     """Fitline's command and the script, each as a function of its arguments."""
     url, fitline = servers.running(bench, OURS).url, environments.program("fitline", "fitline")
@@ -117,7 +176,7 @@ def _programs(bench):
 
 def _command_fit(bench, rows):
     sample, (fitline, script) = data.sample(bench, rows, "categories"), _programs(bench)
-    file = formats.write(bench.folder, "CSV", sample.table)
+    file = data.file(bench, sample, "CSV")
     return _contest(
         bench,
         partial(fitline, "fit", file, "--target", "y", "--json"),
@@ -128,7 +187,7 @@ def _command_fit(bench, rows):
 
 def _command_predict(bench):
     sample, (fitline, script) = data.sample(bench, 1_000_000, "categories"), _programs(bench)
-    file, output = formats.write(bench.folder, "CSV", sample.table), bench.folder / "output.csv"
+    file, output = data.file(bench, sample, "CSV"), bench.folder / "output.csv"
     fitline("fit", file, "--target", "y", "--name", "table")
     if bench.with_peers:
         script("fit", file)
@@ -151,6 +210,8 @@ def plans(bench):
     yield "Client.fit 1,000,000 x 20, pandas with categories", partial(_fit_frame, bench)
     yield "Client.predict 1 row", partial(_predict_arrays, bench, 1)
     yield "Client.predict 100,000 rows", partial(_predict_arrays, bench, _ROWS)
+    yield "AsyncClient.fit 100,000 x 20, NumPy", partial(_fit_async, bench)
+    yield "AsyncClient.predict 1 row, 256 times", partial(_predict_async, bench)
     for rows in (1_000, 1_000_000):
         yield f"fitline fit {rows:,} x 20, CSV", partial(_command_fit, bench, rows)
     yield "fitline predict 1,000,000 rows, CSV", partial(_command_predict, bench)

@@ -4,11 +4,11 @@ import shutil
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from benchmarks.harness import data, environments, formats, servers
+from benchmarks.harness import answers, data, environments, formats, servers
 from benchmarks.harness.bench import shared
 from benchmarks.harness.cells import OURS, Cell, Figure
 from benchmarks.harness.processes import CORES, LOOPBACK, Process, free_port
-from benchmarks.harness.workers import save_inputs, time_call
+from benchmarks.harness.workers import time_call
 
 TITLE = "Many machines"
 METHOD = """
@@ -86,8 +86,8 @@ def _spark(bench):
     if not shutil.which("java"):
         return Figure(None, note="not run: no Java")
     sample, root = _files(bench)
-    save_inputs(bench, str(root / str(_FILES // 10)), str(root / "2"))
-    figure = time_call(bench, "spark", "spark_fits.fit", sample.theta)
+    folders = str(root / str(_FILES // 10)), str(root / "2")
+    figure = time_call(bench, folders, "spark", "spark_fits.fit", answers.close_to(sample.theta))
     return Figure(figure.value, error=figure.error)  # Its memory is the JVM's, not the worker's.
 
 

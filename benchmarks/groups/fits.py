@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.harness import answers, data
 from benchmarks.harness.cells import NOISE, OURS, Cell, Figure
-from benchmarks.harness.workers import save_inputs, time_call
+from benchmarks.harness.workers import time_call
 from solvers import Options
 
 TITLE = "Fits in process"
@@ -50,31 +50,34 @@ _SEEDED_SHAPES, _MOST_SEEDED_CELLS = 3, 30_000_000
 
 def _seeded_shapes(rng):
     for _ in range(_SEEDED_SHAPES):
-        terms = int(np.exp(rng.uniform(np.log(2), np.log(500))))
+        terms = data.log_uniform(rng, 2, 500)
         most_rows = min(1_000_000, _MOST_SEEDED_CELLS // terms)
-        rows = int(np.exp(rng.uniform(np.log(_MANY_ROWS), np.log(most_rows))))
+        rows = data.log_uniform(rng, _MANY_ROWS, most_rows)
         yield rows, terms, rng.choice(["independent", "correlated"]), rng.choice(["C", "Fortran"])
 
 
 def _fit(bench, rows, terms, columns, order):
     X, y = data.problem(bench.rng(rows, terms), bench.size(rows), bench.size(terms, 30), columns)
-    save_inputs(bench, np.asarray(X, order=order[0]), y)
-    theta = answers.least_squares(X, y)
-    ours = partial(time_call, bench, "fitline", "fitline_fits.fit", theta)
+    measure = partial(time_call, bench, (np.asarray(X, order=order[0]), y))
+    check = answers.close_to(answers.least_squares(X, y))
+    ours = partial(measure, "fitline", "fitline_fits.fit", check)
     figures = {OURS: ours()}
     if descends := rows * terms >= Options.large_cells:
         figures[_CLOSED_FORM] = ours(solver="closed_form")
-    peers = {name: partial(time_call, bench, *where, theta) for name, where in _LIBRARIES.items()}
+    peers = {name: partial(measure, *where, check) for name, where in _LIBRARIES.items()}
     too_slow = [name for name, most in _MOST_WORK.items() if rows * terms**2 > most]
     peers |= dict.fromkeys(too_slow, lambda: Figure(None, note="not run"))
-    gram = {_GRAM: lambda: time_call(bench, "plain", "numpy_fits.gram", X.sum(axis=1) @ X)}
-    cell = Cell("s", figures | bench.peers(peers) | bench.yardsticks(gram))
+    gram = {_GRAM: lambda: measure("plain", "numpy_fits.gram", answers.close_to(X.sum(axis=1) @ X))}
+    cell = Cell(
+        "s", figures | bench.peers(peers) | bench.yardsticks(gram if terms >= _WIDE else {})
+    )
     for figure in cell.figures.values():
         figure.peak_mib = None  # It is mostly the data itself.
     if rows < _MANY_ROWS:
         cell.expect_speedup(1, *_LIBRARIES)
     else:
         usual = [name for name in _LIBRARIES if name != _INTELEX]
+        cell.take_turns(usual, [_INTELEX], [_CLOSED_FORM], [_GRAM])
         if terms >= _WIDE:
             cell.expect_speedup_or_cost(2, _GRAM, *usual)
         else:
@@ -89,11 +92,11 @@ def _fit(bench, rows, terms, columns, order):
 
 def _textbook(bench):
     X, y = data.problem(bench.rng(), bench.size(1_000_000), 20)
-    save_inputs(bench, X, y)
     steps = {"learning_rate": 0.01, "max_iterations": 1000}
-    theta = answers.textbook_descent(X, y, *steps.values())
-    ours = time_call(bench, "fitline", "fitline_fits.fit_every_step", theta, **steps)
-    loop = partial(time_call, bench, "plain", "numpy_fits.descent_loop", theta, **steps)
+    check = answers.close_to(answers.textbook_descent(X, y, *steps.values()))
+    measure = partial(time_call, bench, (X, y), check=check, **steps)
+    ours = measure("fitline", "fitline_fits.fit_every_step")
+    loop = partial(measure, "plain", "numpy_fits.descent_loop")
     return Cell("s", {OURS: ours} | bench.peers({_LOOP: loop})).expect_speedup(10, _LOOP)
 
 

@@ -67,7 +67,7 @@ class Fleet:
         name = reply["model"].partition("@")[0]
         if name not in self._expected:
             self._expected[name] = answers.predict(answers.least_squares(*self.rows[name]), _POINT)
-        return answers.check(reply["predictions"], self._expected[name], answers.FIT_TOLERANCE)
+        return answers.check(reply["predictions"], self._expected[name])
 
     def singles(self, names):
         bodies = [dumps({"model": name, "X": _POINT}) for name in names]

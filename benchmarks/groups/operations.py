@@ -8,6 +8,7 @@ import numpy as np
 import orjson
 
 from benchmarks.harness import answers, data, environments, formats, servers
+from benchmarks.harness.bench import shared
 from benchmarks.harness.cells import OURS, Cell, Figure
 from benchmarks.harness.processes import run
 from benchmarks.harness.timing import paced, timed
@@ -22,7 +23,7 @@ connection and timed from when it was due. The same is done while the summary an
 model of 4,000 terms are each asked for over and over. For the cache, 100,000 copies of one model
 are imported under different names and each predicts once. `FITLINE_CACHE_BYTES` is 16 MiB so that
 it fills early, and memory counts as flat if it grows under 10% from the first quarter of the models
-to the last.
+to the last. That import is timed, and so is an export of the store, which must give the same lines.
 """
 
 _STRAIN_SECONDS, _BEAT_SECONDS = 6, 0.01
@@ -126,26 +127,50 @@ def _beside_wide_reads(bench):
         return _under_strain(bench, server, [summary, report])
 
 
-def _fill_store(bench, folder, names):
-    """Through a backup file, which is one transaction and so far faster than fitting each."""
+def _backup_command(action, backup, folder):
+    fitline = environments.program("fitline", "fitline")
+    run([fitline, action, backup, "--database-url", servers.database_in(folder)], folder)
+
+
+@shared
+def _full_store(bench):
+    """Filled from a backup, which is one transaction and so far faster than fitting each model."""
+    folder, names = bench.new_folder(), [f"m{index}" for index in range(bench.size(100_000, 1000))]
     first, backup = bench.new_folder(), folder / "backup.jsonl"
     X, y = data.problem(bench.rng(), 10, 3)
     with servers.fitline(first) as server:
         server.post_json("/fit", name="original", X=X, y=y, keep_sample=False)
-    fitline = environments.program("fitline", "fitline")
-    run([fitline, "export", backup, "--database-url", servers.database_in(first)], folder)
+    _backup_command("export", backup, first)
     header, *model, _ = backup.read_bytes().splitlines(keepends=True)
     with backup.open("wb") as file:
         file.write(header)
         file.writelines(b"".join(model).replace(b"original", name.encode()) for name in names)
         file.write(formats.dumps({"versions": len(names)}))
-    run([fitline, "import", backup, "--database-url", servers.database_in(folder)], folder)
-    return X[:1], answers.predict(answers.least_squares(X, y), X[:1])
+    seconds, _ = timed(partial(_backup_command, "import", backup, folder))
+    return folder, names, (X, y), seconds
+
+
+def _restore(bench):
+    _, names, _, seconds = _full_store(bench)
+    return Cell("models/s", {OURS: Figure(len(names) / seconds)})
+
+
+def _back_up(bench):
+    folder, names, *_ = _full_store(bench)
+    seconds, _ = timed(partial(_backup_command, "export", folder / "again.jsonl", folder))
+
+    def lines(name):
+        with (folder / name).open("rb") as file:
+            return sorted(list(map(hash, file))[1:-1])
+
+    if lines("again.jsonl") != lines("backup.jsonl"):
+        raise answers.WrongAnswerError("the export differs from what was imported")
+    return Cell("models/s", {OURS: Figure(len(names) / seconds)})
 
 
 def _model_cache(bench):
-    folder, names = bench.new_folder(), [f"m{index}" for index in range(bench.size(100_000, 1000))]
-    point, expected = _fill_store(bench, folder, names)
+    folder, names, (X, y), _ = _full_store(bench)
+    point, expected = X[:1], answers.predict(answers.least_squares(X, y), X[:1])
     seconds, errors, resident = 0.0, [], []
     with servers.fitline(folder, cache_bytes=_CACHE_BYTES) as server:
         for at in range(0, len(names), _BATCH):
@@ -171,4 +196,6 @@ def plans(bench):
         "/predict 1 row under a wide summary and a wide report",
         partial(_beside_wide_reads, bench),
     )
+    yield "fitline import 100,000 models", partial(_restore, bench)
+    yield "fitline export 100,000 models", partial(_back_up, bench)
     yield "model cache over 100,000 models", partial(_model_cache, bench)

@@ -5,9 +5,10 @@ from functools import partial
 
 import orjson
 
-from benchmarks.harness import answers, data, formats, protocols, servers
+from benchmarks.harness import answers, data, formats, protocols, servers, triton
 from benchmarks.harness.bench import shared
 from benchmarks.harness.cells import OURS, Cell
+from benchmarks.harness.interfaces import ONE_ROW_SPEEDUP
 from benchmarks.harness.load import throughput
 from benchmarks.harness.postgres import postgres_url
 from benchmarks.harness.processes import SERVER_CORE
@@ -20,12 +21,14 @@ they have a switch; Fitline's are on. Triton runs a NumPy model on its Python ba
 batching and one HTTP thread. MLServer has `parallel_workers=0`. The plain app is FastAPI, Pydantic
 lists and scikit-learn. In binary cells, peers without binary tensors get short JSON. The constant
 reply is uvicorn reading the same body and doing nothing: a limit, not a peer. gRPC is not measured.
+Full-length numbers go only to the three peers that were fastest with short ones. Two workers are
+not pinned and share both cores with wrk, as does Triton with two HTTP threads and two instances.
 """
 
 _CONNECTIONS = {1: 16, 1_000: 4, 100_000: 1}
 _TRAINING_ROWS = 2000
 _KEYS, _POSTGRES, _UNNAMED = "keys on", "PostgreSQL", "its unnamed rate"
-_MATRIX = "one matrix"
+_MATRIX, _ONE_WORKER, _FINALISTS = "one matrix", "one worker", 3
 # Name in the table: (server, protocol).
 _V2_PEERS = {
     "Triton": ("Triton", protocols.v2_json),
@@ -45,25 +48,30 @@ _BINARY_PEERS = {
 
 
 @shared
-def _server(bench, name):
-    """Pinned, and holding the model."""
+def _server(bench, name, workers=1):
+    """Holding the model. One worker is pinned to its core."""
     folder, training = bench.new_folder(), data.sample(bench, _TRAINING_ROWS)
     formats.write(folder, "npy", training.table)
+    core = SERVER_CORE if workers == 1 else None
     if name in (OURS, _KEYS, _POSTGRES):
         settings = {"api_keys": "benchmark-key"} if name == _KEYS else {}
         settings |= {"database_url": postgres_url(bench)} if name == _POSTGRES else {}
-        server = bench.enter_context(servers.fitline(folder, SERVER_CORE, **settings))
+        server = bench.enter_context(servers.fitline(folder, core, workers=workers, **settings))
     else:
-        server = bench.enter_context(servers.peer(name, folder, SERVER_CORE))
+        server = bench.enter_context(servers.peer(name, folder, core))
     if name in (OURS, _KEYS, _POSTGRES, "plain app"):
-        server.upload("/fit", formats.write(folder, "JSON", training.table), name="model")
+        server.upload("/fit", data.file(bench, training, "JSON"), name="model")
+    if name == triton.NAME:
+        triton.load(server, "model", {"kind": "line", "theta": training.theta}, {"X": training.X})
+    if workers > 1:  # The first worker answers before the second has started.
+        server.settle()
     return server
 
 
 def _traffic(bench, protocol, rows, digits):
     X = data.sample(bench, max(_CONNECTIONS), digits).X[:rows]
     expected = answers.predict(data.sample(bench, _TRAINING_ROWS).theta, X)
-    check = partial(answers.check, expected=expected, tolerance=answers.PREDICTION_TOLERANCE)
+    check = answers.close_to(expected, answers.PREDICTION_TOLERANCE)
     return replace(protocol(X, check), connections=_CONNECTIONS[rows])
 
 
@@ -83,7 +91,13 @@ def _constant_rate(bench, protocol, rows, digits):
 
 
 def _contest(bench, protocol, peers, rows, digits="short", server=OURS):
-    measures = {name: partial(_rate, bench, *where, rows, digits) for name, where in peers.items()}
+    def rates(digits, names):
+        return {name: partial(_rate, bench, *peers[name], rows, digits) for name in names}
+
+    measures = rates("short", peers)
+    if digits != "short":
+        short = bench.peers(measures)
+        measures = rates(digits, sorted(short, key=lambda n: -(short[n].value or 0))[:_FINALISTS])
     figures = {OURS: _rate(bench, server, protocol, rows, digits)} | bench.peers(measures)
     if protocol in (protocols.rows_json, protocols.npy):
         limit = partial(_constant_rate, bench, protocol, rows, digits)
@@ -93,13 +107,13 @@ def _contest(bench, protocol, peers, rows, digits="short", server=OURS):
 
 def _json(bench, rows, digits="short", server=OURS):
     cell = _contest(bench, protocols.rows_json, _JSON_PEERS, rows, digits, server)
-    return cell.expect_speedup(2.5 if rows == 1 else 2, *_JSON_PEERS)
+    return cell.expect_speedup(ONE_ROW_SPEEDUP if rows == 1 else 2, *_JSON_PEERS)
 
 
 def _npy(bench, rows):
     peers = _JSON_PEERS | _BINARY_PEERS
     cell = _contest(bench, protocols.npy, peers, rows)
-    return cell.expect_speedup(2.5 if rows == 1 else 2, *peers)
+    return cell.expect_speedup(ONE_ROW_SPEEDUP if rows == 1 else 2, *peers)
 
 
 def _v2_json(bench, rows, digits):
@@ -114,10 +128,24 @@ def _v2_binary(bench, rows):
 
 def _v2_columns(bench, protocol, rows):
     figures = {
-        OURS: _rate(bench, OURS, partial(protocol, columns=True), rows, "short"),
-        _MATRIX: _rate(bench, OURS, protocol, rows, "short"),
+        name: throughput(bench, _server(bench, OURS), _traffic(bench, each, rows, "short"))
+        for name, each in [(OURS, partial(protocol, columns=True)), (_MATRIX, protocol)]
     }
     return Cell("req/s", figures).expect_cost(1.3, _MATRIX)
+
+
+def _two_workers(bench, rows):
+    def rate(name, protocol, workers):
+        # Enough connections that each worker is likely to accept some.
+        traffic = replace(_traffic(bench, protocol, rows, "short"), connections=16)
+        return throughput(bench, _server(bench, name, workers), traffic)
+
+    ours = partial(rate, OURS, protocols.rows_json)
+    peers = bench.peers({triton.NAME: partial(rate, triton.NAME, protocols.v2_json, 2)})
+    cell = Cell("req/s", {OURS: ours(2), _ONE_WORKER: ours(1)} | peers)
+    cell.take_turns(peers, [_ONE_WORKER])
+    # With one row, wrk needs much of the second core.
+    return cell.expect_own_speedup(1 if rows == 1 else 1.5, _ONE_WORKER)
 
 
 def _named_record(bench):
@@ -133,6 +161,7 @@ def _named_record(bench):
     unnamed = _rate(bench, OURS, protocols.rows_json, 1, "short")
     peers = bench.peers({"pandas app": partial(rate, "pandas app", "/predict?model=named")})
     cell = Cell("req/s", {OURS: rate(OURS, "/predict"), _UNNAMED: unnamed} | peers)
+    cell.take_turns(peers, [_UNNAMED])
     return cell.expect_own_speedup(0.7, _UNNAMED).expect_speedup(4, "pandas app")
 
 
@@ -151,3 +180,5 @@ def plans(bench):
             for server in (_KEYS, _POSTGRES):
                 yield f"/predict 1 row, {server}", partial(_json, bench, 1, server=server)
             yield "/predict 1 named record with categories", partial(_named_record, bench)
+    yield "/predict 1 row, two workers", partial(_two_workers, bench, 1)
+    yield "/predict 1,000 rows, two workers", partial(_two_workers, bench, 1000)

@@ -6,7 +6,6 @@ import numpy as np
 import orjson
 
 from benchmarks.harness import answers, data, servers
-from benchmarks.harness.bench import shared
 from benchmarks.harness.cells import OURS, Cell
 from benchmarks.harness.formats import dumps
 from benchmarks.harness.load import Traffic, throughput
@@ -59,10 +58,8 @@ def _appends(bench, callers):
     return Traffic(paths, servers.JSON, [body] * len(paths), check, connections=callers)
 
 
-@shared
 def _plain_rate(bench, callers):
-    server = bench.enter_context(servers.peer(_PLAIN, bench.new_folder(), SERVER_CORE))
-    return throughput(bench, server, _fits(bench, callers))
+    return throughput(bench, servers.running(bench, _PLAIN, SERVER_CORE), _fits(bench, callers))
 
 
 def _contest(bench, traffic, callers):

@@ -1,6 +1,5 @@
 """Wide data that must never be made dense."""
 
-from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -9,8 +8,9 @@ import pyarrow as pa
 from scipy import sparse
 
 from benchmarks.harness import answers, data, formats, servers
+from benchmarks.harness.bench import loosest
 from benchmarks.harness.cells import OURS, Cell
-from benchmarks.harness.workers import save_inputs, time_call
+from benchmarks.harness.workers import time_call
 
 TITLE = "Sparse and wide"
 METHOD = """
@@ -27,21 +27,17 @@ _SOLVERS = ("sparse_cg", "lsqr")
 _LEAST_ERROR = 1e-11
 
 
-def _as_accurate_as(ours, measure, solver):
-    allowed = max(10 * ours.error, _LEAST_ERROR)
-    tolerance = 10.0 ** np.ceil(np.log10(allowed))
-    while tolerance > 1e-16:
-        with suppress(answers.WrongAnswerError):
-            figure = measure(solver=solver, tol=tolerance, alpha=_RIDGE)
-            if figure.error <= allowed:
-                figure.note = f"tol {tolerance:.0e}"
-                return figure
-        tolerance /= 10
-    raise answers.WrongAnswerError(f"never within {allowed:.0e}")
-
-
 def _beside_ridge(bench, ours, measure):
-    peers = {f"Ridge {each}": partial(_as_accurate_as, ours, measure, each) for each in _SOLVERS}
+    """`measure` takes how far off the answer may be, and `Ridge`'s options."""
+    allowed = max(10 * ours.error, _LEAST_ERROR)
+    tolerances = 10.0 ** np.arange(np.ceil(np.log10(allowed)), -16, -1)
+
+    def tuned(solver):
+        return loosest(partial(measure, allowed, solver=solver, alpha=_RIDGE), tolerances.tolist())[
+            0
+        ]
+
+    peers = {f"Ridge {each}": partial(tuned, each) for each in _SOLVERS}
     cell = Cell("s", {OURS: ours} | bench.peers(peers)).expect_speedup(2, *peers)
     return cell.expect_under("peak memory", ours.peak_mib, _MOST_MIB, " MiB")
 
@@ -59,12 +55,14 @@ def _matrix(bench):
     rng, rows, terms = bench.rng(0), bench.size(1_000_000, 20_000), bench.size(100_000, 6000)
     X = _sparse_rows(rng, rng.standard_normal((rows, 20)), terms)
     y = data.target_for(rng, X)
-    save_inputs(bench, X, y)
-    theta = answers.sparse_ridge(X, y, _RIDGE)
-    ours = time_call(bench, "fitline", "fitline_fits.fit", theta, ridge=_RIDGE)
-    return _beside_ridge(
-        bench, ours, partial(time_call, bench, "plain", "sklearn_fits.ridge", theta)
-    )
+    inputs, theta = (X, y), answers.sparse_ridge(X, y, _RIDGE)
+
+    def measure(environment, function, allowed, **options):
+        check = answers.close_to(theta, allowed)
+        return time_call(bench, inputs, environment, function, check, **options)
+
+    ours = measure("fitline", "fitline_fits.fit", answers.FIT_TOLERANCE, ridge=_RIDGE)
+    return _beside_ridge(bench, ours, partial(measure, "plain", "sklearn_fits.ridge"))
 
 
 def _category(bench):
@@ -73,22 +71,20 @@ def _category(bench):
     codes[:levels] = np.arange(levels)
     X = sparse.hstack([numbers, sparse.eye_array(levels, format="csr")[codes][:, 1:]], format="csr")
     y = data.target_for(rng, X)
-    columns = {f"x{index}": column for index, column in enumerate(numbers.T)}
-    table = pa.table(columns | {"shop": data.level_names(levels).take(codes), "y": y})
+    table = pa.table(data.named(numbers) | {"shop": data.level_names(levels).take(codes), "y": y})
     file, theta = formats.write(bench.folder, "Parquet", table), answers.sparse_ridge(X, y, _RIDGE)
 
-    def measure(server, **query):
+    def measure(name, allowed, **query):
+        server = servers.running(bench, name)
         figure = bench.time(
             partial(server.upload, "/fit", file, target="y", **query),
-            lambda reply: answers.check_model(orjson.loads(reply), theta, rows),
+            lambda reply: answers.check_model(orjson.loads(reply), theta, rows, allowed),
         )
         figure.peak_mib = server.peak_mib()
         return figure
 
-    ours = measure(servers.running(bench, OURS), ridge=_RIDGE)
-    return _beside_ridge(
-        bench, ours, lambda **query: measure(servers.running(bench, "pandas app"), **query)
-    )
+    ours = measure(OURS, answers.FIT_TOLERANCE, ridge=_RIDGE)
+    return _beside_ridge(bench, ours, partial(measure, "pandas app"))
 
 
 def plans(bench):

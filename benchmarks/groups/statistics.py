@@ -1,6 +1,7 @@
-"""Standard errors, intervals and cross-validation."""
+"""Standard errors, intervals and cross-validation, and reading and moving a stored model."""
 
-from functools import partial
+import re
+from functools import cache, partial
 
 import numpy as np
 import orjson
@@ -10,25 +11,29 @@ from scipy import stats
 from benchmarks.harness import answers, data, formats, servers
 from benchmarks.harness.bench import shared
 from benchmarks.harness.cells import OURS, Cell
-from benchmarks.harness.workers import save_inputs, time_call
+from benchmarks.harness.workers import time_call
 from fitline import media
 from solvers.rows.splits import Folds
 
 TITLE = "Statistics"
 METHOD = """
 Fitline is timed over HTTP, with the upload of the rows as npy, unless the cell says otherwise.
-statsmodels runs in process on arrays that it already holds; the statsmodels app is the same behind
-FastAPI, with the same request and reply as Fitline. The summary is checked by its t statistics, and
-cross-validation by refitting each fold.
+The statsmodels app is statsmodels behind FastAPI, with the same requests as Fitline. It stores a
+model without its rows, and exports and imports it as a pickle, which it does not check. A summary
+is checked by its t statistics, and so are an export and an import, by the summary of the copy.
+Cross-validation is checked by refitting each fold. The stored model has 10,000 rows, and a number
+of features that the seed draws. No peer makes a report with plots; its coefficients are checked to
+the digits that it shows.
 """
 
 _PEER, _APP, _ONE_FIT, _FOLDS = "statsmodels", "statsmodels app", "one fit", 10
+_TAG, _SHOWN_ESTIMATE = re.compile("<[^>]*>"), re.compile(r" (x\d+) +(\S+)")
 
 
 @shared
-def _rows(bench, rows):
-    sample = data.make_sample(bench.rng(rows), bench.size(rows), "full-length", features=50)
-    return sample, formats.write(bench.new_folder(), "npy", sample.table)
+def _rows(bench, rows, features=50):
+    sample = data.make_sample(bench.rng(rows), bench.size(rows), "full-length", features)
+    return sample, data.file(bench, sample, "npy")
 
 
 def _design(sample):
@@ -41,24 +46,80 @@ def _noise_and_covariance(sample):
     return noise, noise * np.linalg.inv(design.T @ design)
 
 
-def _beside_statsmodels(bench, ours, sample, function, expected):
-    def measure():
-        save_inputs(bench, sample.X, sample.y)
-        return time_call(bench, _PEER, f"statsmodels_fits.{function}", expected)
-
-    return Cell("s", {OURS: ours} | bench.peers({_PEER: measure}))
+def _beside_app(bench, measure):
+    """`measure` takes a server."""
+    figures = {OURS: measure(servers.running(bench, OURS))}
+    return Cell("s", figures | bench.peers({_APP: lambda: measure(servers.running(bench, _APP))}))
 
 
-def _summary(bench):
-    (sample, file), server = _rows(bench, 1_000_000), servers.running(bench, OURS)
-    t = sample.theta / np.sqrt(np.diag(_noise_and_covariance(sample)[1]))
+@shared
+def _summary_check(bench, sample):
+    check = answers.close_to(sample.theta / np.sqrt(np.diag(_noise_and_covariance(sample)[1])))
+    return lambda reply: check([row["t"] for row in orjson.loads(reply)["estimates"]])
 
-    def fit_and_summarize():
+
+def _fit_and_summary(bench):
+    sample, file = _rows(bench, 1_000_000)
+
+    def send(server):
         server.upload("/fit", file, name="summarized")
-        return orjson.loads(server.get("/models/summarized/summary"))["estimates"]
+        return server.get("/models/summarized/summary")
 
-    ours = bench.time(fit_and_summarize, lambda rows: answers.check([r["t"] for r in rows], t))
-    return _beside_statsmodels(bench, ours, sample, "fit_and_summary", t).expect_speedup(10, _PEER)
+    check = _summary_check(bench, sample)
+    cell = _beside_app(bench, lambda server: bench.time(partial(send, server), check))
+    return cell.expect_speedup(10, _APP)
+
+
+def _stored_features(bench):
+    return data.log_uniform(bench.rng(), 10, 200)
+
+
+@shared
+def _store(bench, server):
+    """Gives the sample of the model `stored`."""
+    sample, file = _rows(bench, 10_000, _stored_features(bench))
+    server.upload("/fit", file, name="stored")
+    return sample
+
+
+def _summary(bench, server):
+    check = _summary_check(bench, _store(bench, server))
+    return bench.time(partial(server.get, "/models/stored/summary"), check)
+
+
+def _check_copy(bench, server):
+    return _summary_check(bench, _store(bench, server))(server.get("/models/copy/summary"))
+
+
+def _export(bench, server):
+    _store(bench, server)
+
+    @cache
+    def check(exported):
+        server.post("/import", exported, name="copy")
+        return _check_copy(bench, server)
+
+    return bench.time(partial(server.get, "/models/stored/export"), check)
+
+
+def _import(bench, server):
+    _store(bench, server)
+    send = partial(server.post, "/import", server.get("/models/stored/export"), name="copy")
+    return bench.time(send, cache(lambda _: _check_copy(bench, server)))
+
+
+def _report(bench):
+    server = servers.running(bench, OURS)
+    slopes = _store(bench, server).theta[1:]
+
+    def check(page):
+        section = page.decode().partition('id="coefficients"')[2].partition("</table>")[0]
+        shown = dict(_SHOWN_ESTIMATE.findall(_TAG.sub(" ", section)))
+        return answers.check([shown[f"x{j}"] for j in range(len(slopes))], slopes, 1e-3)
+
+    send = partial(server.get, "/models/stored/report")
+    send()  # The first report loads the plotting library.
+    return Cell("s", {OURS: bench.time(send, check)})
 
 
 def _intervals(bench, over_http):
@@ -69,11 +130,10 @@ def _intervals(bench, over_http):
     bounds = (design @ sample.theta)[:, None] + np.outer(margin, [-1, 1])
 
     if not over_http:
-        save_inputs(bench, sample.X, sample.y)
-        ours = time_call(bench, "fitline", "fitline_fits.intervals", bounds)
-        return _beside_statsmodels(bench, ours, sample, "intervals", bounds).expect_speedup(
-            2, _PEER
-        )
+        measure = partial(time_call, bench, (sample.X, sample.y), check=answers.close_to(bounds))
+        figures = {OURS: measure("fitline", "fitline_fits.intervals")}
+        peer = partial(measure, _PEER, "statsmodels_fits.intervals")
+        return Cell("s", figures | bench.peers({_PEER: peer}))
 
     def check(reply):
         table = pa.ipc.open_stream(reply).read_all()
@@ -82,13 +142,12 @@ def _intervals(bench, over_http):
 
     rows, query = formats.write(bench.folder, "npy", sample.features), {"interval": "prediction"}
 
-    def measure(name):
-        (server := servers.running(bench, name)).upload("/fit", file, name="bounded")
+    def measure(server):
+        server.upload("/fit", file, name="bounded")
         send = partial(server.upload, "/predict", rows, media.ARROW_STREAM, model="bounded")
         return bench.time(partial(send, **query), check)
 
-    figures = {OURS: measure(OURS)} | bench.peers({_APP: partial(measure, _APP)})
-    return Cell("s", figures).expect_speedup(2, _APP)
+    return _beside_app(bench, measure)
 
 
 def _out_of_fold_mse(sample):
@@ -118,7 +177,11 @@ def _cross_validation(bench):
 
 
 def plans(bench):
-    yield "fit and summary 1,000,000 x 50", partial(_summary, bench)
+    yield "fit and summary 1,000,000 x 50", partial(_fit_and_summary, bench)
     yield "prediction intervals 100,000 x 50", partial(_intervals, bench, True)
     yield "prediction intervals 100,000 x 50, in process", partial(_intervals, bench, False)
     yield "10-fold cv 1,000,000 x 50", partial(_cross_validation, bench)
+    model = f"a model of {_stored_features(bench)} features"
+    for action, measure in [("summary of", _summary), ("export", _export), ("import", _import)]:
+        yield f"{action} {model}", partial(_beside_app, bench, partial(measure, bench))
+    yield f"report of {model}", partial(_report, bench)

@@ -23,7 +23,7 @@ read* is the same upload to uvicorn and one call of Arrow's reader, with nothing
 """
 
 _PANDAS, _PLAIN, _POSTGRES = "pandas app", "plain app", "PostgreSQL"
-_PINNED, _READ = ", one core", "the bare read"
+_READ = servers.BARE_READ
 _KIND_NAMES = {
     "short": "",
     "full-length": ", full-length numbers",
@@ -40,12 +40,9 @@ _FITS = [
 
 
 @shared
-def _server(bench, name):
-    if (unpinned := name.removesuffix(_PINNED)) != name:
-        start = servers.fitline if unpinned == OURS else partial(servers.peer, unpinned)
-        return bench.enter_context(start(bench.new_folder(), SERVER_CORE))
+def _server(bench, name, core=None):
     if name != _POSTGRES:
-        return servers.running(bench, name)
+        return servers.running(bench, name, core)
     return bench.enter_context(
         servers.fitline(bench.new_folder(), database_url=postgres_url(bench))
     )
@@ -60,11 +57,11 @@ def _peers_for(form):
     return {_PANDAS: (_PANDAS, {})}
 
 
-def _contest(bench, peers, send, check, ours=OURS, times=2, read_rows=0):
+def _contest(bench, peers, send, check, ours=OURS, times=2, read_rows=0, core=None):
     """`send(server, **options)` makes the request. With `read_rows`, the bare read is timed too."""
 
     def measure(name, options, check=check):
-        (server := _server(bench, name)).reset_peak()
+        (server := _server(bench, name, core)).reset_peak()
         figure = bench.time(partial(send, server, **options), check)
         figure.peak_mib = server.peak_mib()
         return figure
@@ -72,8 +69,7 @@ def _contest(bench, peers, send, check, ours=OURS, times=2, read_rows=0):
     figures = {OURS: measure(ours, {})}
     figures |= bench.peers({name: partial(measure, *where) for name, where in peers.items()})
     if read_rows:
-        name = _READ + _PINNED * ours.endswith(_PINNED)
-        bare = partial(measure, name, {}, lambda reply: answers.check(int(reply), read_rows))
+        bare = partial(measure, _READ, {}, lambda reply: answers.check(int(reply), read_rows))
         figures |= bench.yardsticks({_READ: bare})
     return Cell("s", figures).expect_speedup_or_cost(times, _READ, *peers)
 
@@ -88,22 +84,22 @@ def _model_check(sample):
     return lambda reply: sample.check_model(orjson.loads(reply))
 
 
-def _fit(bench, form, rows, kind, features=data.FEATURES, pinned="", **contest):
+def _fit(bench, form, rows, kind, features=data.FEATURES, **contest):
     sample = data.sample(bench, rows, kind, features)
-    file, query = formats.write(bench.folder, form, sample.table), formats.target_query(form)
+    file, query = data.file(bench, sample, form), formats.target_query(form)
 
     def send(server, **options):
         return server.upload("/fit", file, **query, **options)
 
-    peers = {name: (peer + pinned, options) for name, (peer, options) in _peers_for(form).items()}
-    contest = {"ours": OURS + pinned, "read_rows": _rows_for_arrow(form, sample, rows)} | contest
-    return _contest(bench, peers, send, _model_check(sample), **contest)
+    read_rows = _rows_for_arrow(form, sample, rows)
+    check = _model_check(sample)
+    return _contest(bench, _peers_for(form), send, check, read_rows=read_rows, **contest)
 
 
 def _fit_form(bench):
-    sample = data.sample(bench, 100_000, "short", data.FEATURES)
+    sample = data.sample(bench, 100_000)
     part = b'--edge\r\nContent-Disposition: form-data; name="file"; filename="rows.csv"\r\n\r\n'
-    rows = formats.write(bench.folder, "CSV", sample.table).read_bytes()
+    rows = data.file(bench, sample, "CSV").read_bytes()
     body = part + rows + b"\r\n--edge--\r\n"
     headers = {"Content-Type": "multipart/form-data; boundary=edge"}
 
@@ -114,16 +110,17 @@ def _fit_form(bench):
     return _contest(bench, _peers_for("CSV"), send, _model_check(sample))
 
 
-def _fit_everywhere(bench, name, form, table, **peer_options):
-    file, query = formats.write(bench.folder, form, table), formats.target_query(form)
+def _fit_everywhere(bench, name, file, **peer_options):
+    query = formats.target_query(file.suffix[1:])
     _server(bench, OURS).upload("/fit", file, name=name, **query)
     if bench.with_peers:
         _server(bench, _PANDAS).upload("/fit", file, name=name, **peer_options)
 
 
 def _predict(bench, form, kind):
-    sample = data.sample(bench, 1_000_000, kind, data.FEATURES)
-    _fit_everywhere(bench, "predicting", "npy" if form == "npy" else "Parquet", sample.table)
+    sample = data.sample(bench, 1_000_000, kind)
+    training = data.file(bench, sample, "npy" if form == "npy" else "Parquet")
+    _fit_everywhere(bench, "predicting", training)
     file = formats.write(bench.folder, form, sample.features)
     same_format = formats.headers_for(file)["Content-Type"]
     return _contest(
@@ -137,9 +134,9 @@ def _predict(bench, form, kind):
 
 
 def _evaluate(bench, form):
-    sample = data.sample(bench, 1_000_000, "short", data.FEATURES)
-    _fit_everywhere(bench, "scoring", "Parquet", sample.table)
-    file = formats.write(bench.folder, form, sample.table)
+    sample = data.sample(bench, 1_000_000)
+    _fit_everywhere(bench, "scoring", data.file(bench, sample, "Parquet"))
+    file = data.file(bench, sample, form)
     misses = np.abs(sample.y - answers.predict(sample.theta, sample.X))
     expected = {
         "mse": (mse := np.mean(misses**2)),
@@ -160,9 +157,10 @@ def _evaluate(bench, form):
 
 
 def _append(bench, new_rows, form):
-    sample = data.sample(bench, 1_000_000, "short", data.FEATURES)
+    sample = data.sample(bench, 1_000_000)
     old_rows, name = len(sample.y) - bench.size(new_rows, 200), f"growing{new_rows}"
-    _fit_everywhere(bench, name, "Parquet", sample.table.slice(0, old_rows), keep_rows=True)
+    old = formats.write(bench.folder, "Parquet", sample.table.slice(0, old_rows))
+    _fit_everywhere(bench, name, old, keep_rows=True)
     file = formats.write(bench.folder, form, sample.table.slice(old_rows))
 
     def send(server, **options):
@@ -186,8 +184,8 @@ def plans(bench):
             f"/fit {rows:,} x 20, {form}{_KIND_NAMES[kind]}",
             partial(_fit, bench, form, rows, kind),
         )
-    one_core = partial(_fit, bench, "CSV", 1_000_000, "short", pinned=_PINNED)
-    yield f"/fit 1,000,000 x 20, CSV{_PINNED}", one_core
+    one_core = partial(_fit, bench, "CSV", 1_000_000, "short", core=SERVER_CORE)
+    yield "/fit 1,000,000 x 20, CSV, one core", one_core
     yield "/fit 100,000 x 20, multipart CSV", partial(_fit_form, bench)
     for form, kind in [("npy", "short"), ("CSV", "short"), ("Parquet", "categories")]:
         name = f"/predict 1,000,000 rows, {form}{_KIND_NAMES[kind]}"

@@ -3,6 +3,8 @@
 θ is the intercept followed by the coefficients.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, cg
@@ -38,11 +40,15 @@ def check(answer, expected, tolerance=FIT_TOLERANCE):
     return error
 
 
-def check_model(model, theta, rows):
+def close_to(expected, tolerance=FIT_TOLERANCE):
+    return partial(check, expected=expected, tolerance=tolerance)
+
+
+def check_model(model, theta, rows, tolerance=FIT_TOLERANCE):
     """Check a fit reply."""
     if model["rows"] != rows:
         raise WrongAnswerError(f"{model['rows']} rows for {rows}")
-    return check([model["intercept"], *model["coefficients"]], theta)
+    return check([model["intercept"], *model["coefficients"]], theta, tolerance)
 
 
 def predict(theta, X):

@@ -1,7 +1,8 @@
 """One group's run: its options, its folder, and what its cells share."""
 
+import inspect
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
@@ -19,8 +20,12 @@ class Bench(ExitStack):
     def __init__(self, seed, quick, with_peers):
         super().__init__()
         self.seed, self.quick, self.with_peers = seed, quick, with_peers
-        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="benchmark-")))
         self.memo = {}
+        self.start_afresh()
+
+    def start_afresh(self):
+        self.close()
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="benchmark-")))
         self.callback(self.memo.clear)
 
     def size(self, full, quick=2000):
@@ -61,16 +66,27 @@ def _or_note(measure):
     try:
         return measure()
     except (RefusedError, WrongAnswerError) as error:
+        print(f"A peer is left out: {error}", flush=True)
         return Figure(None, note=error.brief)
+
+
+def loosest(measure, tolerances):
+    """The figure and the `tol` of the first of a peer's tolerances that gives a right answer."""
+    for tol in tolerances:
+        with suppress(WrongAnswerError):
+            return replace(measure(tol=tol), note=f"tol {tol:.0e}"), tol
+    raise WrongAnswerError("at every tolerance")
 
 
 def shared(make):
     """Make `make(bench, ...)` once in a group, when a cell first needs it."""
 
     @wraps(make)
-    def get(bench, *key):
-        if (make, key) not in bench.memo:
-            bench.memo[make, key] = make(bench, *key)
-        return bench.memo[make, key]
+    def get(bench, *arguments):
+        given = inspect.signature(make).bind(bench, *arguments)
+        given.apply_defaults()
+        if (key := (make, given.args[1:])) not in bench.memo:
+            bench.memo[key] = make(*given.args)
+        return bench.memo[key]
 
     return get

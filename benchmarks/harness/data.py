@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.harness import answers
+from benchmarks.harness import answers, formats
 from benchmarks.harness.bench import shared
 
 FEATURES = 20
@@ -54,12 +54,24 @@ def problem(rng, rows, terms, columns="independent"):
     return X, target_for(rng, X)
 
 
+def log_uniform(rng, least, most):
+    return int(np.exp(rng.uniform(np.log(least), np.log(most))))
+
+
+def shorten(values):
+    return values.round(_SHORT_DECIMALS)
+
+
+def named(X):
+    return {f"x{index}": column for index, column in enumerate(X.T)}
+
+
 def level_names(count):
     """Padded, so that code-point order is numeric order and level 0 is the baseline."""
     return pa.array([f"k{level:05}" for level in range(count)])
 
 
-@dataclass
+@dataclass(eq=False)
 class Sample:
     """A table whose last column is `y`, and the same rows encoded as X and y."""
 
@@ -86,19 +98,25 @@ class Sample:
 def make_sample(rng, rows, kind="short", features=FEATURES):
     """`kind` is "short" or "full-length" for numbers alone, or "categories" for a mix."""
     counts = _LEVEL_COUNTS if kind == "categories" else ()
-    shorten = (lambda x: x) if kind == "full-length" else (lambda x: x.round(_SHORT_DECIMALS))
-    numbers = shorten(rng.standard_normal((rows, features - len(counts))))
-    columns = {f"x{index}": column for index, column in enumerate(numbers.T)}
+    written = np.asarray if kind == "full-length" else shorten
+    numbers = written(rng.standard_normal((rows, features - len(counts))))
+    columns = named(numbers)
     indicators = []
     for count in counts:
         codes = rng.permutation(rows) % count
         columns[f"kind{count}"] = level_names(count).take(codes)
         indicators.append(codes[:, None] == np.arange(1, count))
     X = np.hstack([numbers, *indicators])
-    y = shorten(target_for(rng, X))
+    y = written(target_for(rng, X))
     return Sample(pa.table(columns | {"y": y}), X, y)
 
 
 @shared
 def sample(bench, rows, kind="short", features=FEATURES):
     return make_sample(bench.rng(rows), bench.size(rows), kind, features)
+
+
+@shared
+def file(bench, rows, form):
+    """The `table` of a sample or a problem, written once in a group."""
+    return formats.write(bench.new_folder(), form, rows.table)

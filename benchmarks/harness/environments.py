@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-HOME = ROOT / "benchmarks" / ".envs"
+HOME, ADAPTERS = ROOT / "benchmarks" / ".envs", ROOT / "benchmarks" / "adapters"
 # The environments that the current group has used, whose versions go on the page.
 used = set()
 

@@ -14,8 +14,8 @@ from benchmarks.harness.processes import LOAD_CORE, LOOPBACK, pinned
 from benchmarks.harness.timing import timed
 
 _SCRIPT = Path(__file__).with_name("load.lua")
-_LOAD_SECONDS, _QUICK_SECONDS = 0.5, 0.2
-_LEAST_REPLIES = 3
+_LOAD_SECONDS, _SHORT_SECONDS = 0.5, 0.25
+_LEAST_REPLIES, _AMPLE_REPLIES = 3, 2000
 
 
 @dataclass
@@ -72,13 +72,17 @@ def load_during(server, traffic, work, checked_reply=None):
 
 
 def throughput(bench, server, traffic):
-    """One load, which is longer where each request is slow."""
+    """One load, which is longer where each request is slow. Turns are shorter where it is fast."""
     server.reset_peak()
     took, reply = timed(partial(server.post, *traffic.requests[0], traffic.headers))
     error = traffic.check(reply)
-    seconds = max(_QUICK_SECONDS if bench.quick else _LOAD_SECONDS, _LEAST_REPLIES * took)
-    load = partial(load_during, server, traffic, partial(time.sleep, seconds), reply)
-    figure = load()
+    seconds = max(_SHORT_SECONDS if bench.quick else _LOAD_SECONDS, _LEAST_REPLIES * took)
+
+    def load(seconds):
+        return load_during(server, traffic, partial(time.sleep, seconds), reply)
+
+    figure = load(seconds)
     figure.peak_mib, figure.error = server.peak_mib(), max(error, figure.error)
-    figure.again = lambda: load().value if server.child.poll() is None else None
+    turn = _SHORT_SECONDS if figure.value * _SHORT_SECONDS > _AMPLE_REPLIES else seconds
+    figure.again = lambda: load(turn).value
     return figure

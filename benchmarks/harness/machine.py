@@ -3,6 +3,7 @@
 import platform
 import re
 from datetime import UTC, datetime
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -15,16 +16,8 @@ from benchmarks.harness.processes import CORES, run
 _LIBRARIES = {
     *("fitline", "numpy", "scipy", "pyarrow", "pandas", "fastapi", "uvicorn", "distributed"),
     *("scikit-learn", "scikit-learn-intelex", "glum", "statsmodels", "pyspark"),
-    *(
-        "mlserver",
-        "kserve",
-        "bentoml",
-        "mosec",
-        "polars",
-        "polars_ds",
-        "nvidia-pytriton",
-        "pyfixest",
-    ),
+    *("mlserver", "kserve", "bentoml", "mosec", "nvidia-pytriton"),
+    *("polars", "polars_ds", "pyfixest"),
 }
 _ASK_BLAS = "import json, numpy, threadpoolctl as t; print(json.dumps(t.threadpool_info()))"
 
@@ -36,6 +29,7 @@ def _hardware():
     return f"{processor}, {len(CORES)} cores, {gib:.0f} GiB, Python {platform.python_version()}"
 
 
+@cache
 def _blas():
     pools = orjson.loads(run([environments.program("fitline"), "-c", _ASK_BLAS], environments.ROOT))
     return ", ".join(
@@ -44,6 +38,7 @@ def _blas():
     )
 
 
+@cache
 def _versions(environment):
     if environment == "r":
         return r.versions()

@@ -12,7 +12,6 @@ from benchmarks.harness.load import Traffic
 from benchmarks.harness.servers import JSON
 from fitline import media
 
-_INFER = "/v2/models/model/infer"
 _NUMBER_LIST = re.compile(rb"\[[-+.,\deE\s]+\]")
 
 
@@ -53,25 +52,34 @@ def v1_json(X, check):
 
 
 def _tensors(X, columns):
-    """Each input's description and values: one matrix, or one input for each feature."""
-    arrays = {f"x{j}": column for j, column in enumerate(X.T)} if columns else {"X": X}
-    for name, array in arrays.items():
-        yield {"name": name, "shape": array.shape, "datatype": "FP64"}, array.ravel()
+    """Each input's description and values. X is a matrix, or a dict of inputs."""
+    if not isinstance(X, dict):
+        X = {f"x{j}": column for j, column in enumerate(X.T)} if columns else {"X": X}
+    for name, array in X.items():
+        datatype = "FP64" if array.dtype == float else "BYTES"
+        yield {"name": name, "shape": array.shape, "datatype": datatype}, array.ravel()
 
 
-def v2_json(X, check, columns=False):
-    inputs = [tensor | {"data": values} for tensor, values in _tensors(X, columns)]
-    return json_traffic(_INFER, {"inputs": inputs}, check)
+def v2_json(X, check, columns=False, model="model"):
+    inputs = [tensor | {"data": values.tolist()} for tensor, values in _tensors(X, columns)]
+    return json_traffic(f"/v2/models/{model}/infer", {"inputs": inputs}, check)
 
 
-def v2_binary(X, check, columns=False):
+def _packed(values):
+    if values.dtype == float:
+        return values.tobytes()
+    return b"".join(len(text).to_bytes(4, "little") + text for text in map(str.encode, values))
+
+
+def v2_binary(X, check, columns=False, model="model"):
     inputs, data = [], []
     for tensor, values in _tensors(X, columns):
-        inputs.append(tensor | {"parameters": {"binary_data_size": values.nbytes}})
-        data.append(values.tobytes())
+        data.append(_packed(values))
+        inputs.append(tensor | {"parameters": {"binary_data_size": len(data[-1])}})
     head = dumps({"inputs": inputs, "parameters": {"binary_data_output": True}})
-    headers = {"Inference-Header-Content-Length": str(len(head))}
-    return _binary_traffic(_INFER, headers, b"".join([head, *data]), len(X), check)
+    headers, rows = {"Inference-Header-Content-Length": str(len(head))}, inputs[0]["shape"][0]
+    body = b"".join([head, *data])
+    return _binary_traffic(f"/v2/models/{model}/infer", headers, body, rows, check)
 
 
 def npy(X, check):

@@ -1,26 +1,22 @@
-"""R's packages as peers: installed from conda-forge, and timed in process.
+"""R's packages as peers: installed from conda-forge, and run in a process of their own.
 
-An adapter is a file in `adapters/` that defines `fit(data, ...)`, which returns numbers. `data` is
-a list of the columns. If it also defines `prepare(data)`, that converts them off the clock.
+An adapter is a file in `adapters/` that defines `fit(data)`, which returns numbers. `data` is a
+table that data.table has read from a CSV file.
 """
 
 import os
 import shutil
 import subprocess
-from functools import partial
 
 import numpy as np
-import orjson
 
-from benchmarks.harness import answers, environments
-from benchmarks.harness.cells import Figure
-from benchmarks.harness.processes import run
+from benchmarks.harness import environments
+from benchmarks.harness.environments import ADAPTERS
+from benchmarks.harness.processes import Process, run
 
-_ADAPTERS = environments.ROOT / "benchmarks" / "adapters"
 _PINS = environments.ROOT / "benchmarks" / "requirements" / "r.txt"
-_BUDGET_SECONDS = 1.5
 _ASK_VERSIONS = """
-packages <- c("base", "fixest", "glmnet", "lme4")
+packages <- c("base", "data.table", "fixest", "lme4")
 cat(paste(sub("base", "R", packages), sapply(packages, packageDescription, fields = "Version")),
     sep = ", ")
 """
@@ -47,28 +43,27 @@ def versions():
     return run([rscript(), "--vanilla", "-e", _ASK_VERSIONS], environments.ROOT).decode()
 
 
-def time_call(bench, adapter, columns, check, timeout=None, **options):
-    """Time `adapters/<adapter>.R` on `columns`, a dict of vectors and matrices.
+def command(adapter, file):
+    """Reads the file, fits it and prints the numbers."""
+    return [rscript(), "--vanilla", ADAPTERS / "worker.R", ADAPTERS / f"{adapter}.R", file]
 
-    Every result goes to `check`, which gives its error. `options` are `fit`'s other arguments.
-    """
-    folder = bench.new_folder()
-    for name, values in columns.items():
-        np.asarray(values, "<f8").ravel(order="F").tofile(folder / name)
-    request = {
-        "adapter": str(_ADAPTERS / f"{adapter}.R"),
-        "shapes": {name: np.shape(values) for name, values in columns.items()},
-        "options": options,
-        "budget": 0 if bench.quick else _BUDGET_SECONDS,
-    }
-    (folder / "request.json").write_bytes(orjson.dumps(request))
-    try:
-        run([rscript(), "--vanilla", _ADAPTERS / "worker.R", folder], folder, timeout=timeout)
-        reply = orjson.loads((folder / "reply.json").read_bytes())
-    except subprocess.TimeoutExpired:
-        raise answers.RefusedError(f"over {timeout:g} s") from None
-    finally:
-        shutil.rmtree(folder)
-    error = max(check(np.array(result, float)) for result in reply["results"])
-    again = partial(time_call, bench, adapter, columns, check, timeout, **options)
-    return Figure(reply["seconds"], error=error, again=lambda: again().value)
+
+def numbers(printed):
+    return np.array(printed.split(), float)
+
+
+def fitter(bench, adapter, file, reading):
+    """A function that has a running R fit the file's rows, and with `reading`, read them first."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    process = Process([*command(adapter, file), "wait"], bench.new_folder(), **pipes)
+    child = bench.enter_context(process).child
+
+    def ask(request):
+        child.stdin.write(request)
+        child.stdin.flush()
+        if not (line := child.stdout.readline()):
+            raise process.failure()
+        return line
+
+    ask(b"")  # Until it has loaded its packages and the rows.
+    return lambda: numbers(ask(b"read\n" if reading else b"fit\n"))

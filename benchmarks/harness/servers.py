@@ -16,6 +16,7 @@ from benchmarks.harness.cells import OURS
 from benchmarks.harness.processes import LOOPBACK, Process, free_port
 
 JSON = {"Content-Type": "application/json"}
+BARE_READ = "the bare read"
 _REPLY_SECONDS = 900
 
 
@@ -57,14 +58,15 @@ class Server(Process):
             response = connection.getresponse()
             reply = response.read()
         if response.status >= 300:
-            raise RefusedError(f"refused with {response.status}", reply[:500])
+            raise RefusedError(f"refused with {response.status}", reply[:1000])
         return reply
 
     def get(self, path, headers=None):
         return self._call("GET", path, None, headers or {})
 
     def post(self, path, body, headers=JSON, **query):
-        return self._call("POST", f"{path}?{urlencode(query)}" if query else path, body, headers)
+        address = f"{path}?{urlencode(query, doseq=True)}" if query else path
+        return self._call("POST", address, body, headers)
 
     def post_json(self, path, **document):
         return orjson.loads(self.post(path, formats.dumps(document)))
@@ -98,12 +100,12 @@ _PEERS = {
     "pandas app": ("plain", "pandas_app", "/ready"),
     "statsmodels app": ("plain", "statsmodels_app", "/ready"),
     "constant reply": ("plain", "constant_app", "/"),
-    "the bare read": ("plain", "reader_app", "/"),
+    BARE_READ: ("plain", "reader_app", "/"),
     "MLServer": ("mlserver", "mlserver_app", "/v2/models/model/ready"),
     "KServe": ("kserve", "kserve_app", "/v2/models/model/ready"),
     "BentoML": ("bentoml", "bentoml_app", "/readyz"),
     "mosec": ("mosec", "mosec_app", "/"),
-    "Triton": ("triton", "triton_app", "/v2/models/model/ready"),
+    "Triton": ("triton", "triton_app", "/v2/health/ready"),
 }
 # As Fitline does for itself. Otherwise page faults make the limit slower than Fitline.
 _KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(96 << 20)}
@@ -112,12 +114,12 @@ _KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_"
 def peer(name, folder, core=None):
     environment, adapter, probe = _PEERS[name]
     command = environments.adapter_command(environment, adapter)
-    is_limit = name in ("constant reply", "the bare read")
+    is_limit = name in ("constant reply", BARE_READ)
     return Server(command, folder, probe, _KEEP_FREED if is_limit else {}, core)
 
 
 @shared
-def running(bench, name):
-    """Fitline or a peer with every core, kept up for the rest of the group."""
+def running(bench, name, core=None):
+    """Fitline or a peer, kept up for the rest of the group. It has every core, or just `core`."""
     folder = bench.new_folder()
-    return bench.enter_context(fitline(folder) if name == OURS else peer(name, folder))
+    return bench.enter_context(fitline(folder, core) if name == OURS else peer(name, folder, core))
