@@ -20,6 +20,12 @@ MIB = 2**20
 BUFFERS = 24 * MIB
 
 
+@pytest.fixture(autouse=True)
+def one_thread_for_factoring(monkeypatch):
+    """BLAS's threads allocate nothing that is traced, and on busy cores they spin for seconds."""
+    monkeypatch.setattr(threads, "_THREADED_TERMS", np.inf)
+
+
 def dense(rows, terms, tie=None):
     table = np.random.default_rng(0).normal(size=(rows, terms + 1))
     if tie is not None:
