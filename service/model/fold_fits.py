@@ -56,7 +56,7 @@ class FoldFit:
 
 
 class FoldFitter:
-    """One pass over the rows serves every fold, unless each must place its own knots."""
+    """One pass serves every fold but those that place their own knots, or whose fills cancel."""
 
     def __init__(
         self,
@@ -93,13 +93,13 @@ class FoldFitter:
     def _fold(self, number: int) -> tuple[Fold, FoldDesign]:
         with closing(self._rows.workspace.apart()) as workspace:
             rows = self._rows.using(workspace)
-            formula = fold_formula(rows, self._folds, number)
-            if self._knotted:
+            fold = None if self._knotted else self.summaries.fold(number, self._options)
+            fold = None if fold and fold.cancels else fold
+            formula = fold_formula(rows, self._folds, number, afresh=fold is None)
+            if fold is None:
                 rows = rows.encoded(Design(formula))
                 options = replace(self._options_for(rows.design), squared=None)
                 fold = summarize_folds(rows, self._folds, self._fading).fold(number, options)
-            else:
-                fold = self.summaries.fold(number, self._options)
         return fold, FoldDesign(Design(formula, fold.training.centre.mean.high[:-1]))
 
     def _for_path(self, number: int) -> Fold:

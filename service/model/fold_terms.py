@@ -16,14 +16,17 @@ def has_knots(formula: Formula) -> bool:
     return any(isinstance(each, Spline) for term in formula.terms for each in factors_of(term))
 
 
-def fold_formula(rows: Dataset, folds: Folds, fold: int) -> Formula:
-    """It keeps every level, so that bounds and baselines mean what they do for all the rows."""
+def fold_formula(rows: Dataset, folds: Folds, fold: int, *, afresh: bool) -> Formula:
+    """It keeps every level, so that bounds and baselines mean what they do for all the rows.
+
+    If its rows will be summarized `afresh`, it has their own knots and fills.
+    """
     formula = rows.design.formula
-    if not (has_knots(formula) or formula.level_weights):
+    if not (afresh or formula.level_weights):
         return formula
     training = rows.subset(partial(folds.mask, folds.training(fold)))
     formula = formula.model_copy(update={"level_weights": {}}).with_levels(training.profile)
-    return _with_knots(formula, training) if has_knots(formula) else formula
+    return _with_knots(formula, training) if afresh else formula
 
 
 def _with_knots(formula: Formula, rows: Dataset) -> Formula:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from solvers.fitting import fit_summary
-from solvers.linalg.arrays import Floats, Matrix
+from solvers.linalg.arrays import Floats, Matrix, column_norms
 from solvers.solution import Options
 from solvers.summary.summary import Summary
 
@@ -20,6 +20,17 @@ class Fold:
     change: Matrix | None = None
     # For when `held` cannot tell: its rows' squared error for each column of unchanged lines.
     errors_of: Callable[[Floats], Floats] | None = None
+
+    @property
+    def cancels(self) -> bool:
+        """Whether the change leaves so little of a term that rounding could pass for the rest."""
+        if self.change is None:
+            return False
+        raw = self.training.factor_with_ones()[:, :-1]
+        return any(
+            (column_norms(each @ self.change) < 0.1 * column_norms(each) @ abs(self.change)).any()
+            for each in (raw, raw[1:])
+        )
 
     def changed(self, summary: Summary) -> Summary:
         return summary if self.change is None else summary.transformed(self.change)
