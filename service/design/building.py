@@ -38,24 +38,32 @@ EXACT_KNOT_ROWS = 100_000
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-def new_formula(
-    options: DesignOptions, dataset: Dataset, *, raw_powers: bool, trial: bool = False
-) -> Formula:
-    """From the option `formula`, or from its shorthand. Training adds the levels.
-
-    A `trial` is only scored, so its rows may lack a baseline that the formula names.
-    """
-    schema, profile = dataset.schema, dataset.profile
-    if empty := [schema.features[j] for j in profile.gappy if profile.gaps[j] == profile.rows]:
+def new_formula(options: DesignOptions, dataset: Dataset, *, raw_powers: bool) -> Formula:
+    """From the option `formula`, or from its shorthand. Training adds the levels."""
+    schema, profile, trial = dataset.schema, dataset.profile, dataset.trial
+    empty = [schema.features[j] for j in profile.gappy if profile.gaps[j] == profile.rows]
+    if empty and not trial:
         detail = f"The training rows have no value of {listing(empty)} to impute. Leave that out."
         raise UnusableError("too_many_gaps", detail)
     if options.formula is None:
-        return with_fills(formula_for(options, schema, profile, raw_powers=raw_powers), dataset)
-    bound = BoundFormula(parse(options.formula), schema)
-    terms = _in_runs(_Builder(bound, dataset, raw_powers).terms())
-    formula = Formula(reading=schema, terms=terms, intercept=bound.intercept)
-    _check_names(formula, dataset)
-    return with_fills(formula.with_baselines(bound.baselines, profile, required=not trial), dataset)
+        formula = formula_for(options, schema, profile, raw_powers=raw_powers)
+    else:
+        bound = BoundFormula(parse(options.formula), schema)
+        terms = _in_runs(_Builder(bound, dataset, raw_powers).terms())
+        formula = Formula(reading=schema, terms=terms, intercept=bound.intercept)
+        if not trial:
+            _check_names(formula, dataset)
+        formula = formula.with_baselines(bound.baselines, profile, required=not trial)
+    return with_fills(_with_a_column(formula, dataset) if trial else formula, dataset)
+
+
+def _with_a_column(formula: Formula, dataset: Dataset) -> Formula:
+    """Categories with a single level leave none. That level's own column changes no fit."""
+    if formula.terms and not Design(formula.with_levels(dataset.profile)).width:
+        first, *others = formula.terms
+        terms = [first.model_copy(update={"complete": True}), *others]
+        return formula.model_copy(update={"terms": terms})
+    return formula
 
 
 def _check_names(formula: Formula, dataset: Dataset) -> None:
@@ -90,7 +98,7 @@ def term_notices(design: Design) -> list[Notice]:
 
 class _Builder:
     def __init__(self, bound: BoundFormula, dataset: Dataset, raw_powers: bool) -> None:
-        self._bound, self._raw_powers = bound, raw_powers
+        self._bound, self._raw_powers, self._trial = bound, raw_powers, dataset.trial
         variables = {variable for term in bound.terms for variable in term}
         shaped = sorted({bound.position(v) for v in variables if v.function in ("poly", "spline")})
         self._samples = samples_of(dataset, shaped) if shaped else {}
@@ -135,8 +143,11 @@ class _Builder:
 
     def _spline(self, variable: Variable) -> Spline:
         position = self._bound.position(variable)
-        if spline := new_spline(position, int(*variable.numbers), self._samples[position]):
+        df, sample = int(*variable.numbers), self._samples[position]
+        if spline := new_spline(position, df, sample):
             return spline
+        if self._trial:  # It is zero at its first knot, so it has no effect.
+            return Spline(first=position, knots=[sample[0], sample[0] + abs(sample[0]) + 1], df=df)
         detail = f"{quote(variable.name)} needs values that vary. Leave it out."
         raise UnusableError("constant_column", detail)
 
@@ -176,10 +187,13 @@ def samples_of(dataset: Dataset, positions: list[int]) -> dict[int, Floats]:
     pieces, samples = dataset.reduce_chunks(task, list.__iadd__, (1, most)), {}
     for position, stride in zip(positions, strides, strict=True):
         drawn, ends = map(np.concatenate, zip(*(each[position] for each in pieces), strict=True))
-        if not len(ends):
+        if len(ends):
+            samples[position] = np.append(drawn, [ends.min(), ends.max()] * (stride > 1))
+        elif dataset.trial:
+            samples[position] = np.zeros(1)
+        else:
             name = quote(schema.name_at(position))
             raise UnusableError("too_many_gaps", f"{name} has a gap in every row. Leave it out.")
-        samples[position] = np.append(drawn, [ends.min(), ends.max()] * (stride > 1))
     return samples
 
 

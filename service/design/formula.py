@@ -6,6 +6,7 @@ from decimal import Decimal, InvalidOperation
 from itertools import groupby
 from typing import Any, Self
 
+import numpy as np
 from pydantic import Field, NonNegativeFloat
 
 from fitline.options import DesignOptions
@@ -123,7 +124,7 @@ def formula_for(
     """The terms that `degree`, `interactions` and `fit_intercept` stand for, without levels yet."""
     centres = [0.0] * len(schema.features)
     if options.degree > 1 and not raw_powers:
-        means = profile.sums / (profile.rows - profile.gaps)
+        means = profile.sums / np.maximum(profile.rows - profile.gaps, 1)
         spreads = zip(means.tolist(), profile.low.tolist(), profile.high.tolist(), strict=True)
         centres = [centre_near(mean, high - low) for mean, low, high in spreads]
     pairs = [_pair(text, schema) for text in options.interactions or ()]

@@ -65,11 +65,8 @@ def takes_raw_powers(solving: Options) -> bool:
     return solving.textbook and solving.solver != "closed_form"
 
 
-def new_spec(
-    options: DesignOptions, dataset: Dataset, solving: Options, *, trial: bool = False
-) -> Spec:
-    raw = takes_raw_powers(solving)
-    return Spec.of(new_formula(options, dataset, raw_powers=raw, trial=trial), options)
+def new_spec(options: DesignOptions, dataset: Dataset, solving: Options) -> Spec:
+    return Spec.of(new_formula(options, dataset, raw_powers=takes_raw_powers(solving)), options)
 
 
 def with_basis(solving: Options, design: Design) -> Options:

@@ -39,7 +39,7 @@ def train_and_validate(rows: Dataset, options: FitOptions) -> tuple[Trained, Dat
         with closing(rows.workspace.apart()) as workspace:
             trial = training.using(workspace)
             folds = folds_of(trial, options) if options.tune_lasso else None
-            metrics, warnings = _held_out_metrics(_trained(trial, options, folds, trial=True), held)
+            metrics, warnings = _held_out_metrics(_trained(trial, options, folds), held)
         trained, training = _cross_validated(rows, options), rows
     else:
         trained = _cross_validated(training, options)
@@ -49,11 +49,9 @@ def train_and_validate(rows: Dataset, options: FitOptions) -> tuple[Trained, Dat
     return trained, training
 
 
-def _trained(
-    dataset: Dataset, options: FitOptions, folds: Folds | None = None, *, trial: bool = False
-) -> Trained:
+def _trained(dataset: Dataset, options: FitOptions, folds: Folds | None = None) -> Trained:
     solving = solver_options(options, dataset.workspace.settings)
-    spec = new_spec(options, dataset, solving, trial=trial)
+    spec = new_spec(options, dataset, solving)
     return kind_named(spec.kind).train(spec, dataset, solving, folds=folds)
 
 
@@ -97,7 +95,7 @@ def _refitted(dataset: Dataset, folds: Folds, options: FitOptions) -> list[Tally
             rows = dataset.using(workspace)
             training = rows.subset(partial(folds.mask, folds.training(fold)))
             held = rows.subset(partial(folds.mask, [fold]), profiled=False)
-            tallies.append(_tally(_trained(training, options, trial=True), held, in_folds=True))
+            tallies.append(_tally(_trained(training, options), held, in_folds=True))
     return tallies
 
 

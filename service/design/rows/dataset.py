@@ -51,6 +51,8 @@ class Dataset(Rows):
     design: Design
     # The names of a source's files.
     files: Sequence[str] = ()
+    # A trial fit is only scored, so its rows may lack what the formula needs of all the rows.
+    trial = False
     _block: Callable[[int, Chunk], Block]
 
     def __init__(
@@ -122,7 +124,7 @@ class Dataset(Rows):
     def using(self, workspace: Workspace) -> Self:
         """For a trial fit, whose memory and warnings are its own."""
         rows = copy(self)
-        rows.workspace, rows.notices = workspace, []
+        rows.workspace, rows.notices, rows.trial = workspace, [], True
         return rows
 
     def chunks(self) -> Iterator[Chunk]:
