@@ -7,6 +7,7 @@ import io
 import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import dropwhile
 from string import ascii_letters
 from xml.parsers import expat
 
@@ -57,7 +58,9 @@ def _pieces(
 def _mentioned_cells(pieces: Iterator[bytes]) -> int:
     """At least the rectangle of the cells: quick, but it counts mere formatting."""
     rows = columns = unnumbered_rows = unnumbered_cells = 0
-    for text in _overlapping(pieces):
+    # A picture's bytes may look like references.
+    for data in dropwhile(lambda data: b"sheetData" not in data, _overlapping(pieces)):
+        text = np.frombuffer(data, np.uint8)
         references = _places(text, b"r=")
         lower = text | 32
         starts = references[lower.take(references - 1) - np.uint8(ord("a")) >= 26] + len('r="')
@@ -68,7 +71,7 @@ def _mentioned_cells(pieces: Iterator[bytes]) -> int:
     return (rows + unnumbered_rows) * (columns + unnumbered_cells)
 
 
-def _overlapping(pieces: Iterator[bytes]) -> Iterator[np.ndarray]:
+def _overlapping(pieces: Iterator[bytes]) -> Iterator[bytes]:
     """With no space beside an equals sign, and with a margin to look ahead into."""
     data = b""
     for piece in pieces:
@@ -77,7 +80,7 @@ def _overlapping(pieces: Iterator[bytes]) -> Iterator[np.ndarray]:
         equals, spaces = text == _EQUALS, text <= _SPACE
         if spaces[-1] or (equals[1:] & spaces[:-1]).any() or (equals[:-1] & spaces[1:]).any():
             data = b" ".join((data + b"#").split())[:-1].replace(b" =", b"=").replace(b"= ", b"=")
-        yield np.frombuffer(data + b"#" * _OVERLAP, np.uint8)
+        yield data + b"#" * _OVERLAP
 
 
 def _places(text: np.ndarray, word: bytes) -> Indices:
@@ -105,9 +108,8 @@ def _count_unnumbered(text: np.ndarray, tag: bytes) -> int:
     starts = _places(text, tag)
     before = text.take(starts - 1)
     ends = starts[(before == ord("<")) | (before == ord(":"))] + len(tag)
-    ends = ends[
-        ends + 2 < len(text) - _OVERLAP
-    ]  # One that is cut short is whole in the next piece.
+    # One that is cut short is whole in the next piece.
+    ends = ends[ends + 2 < len(text) - _OVERLAP]
     after = text.take(ends)
     numbered = (text.take(ends + 1) == ord("r")) & (text.take(ends + 2) == _EQUALS)
     bare = (after == ord("/")) | (after == ord(">"))
