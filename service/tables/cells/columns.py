@@ -1,6 +1,5 @@
 """Small operations on Arrow columns, shared by the readers of numbers, levels and dates."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, reduce
@@ -17,9 +16,6 @@ from solvers.linalg.arrays import Floats, Indices
 # Arrow cannot take from views.
 _UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
-# For so few values, Python is quicker than a call to Arrow.
-FEW_CELLS = 64
-_UNTELLING_DIGIT = re.compile("[1-8]|(?<=[0-9])0")
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 # By id, since comparing types is slow. NumPy takes these as they are.
 NUMBER_TYPES = {pa.from_numpy_dtype(np.dtype(code)).id for code in "bhiqBHIQefd"}
@@ -138,13 +134,6 @@ def alike(text: Column) -> Iterator[tuple[str, Indices]]:
     What holds of one spelling holds of its group, so Python need look at only a few. A leading
     zero sets a cell apart, since 0,500 has no thousands mark.
     """
-    if len(text) <= FEW_CELLS:
-        cells, members = text.to_pylist(), dict[str, list[int]]()
-        for row, cell in enumerate(cells):
-            if cell is not None:
-                members.setdefault(_UNTELLING_DIGIT.sub("9", cell), []).append(row)
-        yield from ((cells[rows[0]], np.array(rows)) for rows in members.values())
-        return
     validity, starts, data = text.buffers()
     codes = np.frombuffer(data or b"", np.uint8)
     digit = codes - np.uint8(ord("0")) < 10

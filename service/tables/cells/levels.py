@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from service.runtime.errors import RowError
 from service.tables.cells.columns import (
-    FEW_CELLS,
     among,
     as_string,
     check_exact,
@@ -32,6 +31,8 @@ from solvers.linalg.arrays import Floats
 
 MAX_LEVEL_LENGTH = 1000
 _SHORT_DICTIONARY = 256
+# For so few, Python is quicker than a call to Arrow.
+_FEW_LABELS = 64
 
 
 class _Dictionary(NamedTuple):
@@ -123,7 +124,7 @@ def _values_and_positions(column: Column) -> tuple[Column, Column]:
 
 def _already_clean(texts: Column, gaps: set[str]) -> bool:
     """Cleaning tens of thousands of labels one by one would take longer than the fit."""
-    if len(texts) <= FEW_CELLS:
+    if len(texts) <= _FEW_LABELS:
         return False
     plain = pc.match_substring_regex(texts, r"^[!-~]([ -~]*[!-~])?$").true_count == len(texts)
     return bool(plain and not among(texts, tuple(gaps)).true_count)
