@@ -51,7 +51,7 @@ class MatrixBatch(Batch):
     matrix: Matrix
 
     def __init__(self, matrix: Matrix, integers: Collection[int] = ()) -> None:
-        """The columns `integers` are given as such, if all their numbers are whole."""
+        """The columns `integers` are given as such, if they hold numbers, and all are whole."""
         self.matrix, self.rows, self._integers = matrix, matrix.shape[0], integers
 
     def column(self, index: int) -> Column:
@@ -59,8 +59,9 @@ class MatrixBatch(Batch):
 
         values = densify(self.matrix[:, [index]])[:, 0]
         column = pa.array(values, from_pandas=True)
-        whole = index in self._integers and not (np.abs(values - np.rint(values)) > 0).any()
-        return column.cast(pa.int64()) if whole else column
+        if index not in self._integers or (np.abs(values - np.rint(values)) > 0).any():
+            return column
+        return column.cast(pa.int64()) if column.null_count < self.rows else pa.nulls(self.rows)
 
     def plain_columns(self) -> Collection[int]:
         return {index for index, cell in enumerate(self.matrix[0].tolist()) if cell == cell}

@@ -46,5 +46,7 @@ def record_grid(lines: bytes) -> tuple[list[str], MatrixBatch] | None:
     # Long integers may be ids, which the general way keeps exact.
     if values is None or len(values) != len(colons) or (np.abs(values) >= 2.0**53).any():
         return None
-    integers = {j for j, key in enumerate(keys) if not _FLOAT.match(first, key.end())}
-    return names, MatrixBatch(values.reshape(rows, -1), integers)
+    matrix = values.reshape(rows, -1)
+    first_numbers = colons[np.isnan(matrix).argmin(axis=0) * len(keys) + np.arange(len(keys))] + 1
+    integers = {j for j, at in enumerate(first_numbers.tolist()) if not _FLOAT.match(text, at)}
+    return names, MatrixBatch(matrix, integers)
