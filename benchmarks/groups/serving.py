@@ -21,14 +21,15 @@ they have a switch; Fitline's are on. Triton runs a NumPy model on its Python ba
 batching and one HTTP thread. MLServer has `parallel_workers=0`. The plain app is FastAPI, Pydantic
 lists and scikit-learn. In binary cells, peers without binary tensors get short JSON. The constant
 reply is uvicorn reading the same body and doing nothing: a limit, not a peer. gRPC is not measured.
-Full-length numbers go only to the three peers that were fastest with short ones. Two workers are
-not pinned and share both cores with wrk, as does Triton with two HTTP threads and two instances.
+Triton always takes turns. Full-length numbers go to it and to the two peers that were fastest with
+short ones. Two workers are not pinned and share both cores with wrk, as does Triton with two HTTP
+threads and two instances.
 """
 
 _CONNECTIONS = {1: 16, 1_000: 4, 100_000: 1}
 _TRAINING_ROWS = 2000
 _KEYS, _POSTGRES, _UNNAMED = "keys on", "PostgreSQL", "its unnamed rate"
-_MATRIX, _ONE_WORKER, _FINALISTS = "one matrix", "one worker", 3
+_MATRIX, _ONE_WORKER, _FINALISTS = "one matrix", "one worker", 2
 # Name in the table: (server, protocol).
 _V2_PEERS = {
     "Triton": ("Triton", protocols.v2_json),
@@ -97,12 +98,14 @@ def _contest(bench, protocol, peers, rows, digits="short", server=OURS):
     measures = rates("short", peers)
     if digits != "short":
         short = bench.peers(measures)
-        measures = rates(digits, sorted(short, key=lambda n: -(short[n].value or 0))[:_FINALISTS])
+        fastest = sorted(short, key=lambda name: -(short[name].value or 0))[:_FINALISTS]
+        measures = rates(digits, [triton.NAME, *fastest])
     figures = {OURS: _rate(bench, server, protocol, rows, digits)} | bench.peers(measures)
     if protocol in (protocols.rows_json, protocols.npy):
         limit = partial(_constant_rate, bench, protocol, rows, digits)
         figures |= bench.yardsticks({"constant reply": limit})
-    return Cell("req/s", figures)
+    # Cells share first timings, so an unlucky one must not keep Triton from its turns.
+    return Cell("req/s", figures).take_turns([each for each in peers if triton.NAME in each], peers)
 
 
 def _json(bench, rows, digits="short", server=OURS):

@@ -91,7 +91,7 @@ class Cell:
             for names in map(self._right, rivals)
             if names
         ]
-        names = [each for each in fastest if each not in self._contests]
+        names = [each for each in dict.fromkeys(fastest) if each not in self._contests]
         if (names := list(filter(self._can_take_turns, names))) and self._can_take_turns(OURS):
             rounds = self._rounds([OURS, *names])
             for name in rounds[0]:
