@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from service.design.columns.matching import bind
 from service.design.matrix import Design, codes_among
 from service.design.rows.chunks import Chunk
 from service.design.rows.features import FeatureReader, clean_values, date_readers, style_for
+from service.design.rows.keys import codes_in
 from service.design.terms.term import Codes, Effect
 from service.model.stored import Parameters
+from service.model.whole_codes import WholeCodes
 from service.runtime.errors import RowError, listing, quote, suggestion
 from service.runtime.notices import Notice, counted, notice
 from service.tables.cells.level_names import LevelIndex
@@ -22,6 +24,9 @@ from solvers.inference.scores import Scores
 from solvers.linalg.arrays import Floats, Mask, Matrix, densify
 from solvers.linalg.threads import spans
 from solvers.summary.relations import Relations
+
+# The columns of categories and keys that came as text, by position.
+Texts: TypeAlias = Mapping[int, list[str]]
 
 _STYLE_OPTIONS = ReadOptions.model_fields.keys() - {"columns"}
 _CACHED_READERS = 4
@@ -50,6 +55,12 @@ class Predictor:
         )
         self.known = {**self.design.known, **(keys or {})}
         self.labels = {position: index.labels for position, index in self.known.items()}
+        # The cache's allowance for each label covers these.
+        self._wholes = {position: WholeCodes(labels) for position, labels in self.labels.items()}
+        # The positions of its categories and keys.
+        self.coded = {*self.known, *self.schema.positions("group_by")}
+        # For each derived category: its position, and the code of a value that it never had.
+        self.unseen_derived = [(j, len(labels)) for j, labels in formula.derived_levels.items()]
         # With extras: where each column is in a row that has no names.
         order = self.schema.order
         self.places = list(map(order.index, self.schema.columns)) if order else None
@@ -65,6 +76,11 @@ class Predictor:
             origin = parameters.means * formula.intercept
             gap = self.design.times(np.append(-origin @ stored.null, stored.null))
             self._relations = Relations(stored.null, origin, stored.slack), gap
+
+    @cached_property
+    def builds_terms(self) -> bool:
+        """Whether predicting may build every term, where most models look their levels up."""
+        return bool(self._relations or self.parameters.layers)
 
     @cached_property
     def line(self) -> Floats | None:
@@ -110,8 +126,27 @@ class Predictor:
         """The values and codes of Python rows, unless a cell needs reading. See `clean_values`."""
         if (values := clean_values(rows, keys, self.known, self.style, self.dates)) is None:
             return None
-        has_codes = self.known or self.design.derived_categories
-        return values, self.codes(Chunk(values, self.labels)) if has_codes else {}
+        return values, self._read_codes(values)
+
+    def _read_codes(self, values: Floats) -> Codes:
+        """For values in which `clean_values` has put the codes of known levels."""
+        codes = self.design.derived_codes(values)
+        for position in self.known:
+            codes[position] = values[:, position].astype(np.intp)
+        return codes
+
+    def clean_codes(self, values: Floats, texts: Texts) -> Codes | None:
+        """None unless each level, in `texts` or else in `values`, is known as it stands."""
+        codes = self.design.derived_codes(values)
+        for position, index in self.known.items():
+            if position in texts:
+                codes[position] = codes_in(index.by_value, texts[position], -1)
+                known = codes[position] >= 0
+            else:
+                codes[position], known = self._wholes[position].find(values[:, position])
+            if np.count_nonzero(known) < len(known):
+                return None
+        return codes
 
     @property
     def baseline(self) -> float:

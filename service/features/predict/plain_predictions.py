@@ -24,7 +24,7 @@ from service.http.call import Call
 from service.http.downloads import as_download
 from service.http.negotiation import negotiate
 from service.http.reply import Reply, dumps
-from service.model.predictor import Predictor, inestimable_notices
+from service.model.predictor import Predictor, Texts, inestimable_notices
 from service.runtime.errors import ServiceError
 from service.runtime.notices import Notice
 from service.runtime.settings import Settings
@@ -35,7 +35,7 @@ from service.tables.formats import json_scan
 from service.tables.formats.json_rows import FEW_ROWS
 from service.tables.formats.npy import small_matrix
 from service.tables.payload import parse_content_type
-from solvers.linalg.arrays import Floats
+from solvers.linalg.arrays import Floats, Indices
 
 # Predictions, and the notices that go with them.
 Found: TypeAlias = tuple[Floats, list[Notice]]
@@ -144,27 +144,32 @@ def _predict_matrix(
     predictor = call.services.cache.fresh(model.decode())
     if predictor is None or not takes_numbers(predictor) or (values := read()) is None:
         return None
-    found = predict_numbers(predictor, values, call.services.settings, watch)
+    found = predict_inputs(predictor, values, {}, call.services.settings, watch)
     return _reply(predictor, found, watch)
 
 
 def takes_numbers(predictor: Predictor) -> bool:
-    """Whether its features are all plain numbers. Ask before parsing, not to parse twice."""
-    return not (predictor.schema.kinds or predictor.places)
+    """Whether an array can hold its rows as they stand. Ask before parsing, not to parse twice."""
+    schema = predictor.schema
+    return not (predictor.dates or (schema.signs and (schema.kinds or schema.extras)))
 
 
-def predict_numbers(
-    predictor: Predictor, values: Floats, settings: Settings, watch: Stopwatch
+def predict_inputs(
+    predictor: Predictor, values: Floats, texts: Texts, settings: Settings, watch: Stopwatch
 ) -> Found | None:
-    """For an array, and a model that `takes_numbers`."""
-    (rows, width), schema, design = values.shape, predictor.schema, predictor.design
-    if width != len(schema.features):
+    """`values` has a column for each of the model's inputs, with zeros for those in `texts`."""
+    (rows, width), design, places = values.shape, predictor.design, predictor.places
+    if width != len(predictor.schema.inputs):
         return None
-    if rows * design.width > _MOST_CELLS or rows * width > settings.max_cells:
+    terms = design.width if predictor.builds_terms else design.entries
+    if rows * terms > _MOST_CELLS or rows * width > settings.max_cells:
         return None
     if not _finite(values := predictor.style.without_missing(values)):
         return None
-    return _predict(predictor, values, design.derived_codes(values), watch)
+    if places and places != [*range(width)]:
+        values = values[:, places]
+    codes = predictor.clean_codes(values, texts)
+    return None if codes is None else _predict(predictor, values, codes, watch)
 
 
 def _finite(values: Floats) -> bool:
@@ -174,11 +179,17 @@ def _finite(values: Floats) -> bool:
     return math.isfinite(sum((values if values.ndim == 1 else values.ravel()).tolist()))
 
 
+def _holds(codes: Indices, code: int) -> bool:
+    return (
+        bool(np.count_nonzero(codes == code)) if len(codes) > FEW_ROWS else code in codes.tolist()
+    )
+
+
 def _predict(predictor: Predictor, values: Floats, codes: Codes, watch: Stopwatch) -> Found | None:
     """None if a row is at fault. The caller has told NumPy not to warn of that."""
     watch.lap("parse_ms")
-    for position, labels in predictor.design.formula.derived_levels.items() if codes else ():
-        if len(labels) in codes[position].tolist():
+    for position, unseen in predictor.unseen_derived:
+        if _holds(codes[position], unseen):
             return None
     fitted = predictor.fitted(values, codes)
     predictions = np.ascontiguousarray(predictor.in_target_units(fitted))

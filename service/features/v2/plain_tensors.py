@@ -1,4 +1,4 @@
-"""The commonest inference request: numbers of one type for a cached model, with no options.
+"""The commonest inference request: clean rows for a cached model, with no options.
 
 Callers repeat the same JSON around their numbers, so what it says is checked once and remembered.
 Anything else, every error included, is left to the general path, which checks, reads, multiplies
@@ -6,23 +6,28 @@ and replies with the same code.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fitline import media
+from fitline.cells import column_of
 from service.features.predict.answering import INLINE_BYTES
-from service.features.predict.plain_predictions import predict_numbers, takes_numbers
+from service.features.predict.plain_predictions import predict_inputs, takes_numbers
 from service.features.v2.members import LENGTH_HEADER, given_options, json_length
 from service.features.v2.outputs import tensor_reply, wanted_outputs
+from service.features.v2.text_tensors import iso_days, short_texts
 from service.http.call import OPAQUE, Call
 from service.http.reply import Reply
-from service.model.predictor import Predictor
-from service.runtime.errors import ServiceError
+from service.model.predictor import Predictor, Texts
+from service.runtime.errors import RowError, ServiceError
 from service.runtime.timing import Stopwatch
+from service.tables.cells.zones import zone_named
 from service.tables.formats import json_scan
+from service.tables.formats.json_rows import FEW_ROWS
 from service.tables.formats.tensors import Tensor, declared_tensor
 from solvers.linalg.arrays import Floats
 
@@ -33,6 +38,9 @@ _DATA = re.compile(_DATA_START.pattern + rb"([^\]]*)\]")
 _EMPTY_DATA = b'"data":[]'
 _MOST_INPUTS = 256
 
+# A column for each of a model's inputs, and the categories and keys that came as text.
+_Rows: TypeAlias = tuple[Floats, Texts]
+
 
 @dataclass(frozen=True, slots=True)
 class _Envelope:
@@ -40,11 +48,15 @@ class _Envelope:
 
     # Only its id, since that is all that the reply repeats.
     request: dict[str, Any]
-    first: Tensor
+    # Their places are from the start of the binary data.
+    tensors: list[Tensor]
     names: list[str]
-    # The size of the binary data, and the type of its numbers. It is 0 if they are in the JSON.
+    # It is 0 if the numbers are in the JSON.
     binary_bytes: int
-    dtype: np.dtype[Any]
+    # None unless all the inputs are numbers of one type.
+    dtype: np.dtype[Any] | None
+    # The least of the whole numbers that some input's type may have rounded, if a key can be one.
+    rounded_from: int | None
     binary_reply: bool
 
 
@@ -53,35 +65,40 @@ def infer_plainly(call: Call, data: bytes, reference: str) -> Reply | None:
     header = call.headers.get(LENGTH_HEADER)
     if not 0 < len(data) <= INLINE_BYTES[media.JSON if header is None else OPAQUE]:
         return None
-    predictor = call.services.cache.fresh(reference)
-    if predictor is None or not takes_numbers(predictor):
+    if (predictor := call.services.cache.fresh(reference)) is None:
         return None
     watch = Stopwatch()
     try:
-        read = _read(data, json_length(header, len(data)), predictor)
-    except ServiceError:
+        length = json_length(header, len(data))
+        text, lists = (data[:length], []) if length < len(data) else _take_out_numbers(data)
+        envelope = _envelope(text, len(lists)) if len(text) <= _ENVELOPE_BYTES else None
+        if envelope is None or envelope.binary_bytes != len(data) - length:
+            return None
+        read = _read_mixed if envelope.dtype is None else _read_numbers
+        # The slice is a copy, since NumPy is slow on numbers that are not aligned.
+        rows = read(envelope, data[length:], lists, predictor)
+    except (ServiceError, RowError):
         return None
-    if read is None:
+    if rows is None or _may_be_rounded(envelope, rows[0], predictor):
         return None
-    envelope, values = read
-    if (found := predict_numbers(predictor, values, call.services.settings, watch)) is None:
+    if (found := predict_inputs(predictor, *rows, call.services.settings, watch)) is None:
         return None
     outputs = [("predictions", found[0], envelope.binary_reply)]
     return tensor_reply(envelope.request, predictor, outputs, found[1], watch)
 
 
-def _read(data: bytes, length: int, predictor: Predictor) -> tuple[_Envelope, Floats] | None:
-    text, lists = (data[:length], []) if length < len(data) else _take_out_numbers(data)
-    envelope = _envelope(text, len(lists)) if len(text) <= _ENVELOPE_BYTES else None
-    if envelope is None or envelope.binary_bytes != len(data) - length:
+def _read_numbers(
+    envelope: _Envelope, binary: bytes, lists: list[bytes], predictor: Predictor
+) -> _Rows | None:
+    """Inputs of one type, which are parsed together."""
+    if not takes_numbers(predictor):
         return None
-    names, schema = envelope.names, predictor.schema
-    shape = envelope.first.matrix_shape(schema.features) if len(names) == 1 else None
-    rows, width = shape or (envelope.first.shape[0], len(names))
+    first, names, inputs = envelope.tensors[0], envelope.names, predictor.schema.inputs
+    shape = first.matrix_shape(inputs) if len(names) == 1 else None
+    rows, width = shape or (first.shape[0], len(names))
     numbers: Floats | None
     if not lists:
-        # A copy, since NumPy is slow on numbers that are not aligned.
-        numbers = np.frombuffer(data[length:], envelope.dtype).astype(np.float64, copy=False)
+        numbers = np.frombuffer(binary, envelope.dtype).astype(np.float64, copy=False)
     elif shape or rows == 1:  # An empty list cannot parse, so each of one row's lists has a number.
         numbers = json_scan.json_grid(b"[%b]" % b",".join(lists))
     else:
@@ -89,16 +106,89 @@ def _read(data: bytes, length: int, predictor: Predictor) -> tuple[_Envelope, Fl
     if numbers is None or numbers.size != rows * width:
         return None
     if shape:
-        return envelope, numbers.reshape(shape)
-    if schema.signs or not envelope.first.is_column(rows):
+        return numbers.reshape(shape), {}
+    if not first.is_column(rows) or (order := _order(envelope, predictor)) is None:
         return None
     columns = numbers.reshape(width, rows)
-    if names == schema.features:
-        return envelope, columns.T
-    places = {name: index for index, name in enumerate(names)}
-    if len(places) != width or places.keys() != set(schema.features):
+    return (columns if names == inputs else columns[order]).T, {}
+
+
+def _order(envelope: _Envelope, predictor: Predictor) -> Sequence[int] | None:
+    """Which tensor is each of the model's inputs, if they are those and no more."""
+    names, inputs = envelope.names, predictor.schema.inputs
+    if predictor.schema.signs:
         return None
-    return envelope, columns[[places[name] for name in schema.features]].T
+    if names == inputs:
+        return range(len(names))
+    places = {name: index for index, name in enumerate(names)}
+    if len(places) != len(names) or places.keys() != set(inputs):
+        return None
+    return [places[name] for name in inputs]
+
+
+def _read_mixed(
+    envelope: _Envelope, binary: bytes, lists: list[bytes], predictor: Predictor
+) -> _Rows | None:
+    """An input for each column, of any types."""
+    first, schema = envelope.tensors[0], predictor.schema
+    if len(envelope.tensors) == 1 and first.matrix_shape(schema.inputs):
+        return None
+    rows = first.shape[0]
+    if not first.is_column(rows) or (order := _order(envelope, predictor)) is None:
+        return None
+    if rows * len(order) > len(binary) + sum(map(len, lists)):  # The shape is only a claim.
+        return None
+    columns, texts = np.zeros((len(order), rows)), {}
+    for position, place in enumerate(predictor.places or range(len(order))):
+        tensor = envelope.tensors[order[place]]
+        data = lists[order[place]] if lists else binary[tensor.start : tensor.start + tensor.size]
+        column: Any = None
+        if position in predictor.dates:
+            column = None if tensor.dtype is not None else _days(tensor, data, predictor, position)
+        elif tensor.dtype is not None and lists:
+            column = json_scan.json_grid(b"[%b]" % data)
+        elif tensor.dtype is not None:
+            column = np.frombuffer(data, tensor.dtype)
+        elif position in predictor.coded:
+            column = _texts(tensor, data)
+        if column is None or len(column) != rows:
+            return None
+        if type(column) is list:
+            texts[position] = column
+        else:
+            columns[place] = column
+    return columns.T, texts
+
+
+def _texts(tensor: Tensor, data: bytes) -> list[str] | None:
+    if tensor.size:
+        return short_texts(data, tensor.shape[0])
+    texts = json_scan.loads(b"[%b]" % data)
+    return texts if set(map(type, texts)) == {str} else None
+
+
+def _days(tensor: Tensor, data: bytes, predictor: Predictor, position: int) -> Floats | None:
+    from service.tables.cells.dates import to_days
+
+    schema, style, name = predictor.schema, predictor.style, tensor.name
+    zone, form = zone_named(schema.timezone), schema.date_formats.get(name)
+    usual = tensor.size and not (form or style.missing)
+    if usual and (days := iso_days(data, tensor.shape[0], zone)) is not None:
+        return days
+    if (texts := _texts(tensor, data)) is None:
+        return None
+    if len(texts) <= FEW_ROWS and not style.missing:
+        return np.array(list(map(predictor.dates[position], texts)), np.float64)
+    return to_days(column_of(texts), name, style, form, zone)
+
+
+def _may_be_rounded(envelope: _Envelope, values: Floats, predictor: Predictor) -> bool:
+    """A short float that large is spelled with fewer digits than its value has."""
+    if envelope.rounded_from is None or not predictor.coded:
+        return False
+    places = [predictor.places[j] if predictor.places else j for j in predictor.coded]
+    wrong_width = values.shape[1] != len(predictor.schema.inputs)
+    return wrong_width or bool(np.abs(values[:, places]).max() >= envelope.rounded_from)
 
 
 def _take_out_numbers(data: bytes) -> tuple[bytes, list[bytes]]:
@@ -126,9 +216,12 @@ def _envelope(text: bytes, lists: int) -> _Envelope | None:
     inputs = document.get("inputs") if type(document) is dict else None
     if type(inputs) is not list or not 0 < len(inputs) <= _MOST_INPUTS or given_options(document):
         return None
-    tensors = [declared_tensor(entry, 0) for entry in inputs]
+    tensors, size = list[Tensor](), 0
+    for entry in inputs:
+        tensors.append(declared_tensor(entry, size))
+        size += tensors[-1].size
     first, sizes = tensors[0], [tensor.size for tensor in tensors]
-    if (dtype := first.dtype) is None or any(each.datatype != first.datatype for each in tensors):
+    if "BOOL" in (types := {tensor.datatype for tensor in tensors}):
         return None
     if len(tensors) > 1 and not all(each.is_column(first.shape[0]) for each in tensors):
         return None
@@ -142,4 +235,6 @@ def _envelope(text: bytes, lists: int) -> _Envelope | None:
     [(_, binary_reply)] = wanted_outputs(document, ["predictions"])
     request = {"id": document["id"]} if type(document.get("id")) is str else {}
     names = [tensor.name for tensor in tensors]
-    return _Envelope(request, first, names, sum(sizes), dtype, binary_reply)
+    dtype = first.dtype if len(types) == 1 else None
+    rounded_from = 2**11 if "FP16" in types else 2**24 if "FP32" in types else None
+    return _Envelope(request, tensors, names, size, dtype, rounded_from, binary_reply)

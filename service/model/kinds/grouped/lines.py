@@ -9,6 +9,7 @@ import numpy as np
 
 from service.model.kinds.grouped.table import keys_in, records_in, tie_width
 from service.model.layers import Layer
+from service.model.whole_codes import WholeCodes
 from solvers.groups import GroupRelations
 from solvers.linalg.threads import reserve
 
@@ -40,7 +41,8 @@ class Lines:
         records = records_in(ties, tie_width(terms))
         self.tie[records[1:, 0].astype(np.intp)] = np.arange(1, len(records))
         self.relations = GroupRelations(records[:, 1:]) if len(records) > 1 else None
-        self.nbytes += table.nbytes + self.tie.nbytes + records.nbytes
+        self.wholes = WholeCodes(self.rows)
+        self.nbytes += table.nbytes + self.tie.nbytes + records.nbytes + self.wholes.nbytes
 
     @staticmethod
     def of(layer: Layer, terms: int, centres: int) -> "Lines":

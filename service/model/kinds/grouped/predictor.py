@@ -14,7 +14,7 @@ from service.design.terms.term import Codes
 from service.model.kinds.grouped.lines import Lines
 from service.model.kinds.grouped.table import own_centres
 from service.model.layers import Layer
-from service.model.predictor import Predictor
+from service.model.predictor import Predictor, Texts
 from service.model.stored import Parameters
 from service.runtime.errors import RowError, listing, quote
 from service.tables.table import BATCH_CELLS
@@ -58,6 +58,8 @@ class GroupedPredictor(Predictor):
         self._has_ties = not parameters.spec.ridge and any(
             each.lines.relations or each.layer.places for each in self.loaded
         )
+        # Most models have one layer, in which a row needs no search for its group's.
+        self._only = self.loaded[0] if len(layers) == 1 and layers[0].places is None else None
         del self.fitted  # The overall line's, which would hide the method.
 
     def groups(self, codes: Codes) -> Indices:
@@ -65,6 +67,12 @@ class GroupedPredictor(Predictor):
 
     def codes(self, chunk: Chunk) -> Codes:
         keys, rows = keys_of(chunk, self.positions)
+        return super().codes(chunk) | {self.positions[0]: self._codes_of(keys).take(rows)}
+
+    def _codes_of(self, keys: list[str]) -> Indices:
+        """With a spare at the end, for the gaps in a column that has no keys."""
+        if self._only:
+            return np.append(codes_in(self._only.lines.rows, keys, -1) + 1, UNSEEN)
         found, left = np.full(len(keys) + 1, UNSEEN), np.arange(len(keys))
         for each in reversed(self.loaded):
             if 4 * each.layer.groups < len(keys) and each.lines.rows.keys().isdisjoint(keys):
@@ -72,7 +80,29 @@ class GroupedPredictor(Predictor):
             at = codes_in(each.lines.rows, keys, -1)
             found[left] = np.where(at < 0, UNSEEN, at + each.first_code)
             keys, left = list(compress(keys, (at < 0).tolist())), left[at < 0]
-        return super().codes(chunk) | {self.positions[0]: found.take(rows)}
+        return found
+
+    def clean_codes(self, values: Floats, texts: Texts) -> Codes | None:
+        first = self.positions[0]
+        if len(self.positions) == 1 and first not in texts:
+            groups = self._codes_of_numbers(values[:, first])
+        else:
+            parts = [texts.get(j) or _spelled(values[:, j]) for j in self.positions]
+            if not all(parts):
+                return None
+            keys = parts[0] if len(parts) == 1 else list(map(joined_key, zip(*parts, strict=True)))
+            groups = self._codes_of(keys)[:-1]
+        if not _all_seen(groups) or (codes := super().clean_codes(values, texts)) is None:
+            return None
+        codes[first] = groups
+        return codes
+
+    def _codes_of_numbers(self, column: Floats) -> Indices:
+        groups: Any = UNSEEN
+        for each in self.loaded:
+            rows, known = each.lines.wholes.find(column)
+            groups = np.where(known, rows + each.first_code, groups)
+        return np.asarray(groups)
 
     def read_clean(
         self, rows: list[Any], keys: Sequence[Any] | None
@@ -87,8 +117,7 @@ class GroupedPredictor(Predictor):
             return None
         if self.schema.derived:  # Those columns are placed after the keys.
             values = np.hstack([values, np.zeros((len(rows), len(self.positions)))])
-        has_codes = self.known or self.schema.derived
-        codes = super().codes(Chunk(values, self.labels)) if has_codes else {}
+        codes = self._read_codes(values)
         codes[count] = np.array(groups)
         return values, codes
 
@@ -120,6 +149,8 @@ class GroupedPredictor(Predictor):
         return each, code - each.first_code
 
     def _theta(self, groups: Indices) -> Floats:
+        if self._only and _all_seen(groups):
+            return self._only.lines.theta.take(groups - 1, axis=0)
         theta = np.zeros((len(groups), self.design.width + 1))
         theta[groups == UNSEEN] = self.parameters.theta
         for each, chosen, rows in self.by_layer(groups):
@@ -173,8 +204,13 @@ class GroupedPredictor(Predictor):
         return parts
 
     def inestimable(self, values: Matrix, codes: Codes) -> Mask | None:
+        if not (self._has_ties or self._relations):
+            return None
         groups = self.groups(codes)
-        if (one := self._layer_of_one(groups)) and not (
+        if self._only and _all_seen(groups):
+            if not (self._has_ties and np.count_nonzero(self._only.lines.tie.take(groups - 1))):
+                return None
+        elif (one := self._layer_of_one(groups)) and not (
             self._has_ties and (one[0].lines.tie[one[1]] or one[0].layer.places)
         ):
             return None
@@ -205,6 +241,16 @@ class GroupedPredictor(Predictor):
             "fit.",
             ", ".join(self._key_names),
         )
+
+
+def _all_seen(groups: Indices) -> bool:
+    return int(np.count_nonzero(groups)) == len(groups)
+
+
+def _spelled(column: Floats) -> list[str]:
+    """As keys. None at all, unless every one is a whole number that a float holds exactly."""
+    whole = column.clip(-1e15, 1e15).astype(np.int64)
+    return list(map(str, whole.tolist())) if (whole == column).all() else []
 
 
 def _broken(loaded: Loaded, rows: Indices, terms: Floats) -> Mask:
