@@ -29,6 +29,10 @@ from solvers.summary.summarize import (
 )
 from solvers.summary.summary import Summary
 
+# Of the weight. Fainter training rows are scaled up, or their terms would count as faded away.
+# Below the least, their weights come near to underflow.
+_FAINT_SHARE, _LEAST_SHARE = 1e-40, 1e-250
+
 
 @dataclass(frozen=True)
 class FoldSummaries:
@@ -67,11 +71,13 @@ class FoldSummaries:
     def fold(self, number: int, options: Options) -> Fold:
         training = self._merged(self.split.training(number))
         share = training.centre.weight / self.whole[0].centre.weight
-        if not share:
+        if share < _LEAST_SHARE:
             raise InvalidOptionError(
                 "half_life is so short that the rows before cv's last fold have no weight left. "
                 "Use split=forward, or a longer half_life."
             )
+        if share < _FAINT_SHARE:
+            training, share = training.faded(_FAINT_SHARE / share), _FAINT_SHARE
         # What has faded by the last row had not by the end of an earlier fold.
         options = options.changed(history=False, squared=None if self.fading else options.squared)
         return Fold(training, self.folds[number], options, share, self.changes.get(number))

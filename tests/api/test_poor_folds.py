@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
-from tests.servers import expect
+from tests.servers import expect, refusal
 
 FORWARD = {"cv": 3, "split": "forward", "missing": "impute"}
 # The first fold trains on the first quarter of the rows, and is scored on the second.
@@ -70,3 +70,16 @@ def test_a_product_that_imputing_leaves_collinear_is_fitted_as_the_fold_alone_wo
     alone = expect(server.send("/evaluate", held, model=model), 200)["metrics"]["rmse"]
 
     assert first_fold(server, table, formula=formula) == pytest.approx(alone)
+
+
+def test_a_last_fold_whose_training_rows_are_faint_is_right_or_refused(server):
+    table, half_life = late_starters(), 80 / 500
+    options = {"formula": "y ~ x", "cv": 3, "split": "last"}
+    table["y"] = 5 * table.x
+    rows = table.to_csv(index=False)
+
+    faint = expect(server.send("/fit", rows, half_life=half_life, **options), 201)
+    fainter = server.send("/fit", rows, half_life=half_life / 2, **options)
+
+    assert faint["metrics"]["cv"]["folds"][-1] < 1e-9
+    refusal(fainter, 422, "invalid_option", "split=forward")
