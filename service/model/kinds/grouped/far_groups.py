@@ -8,10 +8,12 @@ from service.design.terms import Powers, factors_of
 from service.runtime.errors import UnusableError, listing, quote
 from solvers.groups import GroupFits, GroupSummaries
 from solvers.groups.centring import recentred_terms
-from solvers.linalg.arrays import EPSILON
+from solvers.linalg.arrays import EPSILON, Floats, Mask
 
 # Of the spread of the group's target.
 _MOST_ROUNDING = 1e-8
+# Below this share of a column's length, the solver takes what is new in it for rounding.
+_LOST = 1e-12
 
 
 def check_far_groups(
@@ -28,10 +30,15 @@ def check_far_groups(
     ]
     if not shared:
         return
-    parts = EPSILON * np.abs(fits.theta[:, 1:][:, shared] * summaries.mean.high[:, shared])
-    spreads = np.linalg.norm(summaries.factor[:, :, -1], axis=1) / np.sqrt(summaries.weight)
+    spreads = np.sqrt(np.einsum("gij,gij->gj", *[summaries.factor] * 2) / summaries.weight[:, None])
+    sizes, spreads = np.hypot(summaries.mean.high, spreads), spreads[:, -1]
+    parts = EPSILON * np.abs(fits.theta[:, 1:][:, shared] * sizes[:, shared])
+    far = parts.sum(axis=1) > _MOST_ROUNDING * spreads
+    # A power that is lost altogether has no large coefficient to show it.
+    tied = np.flatnonzero(fits.relations.tied)
+    far[tied] |= _loses_a_power(design, summaries.take(tied), set(shared))
     # A group with few rows to spare can have wild coefficients wherever it lies.
-    far = (parts.sum(axis=1) > _MOST_ROUNDING * spreads) & (summaries.rows > 2 * design.width)
+    far &= summaries.rows > 2 * design.width
     for group in np.flatnonzero(far & (spreads > 0))[:1]:
         key = key_parts(keys[summaries.codes[group]], len(design.schema.positions("group_by")))
         raise UnusableError(
@@ -40,3 +47,27 @@ def check_far_groups(
             f"term {quote(design.names[shared[parts[group].argmax()]])}. Measure that column from "
             "each group's own start, or fit the group on its own.",
         )
+
+
+@np.errstate(all="ignore")
+def _loses_a_power(design: Design, summaries: GroupSummaries, shared: set[int]) -> Mask:
+    """Each power adds as small a share to the one before as the square adds to the first."""
+
+    def direction(column: int) -> Floats:
+        mean = summaries.mean.high[:, column] * np.sqrt(summaries.weight)
+        raw = np.column_stack([summaries.factor[:, :, column], mean])
+        return np.asarray(raw / np.linalg.norm(raw, axis=1, keepdims=True))
+
+    keys, lost = list(design.keys()), np.zeros(len(summaries), bool)
+    for term, span in design.spans:
+        columns = [j for j in range(span.start, span.stop) if j in shared]
+        for factor in (each for each in factors_of(term) if isinstance(each, Powers)):
+            for position in factor.features:
+                firsts, squares = (
+                    [j for j in columns if (position, suffix) in keys[j]] for suffix in ("", "^2")
+                )
+                for first, square in zip(firsts, squares, strict=False):
+                    a, b = direction(first), direction(square)
+                    share = np.linalg.norm(b - a * (a * b).sum(axis=1, keepdims=True), axis=1)
+                    lost |= (share > _LOST) & (share**factor.degree < _LOST)
+    return lost
