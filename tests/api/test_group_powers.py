@@ -1,6 +1,7 @@
 """Powers in groups that lie far from one another."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.grouped import (
@@ -85,3 +86,15 @@ def test_a_product_follows_its_own_feature_when_two_have_one_centre(server):
         own, table = summary(server, model, group=key), summary(server, single)
         for figure in "estimate", "std_error":
             np.testing.assert_allclose(column(own, figure), column(table, figure), rtol=1e-6)
+
+
+@pytest.mark.parametrize("terms", ["b + poly(a, 3):b", "poly(a, 3) * poly(b, 2)"])
+def test_a_power_lost_to_rounding_is_refused_but_not_one_that_the_rows_lack(server, terms):
+    grid = pd.MultiIndex.from_product([[0, 1], np.linspace(-1, 1, 21), [-1, 0, 1]])
+    rows = grid.to_frame(index=False, name=["store", "a", "b"]).eval("y = a ** 2 * b")
+    far = rows.assign(a=rows.a + 1e7 * rows.store)
+    flat = rows.assign(a=rows.a.where(rows.store == 0, 20))
+    options = {"group_by": "store", "formula": f"y ~ {terms}"}
+
+    refusal(post(server, "/fit", far, **options), 422, "far_groups")
+    expect(post(server, "/fit", flat, **options), 201)
