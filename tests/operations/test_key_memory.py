@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from fitline import media
 from tests.operations.test_memory import written
-from tests.servers import refusal
+from tests.servers import expect, refusal
 
 
 def test_keys_beyond_the_budget_are_refused_while_they_are_read(launch):
@@ -18,3 +18,16 @@ def test_keys_beyond_the_budget_are_refused_while_they_are_read(launch):
     )
 
     refusal(reply, 413, "memory_limit", "key columns")
+
+
+def test_a_grouped_fit_claims_its_keys_once(launch):
+    rows = np.arange(100_000)
+    keys = pa.array([f"{row:0>36}k" for row in rows])
+    body = written({"key": keys, "x": rows % 7, "y": rows % 5}, media.PARQUET)
+
+    # It claims 163 MiB, of which the keys take 26.
+    reply = launch(memory_bytes="175MiB", threads=2).send(
+        "/fit", body, media.PARQUET, target="y", group_by="key"
+    )
+
+    assert expect(reply, 201)["groups"] == len(rows)

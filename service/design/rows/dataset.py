@@ -103,8 +103,8 @@ class Dataset(Rows):
     def _check(self, schema: Schema, profile: Profile) -> None:
         check_levels(schema, profile, self.workspace.settings)
         if profile.keys:
-            size = sum(seen.size for seen in profile.keys.values())
-            self.workspace.reserve_at_least(size, "Holding the values of the key columns")
+            purpose = "Holding the values of the key columns"
+            self.workspace.reserve_at_least(profile.key_bytes, purpose)
 
     def subset(self, keep: Choice, *, profiled: bool = True) -> Self:
         """Profiled afresh, so that it owes nothing to the other rows. Scoring needs no profile."""

@@ -87,6 +87,10 @@ class Profile:
         return levels
 
     @property
+    def key_bytes(self) -> int:
+        return sum(seen.size for seen in self.keys.values())
+
+    @property
     def gappy(self) -> list[int]:
         """The positions of the columns that have gaps."""
         positions: list[int] = np.flatnonzero(self.gaps).tolist() if self.schema.imputes else []

@@ -88,13 +88,13 @@ class GroupTable:
     def record_width(self, terms: int) -> int:
         return record_width(terms, bool(self.spec.fading)) + self.centres + self.timed
 
-    def working_bytes(self, groups: int, rows: int = 0) -> int:
+    def working_bytes(self, groups: int, rows: int, keys_claimed: int) -> int:
         """To summarise or read so many groups, solve them and store them."""
         terms, faded = self.design.width, self.spec.half_life is not None
         stored = 8 * (self.record_width(terms) + terms + 1 + tie_width(terms))
         solving = peak_bytes(groups, terms, rows, faded)
         storing = peak_bytes(groups, terms, 0, faded) + groups * stored
-        return max(solving, storing) + groups * _KEY_BYTES
+        return max(solving, storing) + max(0, groups * _KEY_BYTES - keys_claimed)
 
     @property
     def batch_groups(self) -> int:

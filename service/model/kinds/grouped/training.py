@@ -52,7 +52,8 @@ def train_groups(spec: Spec, dataset: Dataset, parent: Model | None) -> Trained:
     rows = dataset.encoded(table.design, [coder])
     rewritten = len(keys) + sum(layer.groups for layer in table.to_merge(len(keys)))
     purpose = f"Fitting {counted(len(keys), 'group')} of {counted(rows.terms, 'term')}"
-    rows.workspace.reserve_at_least(table.working_bytes(rewritten, rows.count), purpose)
+    needed = table.working_bytes(rewritten, rows.count, dataset.profile.key_bytes)
+    rows.workspace.reserve_at_least(needed, purpose)
     with guarded(rows, spec, table.solving, None, parent), blas_threads(1):
         table, whole = _with_rows(table, before, rows, keys, coder)
         solution = _overall(whole.pooled, rows, table, parent)
