@@ -74,7 +74,7 @@ def _request(rng, model, pools):
     def pick(choices):
         return choices[rng.integers(len(choices))]
 
-    columns, sort = _columns(rng, pools, pick([1, 2, 5, 80])), pick(["X", "npy", *["columns"] * 3])
+    columns, sort = _columns(rng, pools, pick([1, 2, 20, 80])), pick(["X", "npy", *["columns"] * 3])
     for name, values in columns.items():
         if name == "t":
             cut, zone = pick([19, 19, 16, 10]), pick(["", "", "Z"])

@@ -5,7 +5,7 @@ from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -53,20 +53,27 @@ class Spline(Numeric):
         return result.T
 
     def effect(self, levels: Levels, coefficients: Floats) -> Effect:
-        """One row, as most predictions have, is quicker by Horner's rule on its own piece."""
-        many, knots, pieces = super().effect(levels, coefficients), self.knots, self.pieces
+        """By Horner's rule on each row's own piece. Columns are built only to fill gaps."""
+        filled, knots, pieces = super().effect(levels, coefficients), self.knots, self.pieces
         first, higher = np.split(coefficients @ pieces.rises, [len(knots) + 1])
         second, third = np.pad(higher.reshape(2, -1), ((0, 0), (1, 1)))
         heights = np.append([0.0, 0.0], (first + second + third)[1:-1].cumsum())
         table = np.column_stack([pieces.starts, pieces.lengths, heights, first, second, third])
-        cubics = table.tolist()
+        cubics, by_part, edges = table.tolist(), table.T.copy(), np.array(knots)
 
         def curve(values: Floats, codes: Codes) -> Floats:
-            if len(values) != 1 or not math.isfinite(x := values.item(self.first)):
-                return many(values, codes)
-            start, length, a, b, c, d = cubics[bisect(knots, x)]
+            x: Any
+            # One row, as most predictions have, is quicker without NumPy.
+            if one := len(values) == 1 and math.isfinite(x := values.item(self.first)):
+                start, length, a, b, c, d = cubics[bisect(knots, x)]
+            elif self.fill:
+                return filled(values, codes)
+            else:
+                x = values[:, self.first]
+                start, length, a, b, c, d = by_part.take(edges.searchsorted(x, "right"), axis=1)
             along = (x - start) / length
-            return np.array([a + along * (b + along * (c + along * d))])
+            height: Floats = a + along * (b + along * (c + along * d))
+            return np.array([height]) if one else height
 
         return curve
 

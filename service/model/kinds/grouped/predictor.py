@@ -60,6 +60,7 @@ class GroupedPredictor(Predictor):
         )
         # Most models have one layer, in which a row needs no search for its group's.
         self._only = self.loaded[0] if len(layers) == 1 and layers[0].places is None else None
+        self._piece_rows = max(1, BATCH_CELLS // 4 // max(1, self.design.width))
         del self.fitted  # The overall line's, which would hide the method.
 
     def groups(self, codes: Codes) -> Indices:
@@ -175,7 +176,7 @@ class GroupedPredictor(Predictor):
 
     def pieces(self, values: Matrix, codes: Codes) -> Iterator[tuple[slice, Floats, Indices]]:
         """Stretches of the rows, with their terms and their groups."""
-        for span in spans(len(values), max(1, BATCH_CELLS // 4 // self.design.width)):
+        for span in spans(len(values), self._piece_rows):
             some = {position: each[span] for position, each in codes.items()}
             yield span, self._own_terms(values[span], some), self.groups(some)
 
@@ -184,10 +185,13 @@ class GroupedPredictor(Predictor):
             each, row = one
             line, terms = each.lines.theta[row], self._own_terms(values, codes)
             return np.array([terms[0, each.places].dot(line[1:]) + line[0]])
-        fitted = np.empty(len(values))
-        for span, terms, groups in self.pieces(values, codes):
-            theta = self._theta(groups)
-            fitted[span] = np.einsum("ij,ij->i", terms, theta[:, 1:]) + theta[:, 0]
+        if len(values) <= self._piece_rows:
+            return self._on_lines(self._own_terms(values, codes), self.groups(codes))
+        return np.concatenate([self._on_lines(*piece[1:]) for piece in self.pieces(values, codes)])
+
+    def _on_lines(self, terms: Floats, groups: Indices) -> Floats:
+        theta = self._theta(groups)
+        fitted: Floats = np.einsum("ij,ij->i", terms, theta[:, 1:]) + theta[:, 0]
         return fitted
 
     def contributions(self, values: Floats, codes: Codes) -> Floats:
