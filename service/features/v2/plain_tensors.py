@@ -28,7 +28,7 @@ from service.runtime.timing import Stopwatch
 from service.tables.cells.zones import zone_named
 from service.tables.formats import json_scan
 from service.tables.formats.json_rows import FEW_ROWS
-from service.tables.formats.tensors import Tensor, declared_tensor
+from service.tables.formats.tensors import Tensor, declared_tensor, unpacked
 from solvers.linalg.arrays import Floats
 
 # With its numbers taken out. It is enough for a hundred inputs.
@@ -37,6 +37,8 @@ _DATA_START = re.compile(rb'"data": ?\[')
 _DATA = re.compile(_DATA_START.pattern + rb"([^\]]*)\]")
 _EMPTY_DATA = b'"data":[]'
 _MOST_INPUTS = 256
+# Up to so many, a loop in Python is quicker than calling NumPy and Arrow.
+_FEW_TEXTS, _FEW_TIMES = 16, 4
 
 # A column for each of a model's inputs, and the categories and keys that came as text.
 _Rows: TypeAlias = tuple[Floats, Texts]
@@ -143,14 +145,12 @@ def _read_mixed(
         tensor = envelope.tensors[order[place]]
         data = lists[order[place]] if lists else binary[tensor.start : tensor.start + tensor.size]
         column: Any = None
-        if position in predictor.dates:
-            column = None if tensor.dtype is not None else _days(tensor, data, predictor, position)
-        elif tensor.dtype is not None and lists:
-            column = json_scan.json_grid(b"[%b]" % data)
-        elif tensor.dtype is not None:
-            column = np.frombuffer(data, tensor.dtype)
-        elif position in predictor.coded:
+        if (dtype := tensor.dtype) is None and position in predictor.dates:
+            column = _days(tensor, data, predictor, position)
+        elif dtype is None and position in predictor.coded:
             column = _texts(tensor, data)
+        elif dtype is not None and position not in predictor.dates:
+            column = json_scan.json_grid(b"[%b]" % data) if lists else np.frombuffer(data, dtype)
         if column is None or len(column) != rows:
             return None
         if type(column) is list:
@@ -162,23 +162,24 @@ def _read_mixed(
 
 def _texts(tensor: Tensor, data: bytes) -> list[str] | None:
     if tensor.size:
-        return short_texts(data, tensor.shape[0])
+        rows = tensor.shape[0]
+        return (rows > _FEW_TEXTS and short_texts(data, rows)) or unpacked(tensor, data)
     texts = json_scan.loads(b"[%b]" % data)
     return texts if set(map(type, texts)) == {str} else None
 
 
 def _days(tensor: Tensor, data: bytes, predictor: Predictor, position: int) -> Floats | None:
-    from service.tables.cells.dates import to_days
-
     schema, style, name = predictor.schema, predictor.style, tensor.name
     zone, form = zone_named(schema.timezone), schema.date_formats.get(name)
-    usual = tensor.size and not (form or style.missing)
+    usual = tensor.size and tensor.shape[0] > _FEW_TIMES and not (form or style.missing)
     if usual and (days := iso_days(data, tensor.shape[0], zone)) is not None:
         return days
     if (texts := _texts(tensor, data)) is None:
         return None
     if len(texts) <= FEW_ROWS and not style.missing:
         return np.array(list(map(predictor.dates[position], texts)), np.float64)
+    from service.tables.cells.dates import to_days
+
     return to_days(column_of(texts), name, style, form, zone)
 
 

@@ -159,7 +159,7 @@ class InferRequest:
             text = tensor.datatype == "BYTES"
             self._workspace.reserve((_TEXT_INFLATION if text else 9) * tensor.size, "These inputs")
             data = self._body.read(tensor.start, tensor.size)
-            return _texts(tensor, data) if text else np.frombuffer(data, _DTYPES[tensor.datatype])
+            return unpacked(tensor, data) if text else np.frombuffer(data, _DTYPES[tensor.datatype])
         if all(isinstance(piece, np.ndarray) for piece in tensor.data):
             return tensor.data[0] if len(tensor.data) == 1 else np.concatenate(tensor.data)
         return [v for p in tensor.data for v in (p if isinstance(p, list) else p.tolist())]
@@ -196,7 +196,8 @@ def _with_data(tensor: Tensor, entry: dict[str, Any]) -> Tensor:
     return tensor
 
 
-def _texts(tensor: Tensor, data: bytes) -> list[str]:
+def unpacked(tensor: Tensor, data: bytes) -> list[str]:
+    """A binary BYTES tensor's strings."""
     texts, at = [], 0
     try:
         for _ in range(math.prod(tensor.shape)):
