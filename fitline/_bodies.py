@@ -300,5 +300,5 @@ def _frame_body(frame: Any, lists: dict[str, Any], options: dict[str, Any]) -> B
 
 
 def wants_npy(body: Body) -> bool:
-    """Whether a binary reply would lose nothing: predictions alone, and no row to warn of."""
-    return body.media_type == media.NPY and body.query.keys() == {"model"}
+    """Whether the rows are binary, and the reply will hold predictions alone."""
+    return body.media_type in (media.NPY, media.ARROW_STREAM) and body.query.keys() == {"model"}

@@ -147,7 +147,10 @@ def predict(
     """Predict with `name`, `name@3` or `name@alias`."""
     body = rows_body(data, None, None, {**options, "model": _reference(model)})
     headers = {"Accept": media.NPY} if wants_npy(body) else {}
-    return Prediction.from_response((yield Request("POST", "predict", body, {}, headers, progress)))
+    response = yield Request("POST", "predict", body, {}, headers, progress)
+    if headers and "fitline-warnings" in response.headers:  # Only JSON has their messages.
+        response = yield Request("POST", "predict", body, {}, {}, progress)
+    return Prediction.from_response(response)
 
 
 def predict_as(

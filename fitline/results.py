@@ -61,10 +61,8 @@ class Prediction(Viewable):
         if headers["content-type"] != media.NPY:
             return Prediction.from_document(orjson.loads(response.content))
         phases = (entry.strip().partition(";dur=") for entry in headers["server-timing"].split(","))
-        codes = headers.get_list("fitline-warnings", split_commas=True)
         return Prediction(
             model=headers["fitline-model"],
             predictions=np.load(io.BytesIO(response.content), allow_pickle=False),
             timing=Timing.model_validate({f"{name}_ms": ms for name, _, ms in phases}),
-            warnings=[Notice(code=code, message=code.replace("_", " ")) for code in codes],
         )
