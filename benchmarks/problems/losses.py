@@ -32,6 +32,8 @@ def _reference(loss, X, y):
     """θ and its standard errors, by plain reweighted least squares until nothing moves."""
     A = np.column_stack([np.ones(len(y)), X])
     theta, step, (rows, width) = np.zeros(A.shape[1]), np.inf, A.shape
+    if loss == "poisson":  # From zero, the first step goes much too far.
+        theta = np.linalg.solve(A.T @ A, np.log(y + 0.5) @ A)
     while np.abs(step).max() > 1e-12:
         mean = _MEANS[loss](A @ theta)
         residuals, weights = y - mean, mean * (1 - mean) if loss == "logistic" else mean
