@@ -1,16 +1,17 @@
 """uvicorn's HTTP connection, mended.
 
-It bounds a request's head, ignores `Upgrade`, copies a body less, and lets a caller that is still
-sending read its refusal. A small request may be answered with no task, timer or second write, each
-of which costs about as much as a prediction.
+It bounds a request's head and the requests that wait, ignores `Upgrade`, copies a body less, and
+lets a caller that is still sending read its refusal. A small request may be answered with no task,
+timer or second write, each of which costs about as much as a prediction.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from time import monotonic
 from typing import Any
 
 import httptools
+from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import (
     STATUS_LINE,
     HttpToolsProtocol,
@@ -26,6 +27,8 @@ MAX_HEAD_BYTES = MIB
 # uvloop reads 250 KiB at a time, and reads again at once if it got that much.
 _FULL_READ_BYTES = 240 * 1024
 _LINGER_SECONDS, _LINGER_SILENCE_SECONDS = 30, 5
+# Behind fewer pipelined requests than this, reading goes on, to notice a caller that leaves.
+_MOST_WAITING = 32
 
 _DETAIL = (
     "The request is not valid HTTP, or its URL is over 64 KiB, or its headers are over 1 MiB. "
@@ -59,54 +62,80 @@ class _Transport:
             self._transport.write(held + data if held else data)
 
 
+class _Flow(FlowControl):
+    """uvicorn would read thousands more pipelined requests for each one that it answers."""
+
+    def __init__(self, transport: asyncio.Transport, waiting: Sized) -> None:
+        super().__init__(transport)
+        self._waiting = waiting
+
+    def resume_reading(self) -> None:
+        if self.read_paused and len(self._waiting) < _MOST_WAITING:
+            super().resume_reading()
+
+
 class Connection(HttpToolsProtocol):
     # Headers are gathered before any key is checked, and uvicorn would gather them forever.
     _head_bytes = 0
     _discards_until = 0.0
     # A request that waits for the rest of the data at hand to be parsed.
     _unstarted: RequestResponseCycle | None = None
+    # The request whose turn it is, while `cycle` is the newest.
+    _current: RequestResponseCycle | None = None
+    # Whether the caller is to be refused, once it has its earlier replies.
+    _malformed = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._socket, self._wrapped = transport, _Transport(transport, self._close)
         self.transport = self._wrapped  # type: ignore[assignment]
+        self.flow = _Flow(transport, self.pipeline)
         hooks = {JOIN_WRITES: self._wrapped.join_next, SEND_AT_ONCE: self._send_at_once}
         self.app_state, self._active_at = self.app_state | hooks, monotonic()
         self._close_if_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._unset_keepalive_if_required()
+        self.pipeline.clear()
+        self.cycle = self._current or self.cycle  # The one that uvicorn will tell.
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         if self._discards_until:
             self._discard()
             return
+        if self._malformed:
+            return
         cycle, self._active_at = self.cycle, monotonic()
+        whole = cycle if cycle and not cycle.more_body else None
         self._head_bytes += len(data)
         try:
             self._parse(data)
             if self.cycle is not cycle:
                 self._head_bytes = 0
             elif self._head_bytes > MAX_HEAD_BYTES:
-                self._refuse()
+                self._stop_after(whole)
         except httptools.HttpParserError:
-            self._refuse()
+            self._stop_after(whole)
         if (new := self._unstarted) is not None:
             self._unstarted = None
             if new.more_body or not self.app.answer_at_once(new.scope, bytes(new.body)):
                 super()._start_asgi_task(new, self.app)
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: object) -> None:
-        self._unstarted = cycle
+        self._current = self._unstarted = cycle
 
     def on_response_complete(self) -> None:
         """uvicorn would set a timer here, and cancel it for the next request."""
         self._active_at = monotonic()
-        if not self.transport.is_closing():
-            self.flow.resume_reading()
-            if self.pipeline:
-                super()._start_asgi_task(*self.pipeline.pop())
+        if self.transport.is_closing():
+            return
+        self.flow.resume_reading()
+        if self.pipeline:
+            self._current, app = self.pipeline.pop()
+            super()._start_asgi_task(self._current, app)
+        elif self._malformed:
+            self._refuse()
 
     def _parse(self, data: bytes) -> None:
         """httptools skips the body of a request with `Upgrade`, so parse it again without that."""
@@ -156,12 +185,22 @@ class Connection(HttpToolsProtocol):
         self.on_response_complete()
         return True
 
+    def _stop_after(self, whole: RequestResponseCycle | None) -> None:
+        """Drop the newest request unless it was `whole` before: its length may be the fault."""
+        self._malformed, cycle = True, self.cycle
+        if cycle is not whole and self.pipeline:
+            self.pipeline.popleft()
+            self.cycle = self.pipeline[0][0] if self.pipeline else self._current or cycle
+        elif cycle is not whole:
+            self._unstarted = None
+            cycle.disconnected = cycle.response_complete = True
+            cycle.message_event.set()
+        if self.cycle is None or self.cycle.response_complete:
+            self._refuse()
+
     def _refuse(self) -> None:
         self.transport.write(_REFUSAL)
-        if self.cycle is None or self.cycle.response_complete:
-            self._linger()
-        else:
-            self._socket.close()
+        self._linger()
 
     def _close(self) -> None:
         cycle = self.cycle
