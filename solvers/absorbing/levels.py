@@ -152,12 +152,12 @@ class Levels:
                 if step.gradient <= 1e-11 or step.gradient * size <= _FLAT:
                     break
                 if count == _MOST_STEPS:
-                    raise _not_converged()
+                    raise not_converged()
             effects += step.point
             if step.decrease - step.point @ (damping * step.point) <= _SETTLED**2:
                 return effects.reshape(shape) * units
             downhill = sums - times(effects)
-        raise _not_converged()
+        raise not_converged()
 
     def solve(self, sums: list[Floats], lengths: Floats) -> list[Floats]:
         """`sums` has a table for each factor, with a column for each of `lengths`."""
@@ -202,10 +202,11 @@ class Levels:
         return np.asarray(np.linalg.pinv(self._matrix / scales, _DAMPING, hermitian=True) / scales)
 
 
-def _not_converged() -> NotConvergedError:
+def not_converged() -> NotConvergedError:
     return NotConvergedError(
         "The effects did not converge, because too few rows link the levels of the columns in "
-        "absorb, or their weights differ too much. Absorb fewer columns."
+        "absorb, or their weights differ too much. Absorb fewer columns, or leave out the "
+        "lightest rows."
     )
 
 

@@ -59,6 +59,12 @@ class Totals:
     # By the places of two factors, the earlier first: a sparse table, in which entries may repeat.
     links: dict[tuple[int, int], Matrix]
 
+    @property
+    def weight_ratio(self) -> float:
+        """Of the heaviest row to the lightest, if there are several factors."""
+        weights = self.links[0, 1].data
+        return float(weights.max()) / float(weights.min())
+
     @staticmethod
     def of(rows: Rows, factors: Sequence[KeyColumn]) -> "Totals":
         from scipy import sparse

@@ -4,13 +4,13 @@ By Frisch, Waugh and Lovell, least squares on those gives the coefficients of th
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
 
-from solvers.absorbing.levels import Levels
+from solvers.absorbing.levels import Levels, not_converged
 from solvers.absorbing.totals import DenseRows, Totals
 from solvers.linalg import triangular
 from solvers.linalg.arrays import EPSILON, Floats, Indices, Matrix, column_norms
@@ -22,10 +22,15 @@ from solvers.summary.rank import full_rank_factor
 from solvers.summary.summarize import summarize
 from solvers.summary.summary import Summary
 
+# Each factor's place among a block's keys, and its effects.
+_Tables = list[tuple[int, Floats]]
+
 # The shares of a column's spread that rounding, and solving for several factors, may leave of it.
 _ROUNDING_NOISE, _SOLVED_NOISE = 1e-11, 1e-8
 # If the effects leave less than this share, the solver's error could matter.
 _TRUSTED = 1e-4
+# Past this ratio of weights, the effects are refined until no row's moves by this share.
+_STIFF, _SETTLED, _MOST_REFINEMENTS = 1e5, 1e-7, 4
 # Below this, random effects that cancel in every training row cancel in another too.
 DISCONNECTED = 1e-6
 
@@ -43,22 +48,35 @@ class Within:
     null_effects: list[Floats] | None = None
     # With several factors: each column's length when its effects were last solved for.
     solved_lengths: Floats | float = 0.0
+    # With several factors: whether the rows' weights differ by many orders of magnitude.
+    stiff: bool = False
 
     @staticmethod
     def of(rows: Rows, factors: Sequence[KeyColumn]) -> "Within":
         """Two passes over the rows, or more if the terms are ill-conditioned or nearly absorbed."""
         within = Within._once(rows, factors)
         left = column_norms(within.summary.factor)
-        if not (left < _TRUSTED * within.solved_lengths).any():
+        if not (within.stiff or (left < _TRUSTED * within.solved_lengths).any()):
             return within
-        # The solver's error is a share of what it was given, so give it what is left.
-        again = Within._once(within.rows(rows, factors), factors)
-        return replace(
-            within,
-            summary=replace(again.summary, centre=within.summary.centre),
-            effects=list(map(np.add, within.effects, again.effects)),
-            solved_lengths=again.solved_lengths,
-        )
+        for _ in range(_MOST_REFINEMENTS):
+            # The solver's error is a share of what it was given, so give it what is left.
+            again = Within._once(within.rows(rows, factors), factors)
+            within = replace(
+                within,
+                summary=replace(again.summary, centre=within.summary.centre),
+                effects=list(map(np.add, within.effects, again.effects)),
+                solved_lengths=again.solved_lengths,
+            )
+            if not within.stiff or within._is_settled(rows, factors, again.effects):
+                return within
+        raise not_converged()
+
+    def _is_settled(self, rows: Rows, factors: Sequence[KeyColumn], steps: list[Floats]) -> bool:
+        """Whether the steps moved no row. A light one's move does not show in the weighted sums."""
+        moves = rows.reduce(partial(_largest_effects, _tables(factors, steps)), np.maximum)
+        sizes = np.max([abs(each).max(axis=0) for each in self.effects], axis=0)
+        per_row = (_SETTLED * np.sqrt(self.squares) + self.noise) / self.summary.centre.weight**0.5
+        return bool((moves <= _SETTLED * sizes + per_row).all())
 
     @staticmethod
     def _once(rows: Rows, factors: Sequence[KeyColumn]) -> "Within":
@@ -66,6 +84,7 @@ class Within:
         weights, centre, null = totals.weights, totals.moments.centre, None
         squares = np.maximum(totals.moments.squares, 0.0)
         lengths = np.sqrt(squares) * (len(factors) > 1)
+        stiff = len(factors) > 1 and totals.weight_ratio > _STIFF
         if len(factors) == 1:
             # In an append, some levels have no rows.
             effects = [totals.sums[0] / np.where(weights[0] > 0, weights[0], 1.0)[:, None]]
@@ -77,7 +96,8 @@ class Within:
             del levels
         del totals
         summary = summarize(_less_effects(rows, factors, centre.mean, effects))[0]
-        return Within(replace(summary, centre=centre), weights, effects, squares, null, lengths)
+        summary = replace(summary, centre=centre)
+        return Within(summary, weights, effects, squares, null, lengths, stiff)
 
     @staticmethod
     def of_means(summary: Summary, weights: Floats, offsets: Floats) -> "Within":
@@ -147,16 +167,34 @@ def _centred(effects: list[Floats], weights: list[Floats]) -> list[Floats]:
 def _less_effects(
     rows: Rows, factors: Sequence[KeyColumn], mean: Pair, effects: list[Floats]
 ) -> Rows:
-    tables = [(factor.position, table) for factor, table in zip(factors, effects, strict=True)]
-    return MappedRows(DenseRows(rows), partial(_block_less_effects, mean, tables))
+    return MappedRows(
+        DenseRows(rows), partial(_block_less_effects, mean, _tables(factors, effects))
+    )
 
 
-def _block_less_effects(mean: Pair, tables: list[tuple[int, Floats]], block: Block) -> Block:
+def _tables(factors: Sequence[KeyColumn], effects: list[Floats]) -> _Tables:
+    return [(factor.position, table) for factor, table in zip(factors, effects, strict=True)]
+
+
+def _effects_on(tables: _Tables, block: Block, span: slice) -> Floats:
+    effects = (table.take(block.keys[position][span], axis=0) for position, table in tables)
+    return reduce(operator.iadd, effects)
+
+
+def _pieces(tables: _Tables, block: Block) -> Iterator[slice]:
+    return spans(len(block), max(64, 2 * SLICE_CELLS // tables[0][1].shape[1]))
+
+
+def _largest_effects(tables: _Tables, block: Block) -> Floats:
+    each = (abs(_effects_on(tables, block, span)).max(axis=0) for span in _pieces(tables, block))
+    return reduce(np.maximum, each)
+
+
+def _block_less_effects(mean: Pair, tables: _Tables, block: Block) -> Block:
     # By columns, so that NumPy's inner loops are long.
     result = np.empty((len(mean.high), len(block)))
     np.subtract(block.y, mean.high[-1], out=result[-1])
-    for span in spans(len(block), max(64, 2 * SLICE_CELLS // len(result))):
+    for span in _pieces(tables, block):
         np.subtract(block.X[span].T, mean.high[:-1, None], out=result[:-1, span])
-        effects = (table.take(block.keys[position][span], axis=0) for position, table in tables)
-        result[:, span] -= reduce(operator.iadd, effects).T
+        result[:, span] -= _effects_on(tables, block, span).T
     return replace(block, X=result[:-1].T, y=result[-1])

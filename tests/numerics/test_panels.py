@@ -13,6 +13,7 @@ import solvers
 from solvers.absorbing import in_memory, levels
 from solvers.absorbing.in_memory import fit_panel
 from solvers.absorbing.within import DISCONNECTED, Within
+from solvers.errors import NotConvergedError
 from solvers.rows.keyed import KeyColumn
 from solvers.rows.source import ArrayRows
 from tests.api.test_standard_errors import FIXEST
@@ -205,3 +206,35 @@ def test_a_copy_of_an_absorbed_column_is_the_same_cluster():
     found = fit_panel(X, table.y, absorb=[table.unit, table.state], cluster=[table.state.copy()])
 
     assert_allclose(found.std_errors, FIXEST["nested_in_absorbed_cluster"]["errors"], rtol=1e-7)
+
+
+def chain_with_known_residuals(seed, size, weigh):
+    """Each row has a twin with the opposite noise, so the effects take none of it."""
+    rng = np.random.default_rng(seed)
+    units = rng.integers(2 * size, size=4 * size)
+    periods = units // 2 + rng.integers(2, size=len(units))
+    weights, noise = weigh(rng, len(units)), rng.normal(size=(len(units), 2))
+    units, periods, weights = (np.tile(each, 2) for each in (units, periods, weights))
+    noise = np.vstack([noise, -noise])
+    rows = noise + rng.normal(size=(2 * size, 2))[units] + rng.normal(size=(size + 1, 2))[periods]
+    x, y = noise.T
+    residuals = y - x * ((weights * x) @ y) / ((weights * x) @ x)
+    fit = fit_panel(rows[:, :1], rows[:, 1], absorb=[units, periods], weights=weights)
+    pairs = zip(fit.effects, fit.levels, (units, periods), strict=True)
+    effects = sum(table[np.searchsorted(known, codes)] for table, known, codes in pairs)
+    return rows[:, 1] - fit.intercept - rows[:, 0] * fit.coefficients[0] - effects, residuals
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_that_alone_link_far_heavier_ones_get_their_effects(seed):
+    found, expected = chain_with_known_residuals(
+        seed, 2000, lambda rng, rows: 10 ** rng.uniform(-5, 5, rows)
+    )
+    assert_allclose(found, expected, rtol=0, atol=1e-6)
+
+
+def test_links_too_light_to_resolve_are_refused():
+    with pytest.raises(NotConvergedError, match="weights differ too much"):
+        chain_with_known_residuals(
+            0, 2000, lambda rng, rows: np.exp(-3 * rng.normal(size=rows) ** 2)
+        )
