@@ -73,7 +73,8 @@ class Within:
 
     def _is_settled(self, rows: Rows, factors: Sequence[KeyColumn], steps: list[Floats]) -> bool:
         """Whether the steps moved no row. A light one's move does not show in the weighted sums."""
-        moves = rows.reduce(partial(_largest_effects, _tables(factors, steps)), np.maximum)
+        largest = partial(_largest_effects, _tables(factors, steps))
+        moves = rows.reduce(largest, lambda left, right: np.maximum(left, right))
         sizes = np.max([abs(each).max(axis=0) for each in self.effects], axis=0)
         per_row = (_SETTLED * np.sqrt(self.squares) + self.noise) / self.summary.centre.weight**0.5
         return bool((moves <= _SETTLED * sizes + per_row).all())
@@ -178,7 +179,7 @@ def _tables(factors: Sequence[KeyColumn], effects: list[Floats]) -> _Tables:
 
 def _effects_on(tables: _Tables, block: Block, span: slice) -> Floats:
     effects = (table.take(block.keys[position][span], axis=0) for position, table in tables)
-    return reduce(operator.iadd, effects)
+    return np.asarray(reduce(operator.iadd, effects))
 
 
 def _pieces(tables: _Tables, block: Block) -> Iterator[slice]:
