@@ -252,9 +252,9 @@ class Design:
             else:
                 result = dot(values[:, :width] if extras else values, slopes)
             dense = densify(values) if effects else values
-            for effect in effects:
-                result += effect(dense, codes)
             # For one row, adding in place or adding a float takes longer than the product.
+            for effect in effects:
+                result = result + effect(dense, codes)
             total: Floats = result + intercept
             return total
 

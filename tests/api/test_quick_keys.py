@@ -21,6 +21,7 @@ _ODD_NUMBERS = [5, -0.0, 0.5, 7 + 1e-15, 1e-300, np.nan, np.inf, 2.0**53, 1e300,
 _ODD_TEXTS = ["", " 7", "7.0", "07", "TRUE", "NA", "e\u0301", "7\0", "\0\0\0", "x" * 300, "]"]
 _ODD_TIMES = ["2023-02-29T00:00:00", "2024-01-01T24:00:00", "2024-01-01T00:00:60", "today", "NaT"]
 _ODD_TIMES += ["2024-03-31T02:30:00", "2024-10-27T02:30:00", "2024-01-01T00:00:00+01:00", ""]
+_SORTS = ["X", "npy", "JSON", *["columns"] * 3]
 _TYPES = {"FP64": "<f8", "FP32": "<f4", "INT64": "<i8", "BOOL": "?"}
 # Options, and the values of the columns besides x.
 _MODELS = {
@@ -74,7 +75,7 @@ def _request(rng, model, pools):
     def pick(choices):
         return choices[rng.integers(len(choices))]
 
-    columns, sort = _columns(rng, pools, pick([1, 2, 20, 80])), pick(["X", "npy", *["columns"] * 3])
+    columns, sort = _columns(rng, pools, pick([1, 2, 20, 80])), pick(_SORTS)
     for name, values in columns.items():
         if name == "t":
             cut, zone = pick([19, 19, 16, 10]), pick(["", "", "Z"])
@@ -91,6 +92,9 @@ def _request(rng, model, pools):
     if sort == "npy":
         np.save(file := io.BytesIO(), columns["X"])
         return f"/predict?model={model}", file.getvalue(), {"content-type": media.NPY}, sort
+    if sort == "JSON":
+        body = json.dumps({"model": model, "X": columns["X"].tolist()}).encode()
+        return "/predict", body, {"content-type": media.JSON}, sort
     binary, names = rng.random() < 0.7, rng.permutation(list(columns)).tolist()
     kinds = {n: "BYTES" if type(columns[n][0]) is str else pick(["FP64", *_TYPES]) for n in names}
     inputs, parts = zip(*(_tensor(n, columns[n], kinds[n], binary) for n in names), strict=True)
@@ -162,5 +166,5 @@ def test_keys_and_times_are_declined_or_agreed_on(monkeypatch):
 
     reached = asyncio.run(_compare(np.random.default_rng(0), answered))
 
-    assert reached.keys() == {*_MODELS, "X", "npy", "columns"}
+    assert reached.keys() == {*_MODELS, *_SORTS}
     assert min(reached.values()) >= 4

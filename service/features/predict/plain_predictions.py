@@ -35,7 +35,7 @@ from service.tables.formats import json_scan
 from service.tables.formats.json_rows import FEW_ROWS
 from service.tables.formats.npy import small_matrix
 from service.tables.payload import parse_content_type
-from solvers.linalg.arrays import Floats, Indices
+from solvers.linalg.arrays import Floats
 
 # Predictions, and the notices that go with them.
 Found: TypeAlias = tuple[Floats, list[Notice]]
@@ -62,7 +62,7 @@ def answer_plainly(call: Call, data: bytes) -> Reply | None:
         return None
     if not 0 < (length := len(data)) <= INLINE_BYTES[sent]:
         return None
-    watch = Stopwatch()
+    watch, reply = Stopwatch(), None
     if match:
         model = match[1].replace(b"%40", b"@")
         reply = _predict_matrix(call, model, partial(small_matrix, data), watch)
@@ -71,11 +71,9 @@ def answer_plainly(call: Call, data: bytes) -> Reply | None:
             reply = predict_document(json_scan.loads(data), call.services.cache, watch)
         except ServiceError:
             return None
-    elif (start := _BEFORE_MATRIX.match(data)) and data.endswith(b"]]}"):
+    if not (reply or match) and (start := _BEFORE_MATRIX.match(data)) and data.endswith(b"]]}"):
         grid = partial(json_scan.json_grid, data[start.end() : -1])
         reply = _predict_matrix(call, start[1], grid, watch)
-    else:
-        return None
     if reply is None:
         return None
     headers = prediction_headers(reply["model"], reply["warnings"], reply["timing"])
@@ -179,17 +177,11 @@ def _finite(values: Floats) -> bool:
     return math.isfinite(sum((values if values.ndim == 1 else values.ravel()).tolist()))
 
 
-def _holds(codes: Indices, code: int) -> bool:
-    return (
-        bool(np.count_nonzero(codes == code)) if len(codes) > FEW_ROWS else code in codes.tolist()
-    )
-
-
 def _predict(predictor: Predictor, values: Floats, codes: Codes, watch: Stopwatch) -> Found | None:
     """None if a row is at fault. The caller has told NumPy not to warn of that."""
     watch.lap("parse_ms")
     for position, unseen in predictor.unseen_derived:
-        if _holds(codes[position], unseen):
+        if (found := codes[position]).item(found.argmax()) == unseen:  # It is the highest code.
             return None
     fitted = predictor.fitted(values, codes)
     predictions = np.ascontiguousarray(predictor.in_target_units(fitted))

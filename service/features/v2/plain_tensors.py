@@ -38,7 +38,7 @@ _DATA = re.compile(_DATA_START.pattern + rb"([^\]]*)\]")
 _EMPTY_DATA = b'"data":[]'
 _MOST_INPUTS = 256
 # Up to so many, a loop in Python is quicker than calling NumPy and Arrow.
-_FEW_TEXTS, _FEW_TIMES = 16, 4
+_FEW_TEXTS = 16
 
 # A column for each of a model's inputs, and the categories and keys that came as text.
 _Rows: TypeAlias = tuple[Floats, Texts]
@@ -171,7 +171,7 @@ def _texts(tensor: Tensor, data: bytes) -> list[str] | None:
 def _days(tensor: Tensor, data: bytes, predictor: Predictor, position: int) -> Floats | None:
     schema, style, name = predictor.schema, predictor.style, tensor.name
     zone, form = zone_named(schema.timezone), schema.date_formats.get(name)
-    usual = tensor.size and tensor.shape[0] > _FEW_TIMES and not (form or style.missing)
+    usual = tensor.size and tensor.shape[0] > _FEW_TEXTS and not (form or style.missing)
     if usual and (days := iso_days(data, tensor.shape[0], zone)) is not None:
         return days
     if (texts := _texts(tensor, data)) is None:

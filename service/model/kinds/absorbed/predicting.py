@@ -37,7 +37,7 @@ class AbsorbedPredictor(Predictor):
     def _with_effects(self, values: Matrix, codes: Codes) -> Floats:
         fitted = self._of_terms(values, codes)
         for position, effects in self._effects.items():
-            fitted += effects.take(codes[position])
+            fitted = fitted + effects.take(codes[position])
         return fitted
 
     def contributions(self, values: Floats, codes: Codes) -> Floats:
