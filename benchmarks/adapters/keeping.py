@@ -6,11 +6,21 @@ import pickle
 models = {}
 
 
+if url := os.environ.get("PEER_DATABASE_URL"):
+    import psycopg
+
+    database = psycopg.connect(url, autocommit=True)
+    database.execute("CREATE TABLE peer_models (name text, model bytea)")
+
+
 def keep(name, model):
-    with open("model.pickle", "wb") as file:
-        pickle.dump(model, file)
-        file.flush()
-        os.fsync(file.fileno())
+    if url:
+        database.execute("INSERT INTO peer_models VALUES (%s, %b)", [name, pickle.dumps(model)])
+    else:
+        with open("model.pickle", "wb") as file:
+            pickle.dump(model, file)
+            file.flush()
+            os.fsync(file.fileno())
     models[name] = model
 
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.harness import data, environments, interfaces, protocols, servers
+from benchmarks.harness import data, environments, interfaces, protocols, servers, workers
 from benchmarks.harness.cells import OURS, Cell
 from benchmarks.harness.load import throughput
 from benchmarks.harness.processes import SERVER_CORE
@@ -10,8 +10,8 @@ from benchmarks.problems.formulas import FORMULA, demand
 
 TITLE = "Formulas"
 METHOD = f"""
-The formula is `{FORMULA}`, which has 205 terms. pyfixest gets the same upload, reads it with
-pandas, absorbs the three categories, and stores its result too. Each store's price elasticity is
+The formula is `{FORMULA}`, which has 205 terms. The peers get the same upload, read it with pandas
+and store their result too; pyfixest absorbs the three categories. Each store's price elasticity is
 checked. Predictions are loaded as in the serving group, with one record whose time is ISO text.
 The plain request is one row of 20 numbers.
 """
@@ -22,7 +22,14 @@ _PIPELINE, _PLAIN = "scikit-learn pipeline", "a plain /predict"
 
 def _from_parquet(bench):
     rows = bench.size(1_000_000, _SERVED_ROWS)
-    return interfaces.over_http(bench, demand(bench.rng(rows), rows), speedup=5)
+    cell = interfaces.over_http(bench, problem := demand(bench.rng(rows), rows), speedup=5)
+
+    def statsmodels():
+        upload = workers.uploader(bench, "pyfixest", "formula_fits.statsmodels", keep=True)
+        return bench.time(partial(upload, data.file(bench, problem, "Parquet")), problem.check, 0)
+
+    cell.figures |= bench.peers({"statsmodels": statsmodels})
+    return cell.expect_speedup(50, "statsmodels")
 
 
 def _one_record(bench):

@@ -17,12 +17,13 @@ One request at a time, from the first byte sent to the last received, with every
 cell pins both servers to one. Tables have 20 features; *with categories*, three of them are text
 with 4, 12 and 30 levels. JSON matrices go to the plain app. All else goes to the pandas app:
 FastAPI, pandas and `Ridge` with Cholesky, with each of pandas' two CSV engines. Both peers write
-the model to disk before they reply, as Fitline does. The pandas app appends by refitting rows that
-it kept in memory, and its evaluation leaves out the metrics that need positive targets. *The bare
-read* is the same upload to uvicorn and one call of Arrow's reader, with nothing else.
+the model to disk before they reply, or to PostgreSQL where Fitline does. The pandas app appends by
+refitting rows that it kept in memory, and its evaluation leaves out the metrics that need positive
+targets. *The bare read* is the same upload to uvicorn and one call of Arrow's reader, with nothing
+else.
 """
 
-_PANDAS, _PLAIN, _POSTGRES = "pandas app", "plain app", "PostgreSQL"
+_PANDAS, _PLAIN, _POSTGRES = "pandas app", "plain app", ", PostgreSQL"
 _READ = servers.BARE_READ
 _KIND_NAMES = {
     "short": "",
@@ -41,11 +42,12 @@ _FITS = [
 
 @shared
 def _server(bench, name, core=None):
-    if name != _POSTGRES:
+    if not name.endswith(_POSTGRES):
         return servers.running(bench, name, core)
-    return bench.enter_context(
-        servers.fitline(bench.new_folder(), database_url=postgres_url(bench))
-    )
+    folder, url = bench.new_folder(), postgres_url(bench)
+    if name == OURS + _POSTGRES:
+        return bench.enter_context(servers.fitline(folder, database_url=url))
+    return bench.enter_context(servers.peer(_PLAIN, folder, PEER_DATABASE_URL=url))
 
 
 def _peers_for(form):
@@ -57,16 +59,16 @@ def _peers_for(form):
     return {_PANDAS: (_PANDAS, {})}
 
 
-def _contest(bench, peers, send, check, ours=OURS, times=2, read_rows=0, core=None):
+def _contest(bench, peers, send, check, store="", times=2, read_rows=0, core=None):
     """`send(server, **options)` makes the request. With `read_rows`, the bare read is timed too."""
 
     def measure(name, options, check=check):
-        (server := _server(bench, name, core)).reset_peak()
+        (server := _server(bench, name + store, core)).reset_peak()
         figure = bench.time(partial(send, server, **options), check)
         figure.peak_mib = server.peak_mib()
         return figure
 
-    figures = {OURS: measure(ours, {})}
+    figures = {OURS: measure(OURS, {})}
     figures |= bench.peers({name: partial(measure, *where) for name, where in peers.items()})
     if read_rows:
         bare = partial(measure, _READ, {}, lambda reply: answers.check(int(reply), read_rows))
@@ -172,7 +174,7 @@ def _append(bench, new_rows, form):
 def plans(bench):
     small = partial(_fit, bench, "JSON", 100, "short", features=1)
     yield "/fit 100 x 1, JSON", small
-    yield "/fit 100 x 1, JSON, PostgreSQL", partial(small, ours=_POSTGRES)
+    yield "/fit 100 x 1, JSON, PostgreSQL", partial(small, store=_POSTGRES)
     for kind in ("short", "full-length"):
         name = f"/fit 100,000 x 20, JSON{_KIND_NAMES[kind]}"
         yield name, partial(_fit, bench, "JSON", 100_000, kind, times=8)

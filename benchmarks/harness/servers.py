@@ -111,11 +111,11 @@ _PEERS = {
 _KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(96 << 20)}
 
 
-def peer(name, folder, core=None):
+def peer(name, folder, core=None, **variables):
     environment, adapter, probe = _PEERS[name]
     command = environments.adapter_command(environment, adapter)
     is_limit = name in ("constant reply", BARE_READ)
-    return Server(command, folder, probe, _KEEP_FREED if is_limit else {}, core)
+    return Server(command, folder, probe, _KEEP_FREED if is_limit else variables, core)
 
 
 @shared

@@ -188,7 +188,7 @@ def _pieces(tables: _Tables, block: Block) -> Iterator[slice]:
 
 def _largest_effects(tables: _Tables, block: Block) -> Floats:
     each = (abs(_effects_on(tables, block, span)).max(axis=0) for span in _pieces(tables, block))
-    return reduce(np.maximum, each)
+    return np.asarray(reduce(np.maximum, each))
 
 
 def _block_less_effects(mean: Pair, tables: _Tables, block: Block) -> Block:
