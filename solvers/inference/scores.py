@@ -65,8 +65,10 @@ class Scores:
             if least >= 0 and least_predicted > 0:
                 ratio = actual / predicted
                 logs = np.log(ratio if least > 0 else np.where(actual > 0, ratio, 1.0))
-                poisson = 2 * total(actual * logs - errors)
-                gamma = 2 * total(ratio - logs - 1) if least > 0 else math.nan
+                # From the same rounded ratio as `logs`, or that rounding would swamp small errors.
+                excess = np.subtract(ratio, 1, out=ratio)
+                poisson = 2 * total(actual * logs - predicted * excess)
+                gamma = 2 * total(excess - logs) if least > 0 else math.nan
             sums = [total(errors**2), total(sizes), msle, poisson, gamma, total(errors), mape]
             spreads = _Spread.of(errors, weights), _Spread.of(actual, weights)
         return Scores([spreads], np.array(sums), [(sizes, weights)])

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from tests.operations.helpers import slow
 from tests.servers import wait_until
 
 LINE = {"X": [[1], [2], [3]], "y": [2, 3, 4]}
-ENDLESS = {"learning_rate": 1e-9, "tolerance": 0, "max_iterations": 10_000_000}
 
 
 def post(path, **body):
@@ -47,7 +47,7 @@ def test_a_malformed_request_is_refused_in_its_turn(server, name, raw, good, bro
 
 
 def test_work_stops_when_a_caller_with_waiting_requests_leaves(server, name, raw):
-    raw.sendall(post("/fit", name=name, **LINE, **ENDLESS) * 2)
+    raw.sendall(post("/fit", name=name, **slow()) * 2)
     wait_until(lambda: fits_pending(server))
 
     raw.close()

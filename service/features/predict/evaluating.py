@@ -74,15 +74,20 @@ def score_batches(
     others = set[int]().union(*(reader.others for reader in readers))
     numbers = set[int]().union(*(reader.numbers for reader in readers)) - others
     rows = 0
+    # Parsing runs ahead, so its fault waits for any that the earlier rows have.
+    fault: ServiceError | None = None
 
     def batches() -> Iterator[tuple[int, Batch]]:
-        nonlocal rows
-        for before, batch in table.scan(lambda batch: batch, numbers, others):
-            watch.lap("parse_ms")
-            claim(batch.rows)
-            yield before, batch
-            watch.lap("compute_ms")
-            rows = before + batch.rows
+        nonlocal rows, fault
+        try:
+            for before, batch in table.scan(lambda batch: batch, numbers, others):
+                watch.lap("parse_ms")
+                claim(batch.rows)
+                yield before, batch
+                watch.lap("compute_ms")
+                rows = before + batch.rows
+        except ServiceError as error:
+            fault = error
 
     def placed(found: tuple[int, Batch]) -> Result:
         try:
@@ -91,6 +96,8 @@ def score_batches(
             raise error.at(found[0]) from None
 
     yield from (ordered_map if table.parallel else map)(placed, batches())
+    if fault:
+        raise fault
     for reader in readers:
         reader.finish(rows)
 
