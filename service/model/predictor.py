@@ -77,6 +77,11 @@ class Predictor:
             gap = self.design.times(np.append(-origin @ stored.null, stored.null))
             self._relations = Relations(stored.null, origin, stored.slack), gap
 
+    def prepare(self) -> None:
+        """Build the look-up tables that a small request would otherwise build on the event loop."""
+        for position, index in self.known.items():
+            _ = index.by_value, self._wholes[position].table
+
     @cached_property
     def builds_terms(self) -> bool:
         """Whether predicting may build every term, where most models look their levels up."""
@@ -140,7 +145,7 @@ class Predictor:
         codes = self.design.derived_codes(values)
         for position, index in self.known.items():
             if position in texts:
-                codes[position] = codes_in(index.by_value, texts[position], -1)
+                codes[position] = codes_in(index.by_text, texts[position], -1)
                 known = codes[position] >= 0
             else:
                 codes[position], known = self._wholes[position].find(values[:, position])

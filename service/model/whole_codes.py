@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection
 from functools import cached_property
-from itertools import compress
 
 import numpy as np
 
@@ -25,13 +24,15 @@ class WholeCodes:
         self.nbytes = 16 * (_PLACES_PER_LABEL * len(labels) + _FREE_PLACES)
 
     @cached_property
-    def _table(self) -> tuple[Floats, Indices, Floats | None]:
+    def table(self) -> tuple[Floats, Indices, Floats | None]:
         """Numbers, their codes, and the first number if the others' places follow from it."""
-        whole = list(map(bool, map(_WHOLE.fullmatch, self._labels)))
-        numbers = np.fromiter(map(float, compress(self._labels, whole)), np.float64)
-        if not len(numbers):
+        # A loop in Python lets other threads run, where `map` would hold the GIL throughout.
+        read = (float(label) if _WHOLE.fullmatch(label) else np.nan for label in self._labels)
+        numbers = np.fromiter(read, np.float64, len(self._labels))
+        if not len(codes := np.flatnonzero(~np.isnan(numbers))):
             return np.array([np.nan]), np.zeros(1, np.intp), None
-        codes, low = np.flatnonzero(whole), np.array(numbers.min())
+        numbers = numbers[codes]
+        low = np.array(numbers.min())
         places = (numbers - low).astype(np.intp)
         if (size := places.max() + 1) > _PLACES_PER_LABEL * len(numbers) + _FREE_PLACES:
             order = numbers.argsort()
@@ -42,6 +43,6 @@ class WholeCodes:
 
     def find(self, column: Floats) -> tuple[Indices, Mask]:
         """Each row's code, and whether it has one. The caller tells NumPy not to warn."""
-        numbers, codes, low = self._table
+        numbers, codes, low = self.table
         places = numbers.searchsorted(column) if low is None else (column - low).astype(np.intp)
         return codes.take(places, mode="clip"), numbers.take(places, mode="clip") == column

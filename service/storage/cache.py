@@ -193,7 +193,9 @@ class ModelCache:
         """None if the version was deleted before its groups were read."""
         token = reserve.set(workspace.reserve)
         try:
-            return kind_named(parameters.spec.kind).predictor(name, version, parameters)
+            predictor = kind_named(parameters.spec.kind).predictor(name, version, parameters)
+            predictor.prepare()
+            return predictor
         except LayerGoneError:
             return None
         finally:

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import filterfalse, repeat
+from typing import Any
 
 import numpy as np
 
@@ -153,21 +154,33 @@ class SeenKeys:
         self._waiting, self._waiting_bytes = [], 0
 
 
+class _KeysByValue(dict[Any, int]):
+    """Fills as it is used, since a million keys would take seconds to read as numbers."""
+
+    def __init__(self, by_text: dict[str, int], *, coded: bool) -> None:
+        self._by_text, self._coded = by_text, coded
+
+    def __missing__(self, cell: Any) -> int:
+        whole = self._coded and type(cell) in (int, float) and abs(cell) < 1e15 and not cell % 1
+        code = self[cell] = self._by_text[str(int(cell)) if whole else cell]
+        return code
+
+
 class KeyIndex(LevelIndex):
     """Numbers the values of the key column at `position`. They match by their text alone."""
 
     def __init__(self, position: int, labels: list[str], *, coded: bool) -> None:
         super().__init__(labels, coded=coded)
-        self.position = position
+        self.position, self.by_value = position, _KeysByValue(self.by_text, coded=coded)
         self._latest: tuple[Sequence[str], Indices] | None = None
 
     def extended(self, seen: SeenKeys) -> "KeyIndex":
         """With the values that it lacks at the end, so that the others keep their codes."""
-        new = in_key_order(filterfalse(self._by_text.__contains__, seen.texts.to_pylist()))
+        new = in_key_order(filterfalse(self.by_text.__contains__, seen.texts.to_pylist()))
         return KeyIndex(self.position, self.labels + new, coded=self._coded)
 
     def codes(self, labels: Sequence[str]) -> list[int]:
-        return list(map(self._by_text.get, labels, repeat(len(self.labels))))
+        return list(map(self.by_text.get, labels, repeat(len(self.labels))))
 
     def __call__(self, chunk: Chunk) -> Indices:
         """Each row's code. A value that it lacks gets the code after the last."""
@@ -182,7 +195,7 @@ class KeyIndex(LevelIndex):
     def _looked_up(self, labels: Sequence[str]) -> Indices:
         absent = len(self.labels)
         if not isinstance(labels, ArrowLabels) or absent > _PROBES_PER_LOOKUP * len(labels):
-            return codes_in(self._by_text, labels, absent)
+            return codes_in(self.by_text, labels, absent)
         import pyarrow.compute as pc
 
         # This way round, Arrow's hash table is the small one.
@@ -190,7 +203,7 @@ class KeyIndex(LevelIndex):
         codes = np.full(len(labels) + 1, absent)
         codes[places] = np.arange(absent)
         left = np.flatnonzero(codes[:-1] == absent)  # Among them are the labels that repeat.
-        codes[left] = codes_in(self._by_text, labels_at(labels, left), absent)
+        codes[left] = codes_in(self.by_text, labels_at(labels, left), absent)
         return codes
 
     @cached_property

@@ -59,11 +59,11 @@ class LevelIndex:
 
     def __init__(self, labels: list[str], *, coded: bool) -> None:
         self.labels, self._coded = labels, coded
-        self._by_text = {label: code for code, label in enumerate(labels)}
+        self.by_text = {label: code for code, label in enumerate(labels)}
 
     def codes(self, labels: Sequence[str]) -> list[int]:
         """A level that the model lacks gets the code after the last."""
-        codes: list[Any] = list(map(self._by_text.get, labels))
+        codes: list[Any] = list(map(self.by_text.get, labels))
         if None not in codes:
             return codes
         return [self._near(text) if c is None else c for text, c in zip(labels, codes, strict=True)]
@@ -90,8 +90,8 @@ class LevelIndex:
 
     def _near(self, label: str) -> int:
         meaning = _meaning(label, self._coded)
-        if _WHOLE.fullmatch(label) and meaning in self._by_text:
-            return self._by_text[meaning]
+        if _WHOLE.fullmatch(label) and meaning in self.by_text:
+            return self.by_text[meaning]
         return self._by_meaning.get(meaning, len(self.labels))
 
     @cached_property
@@ -108,4 +108,4 @@ class LevelIndex:
         numbers = [*filter(None, map(plain_number, self.labels))] if self._coded else []
         whole = [number for number in numbers if len(number) < 16 and "." not in number]
         found = zip(map(int, whole), self.codes(whole), strict=True)
-        return self._by_text | {key: code for key, code in found if code < len(self.labels)}
+        return self.by_text | {key: code for key, code in found if code < len(self.labels)}

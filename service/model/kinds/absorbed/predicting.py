@@ -28,6 +28,7 @@ class AbsorbedPredictor(Predictor):
         self._checks = {
             j: np.append(each.checks, 0.0) for j, each in columns.items() if each.checks is not None
         }
+        self.held_bytes = sum(a.nbytes for a in (*self._effects.values(), *self._checks.values()))
         self.explained = list(dict.fromkeys(self.schema.columns))
         self._of_terms, self.fitted = self.fitted, self._with_effects
         if (null := stored.null) is not None:

@@ -63,6 +63,12 @@ class GroupedPredictor(Predictor):
         self._piece_rows = max(1, BATCH_CELLS // 4 // max(1, self.design.width))
         del self.fitted  # The overall line's, which would hide the method.
 
+    def prepare(self) -> None:
+        super().prepare()
+        if len(self.positions) == 1:
+            for each in self.loaded:
+                _ = each.lines.wholes.table
+
     def groups(self, codes: Codes) -> Indices:
         return codes[self.positions[0]]
 
