@@ -73,15 +73,20 @@ def _whole_seconds(days: Floats) -> Floats:
     return whole
 
 
+def _within_dates(seconds: float) -> float:
+    """NaN, which is a gap, becomes the earliest."""
+    return min(seconds, _LATEST) if seconds > _EARLIEST else _EARLIEST
+
+
 def _offset_on(zone: tzinfo, seconds: float) -> float:
     """When its clocks show so many seconds since 1970."""
-    clock = _EPOCH + timedelta(0, seconds if _EARLIEST < seconds < _LATEST else 0)
+    clock = _EPOCH + timedelta(0, _within_dates(seconds))
     return (zone.utcoffset(clock) or timedelta()).total_seconds()
 
 
 def _offset_at(zone: tzinfo, seconds: float) -> float:
     """When UTC's do."""
-    moment = datetime.fromtimestamp(seconds if _EARLIEST < seconds < _LATEST else 0, zone)
+    moment = datetime.fromtimestamp(_within_dates(seconds), zone)
     return (moment.utcoffset() or timedelta()).total_seconds()
 
 
