@@ -35,8 +35,9 @@ def spread_to_store(trained: Trained, rows: Dataset, parent: Model | None) -> Sp
     """It takes a pass over the rows, unless the sufficient statistics already hold it."""
     spec, statistics = trained.parameters.spec, trained.statistics
     earlier = None if parent is None else parent.statistics.spread
-    plain = (
-        spec.kind in ("least_squares", "penalized", "grouped") and statistics.summary is not None
+    plain = statistics.summary is not None and (
+        spec.kind in ("least_squares", "penalized", "grouped")
+        or (spec.loss == "huber" and spec.covariance == "ordinary")
     )
     if earlier is None and (parent or (plain and _has_own_columns(trained.design))):
         return None

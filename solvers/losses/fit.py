@@ -8,9 +8,10 @@ import numpy as np
 from solvers.inference.sandwich import Scores
 from solvers.linalg.arrays import Floats
 from solvers.linalg.compensated import Pair
+from solvers.losses.curvature import weighted_summary
 from solvers.losses.line import Line
 from solvers.losses.loss import Loss, weighted
-from solvers.rows.source import Block
+from solvers.rows.source import Block, Rows
 from solvers.summary.summary import Summary
 from solvers.summary.system import System
 
@@ -25,6 +26,9 @@ class Fitted:
     @np.errstate(all="ignore")
     def scores(self, sigma: float, block: Block) -> Floats:
         return weighted(block, self.loss.terms(block.y, self.line.at(block))[1]) / sigma
+
+    def squared_scores(self, sigma: float, y: Floats, eta: Floats, own: Floats | float) -> Floats:
+        return (self.loss.terms(y, eta)[1] * (own / sigma)) ** 2
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,11 @@ class LossFit:
     def scores(self) -> Scores:
         """For a sandwich covariance around `system`."""
         return partial(self.fitted.scores, self.sigma)
+
+    def independent_meat(self, rows: Rows) -> Summary:
+        """HC0."""
+        weigh = partial(self.fitted.squared_scores, self.sigma)
+        return weighted_summary(rows, weigh, self.fitted.line, self.system)
 
     @property
     def summary(self) -> Summary:

@@ -15,7 +15,6 @@ from solvers.errors import InvalidDataError, NotConvergedError, OutOfRangeError
 from solvers.in_memory import checked_arrays, one_per_row
 from solvers.inference.estimates import std_errors
 from solvers.inference.intervals import Inference
-from solvers.inference.sandwich import independent_meat
 from solvers.linalg.arrays import Floats, Matrix, is_sparse
 from solvers.linalg.threads import blas_threads
 from solvers.losses.fit import Fitted, LossFit
@@ -118,7 +117,7 @@ def _fit(
     errors = np.full(rows.terms + 1, np.nan)
     if not options.ridge and (rows.count > fit.parameters or not robust_errors):
         with blas_threads(1):
-            meat = independent_meat(rows, fit.scores) if robust_errors else None
+            meat = fit.independent_meat(rows) if robust_errors else None
             errors = std_errors(
                 fit.system, Inference(fit.system, 0.0, robust=meat, sigma=fit.sigma)
             )

@@ -40,13 +40,17 @@ class Line:
     def along(self, block: Block, rows: int = 0) -> Iterator[tuple[slice, Matrix, Floats]]:
         """The pieces, with each row's linear predictor and offset added up."""
         for span, X in self.pieces(block, rows):
-            eta = self.times(X)
-            yield span, X, eta if block.offset is None else eta + block.offset[span]
+            yield span, X, self.of_piece(block, span, X)
+
+    def of_piece(self, block: Block, span: slice, shifted: Matrix) -> Floats:
+        eta = self.times(shifted)
+        return eta if block.offset is None else eta + block.offset[span]
 
     def times(self, shifted: Matrix) -> Floats:
-        short = isinstance(shifted, np.ndarray) and shifted.strides[1] < shifted.strides[0] <= 256
-        # BLAS is slow along short rows, and `dot` would copy a slice of Fortran-ordered ones.
-        values: Floats = np.einsum("ij,j", shifted, self.slopes) if short else shifted @ self.slopes
+        # BLAS is slow to fetch rows of 17 to 32 terms from memory.
+        slow = isinstance(shifted, np.ndarray) and 128 < shifted.strides[0] <= 256
+        # `dot` would copy a slice of Fortran-ordered rows.
+        values: Floats = np.einsum("ij,j", shifted, self.slopes) if slow else shifted @ self.slopes
         values += self.level
         return values
 

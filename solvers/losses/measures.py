@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,9 +13,12 @@ from solvers.losses.fit import Fitted, LossFit
 from solvers.losses.line import column_sums
 from solvers.losses.logistic import Logistic
 from solvers.losses.loss import Likelihood, total
+from solvers.losses.poisson import Poisson
 from solvers.losses.ranking import Ranking
 from solvers.losses.scores import LossScores
 from solvers.rows.source import Block, Rows
+
+_Found: TypeAlias = tuple[LossScores, Floats]
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,8 @@ def measure(rows: Rows, fit: LossFit) -> Measures:
     fitted = fit.fitted
     if isinstance(fitted.loss, Logistic):
         reserve.get()(Ranking.bytes_for(rows.count), "its AUC")
-    scores, totals = rows.reduce(
-        partial(_measure, fitted, fit.null_level), lambda a, b: (a[0].merge(b[0]), a[1] + b[1])
-    )
-    offset, null_error, null_deviance, pearson, saturated = totals[:5].tolist()
+    scores, totals = rows.reduce(partial(_measure, fitted, fit.null_level), _merge)
+    offset, null_error, null_deviance, saturated, pearson = totals[:5].tolist()
     metrics, weight = scores.metrics(), float(scores.sums[0])
     return Measures(
         scores=metrics,
@@ -55,17 +57,23 @@ def measure(rows: Rows, fit: LossFit) -> Measures:
 
 
 @np.errstate(all="ignore")
-def _measure(fitted: Fitted, null_level: float, block: Block) -> tuple[LossScores, Floats]:
-    loss, y, eta = fitted.loss, block.y, fitted.line.at(block)
-    weights = np.ones(len(block)) if block.weights is None else block.weights
-    offset = np.zeros(len(block)) if block.offset is None else block.offset
-    null = offset + null_level
-    figures = [total(block, offset), total(block, (y - loss.mean(null)) ** 2), *[math.nan] * 3]
-    if isinstance(loss, Likelihood):
-        residuals, variances = loss.terms(y, eta)[1], loss.variance(eta)
-        pearson = np.divide(residuals**2, variances, out=np.zeros(len(y)), where=residuals != 0)
-        figures[2:] = (
-            total(block, each) for each in (loss.deviance(y, null), pearson, loss.saturated(y))
-        )
-    sums = sum(column_sums(weights[span], X) for span, X in fitted.line.pieces(block))
-    return LossScores.of(loss, y, eta, block.weights), np.append(figures, sums)
+def _measure(fitted: Fitted, null_level: float, block: Block) -> _Found:
+    loss, found = fitted.loss, []
+    for span, X, eta in fitted.line.along(block):
+        piece = Block(X, block.y[span], None if block.weights is None else block.weights[span])
+        offset = np.zeros(1) if block.offset is None else block.offset[span]
+        y, null = piece.y, offset + null_level
+        figures = [0.0, total(piece, (y - loss.mean(null)) ** 2), *[math.nan] * 3]
+        if block.offset is not None:
+            figures[0] = total(piece, offset)
+        if isinstance(loss, Likelihood):
+            figures[2:4] = total(piece, loss.deviance(y, null)), total(piece, loss.saturated(y))
+        if isinstance(loss, Poisson):
+            figures[4] = total(piece, loss.pearson(y, eta))
+        sums = column_sums(np.ones(len(y)) if piece.weights is None else piece.weights, X)
+        found.append((LossScores.of(loss, y, eta, piece.weights), np.append(figures, sums)))
+    return reduce(_merge, found)
+
+
+def _merge(left: _Found, right: _Found) -> _Found:
+    return left[0].merge(right[0]), left[1] + right[1]

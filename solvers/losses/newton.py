@@ -17,14 +17,14 @@ import numpy as np
 from solvers.errors import NotConvergedError, TooMuchWorkError
 from solvers.linalg.arrays import Floats
 from solvers.linalg.threads import reserve
-from solvers.losses.curvature import curvature_summary
+from solvers.losses.curvature import weighted_summary
 from solvers.losses.line import Line, column_sums
 from solvers.losses.loss import Loss, weighted
 from solvers.losses.ridge import Ridge
 from solvers.losses.sample import SAMPLE_CELLS
 from solvers.rows.source import MAX_SUMMARY_TERMS, Block, Rows
 from solvers.solution import Options
-from solvers.summary.summarize import CHOLESKY_CONDITION, summarize, summary_fits
+from solvers.summary.summarize import summarize, summary_fits
 from solvers.summary.summary import Summary
 from solvers.summary.system import System
 
@@ -93,16 +93,18 @@ class Objective:
         return self.rows.reduce(partial(_move, self.loss, line, step, tolerance), max)
 
     def curvature(self, line: Line, earlier: System | None = None) -> System:
-        hopeful = earlier is None or (
-            earlier.dependence is None and earlier.condition <= CHOLESKY_CONDITION
-        )
-        return self._system(curvature_summary(self.rows, self.loss, line, hopeful=hopeful))
+        weigh = partial(_curvatures, self.loss)
+        return self.system(weighted_summary(self.rows, weigh, line, earlier))
 
     def system_of(self, rows: Rows) -> System:
-        return self._system(summarize(rows)[0])
+        return self.system(summarize(rows)[0])
 
-    def _system(self, summary: Summary) -> System:
+    def system(self, summary: Summary) -> System:
         return System.of(summary, self.options.fit_intercept, self.options.basis)
+
+
+def _curvatures(loss: Loss, y: Floats, eta: Floats, weights: Floats | float) -> Floats:
+    return loss.curvature(y, eta) * weights
 
 
 def check_size(rows: Rows) -> None:
@@ -128,7 +130,7 @@ def _point(loss: Loss, line: Line, origin: Line | None, block: Block) -> Point:
         value, total = value + float(values.sum()), total + float(residuals.sum())
         products += column_sums(residuals, X)
         if origin and loss.safe_move < math.inf and max(eta.max(), -eta.min()) > 2 * loss.safe_move:
-            start = origin.times(X) + (0.0 if block.offset is None else block.offset[span])
+            start = origin.of_piece(block, span, X)
             share = min(share, _safe_share(loss, start, eta - start, residuals))
     return Point(value, total, products, share)
 
@@ -141,10 +143,13 @@ def _safe_share(loss: Loss, start: Floats, moves: Floats, residuals: Floats) -> 
 
 @np.errstate(all="ignore")
 def _move(loss: Loss, line: Line, step: Line, tolerance: float, block: Block) -> float:
-    moves = np.abs(step.at(replace(block, offset=None)))
-    if (most := float(moves.max()) / loss.unit) <= tolerance:
-        return most
-    return float(np.nan_to_num((moves / loss.resolution(line.at(block))).max(), nan=math.inf))
+    furthest = 0.0
+    for span, X in line.pieces(block):
+        moves = np.abs(step.times(X))
+        if not (most := float(moves.max()) / loss.unit) <= tolerance:
+            most = float((moves / loss.resolution(line.of_piece(block, span, X))).max())
+        furthest = max(furthest, math.inf if math.isnan(most) else most)
+    return furthest
 
 
 @np.errstate(all="ignore")
@@ -156,12 +161,14 @@ def minimize(
     system: System | None = None,
     point: Point | None = None,
     exact_curvature: bool = True,
+    rough: bool = False,
     watch: Callable[[int, Line, Line], None] = lambda *_: None,
 ) -> Minimum:
     """`system` is any curvature to start with, and `point` the objective at `line`, if known.
 
     With `exact_curvature` the last step takes it afresh, which makes it fit for standard errors.
     Without it, `system` must have the rank of the rows.
+    A `rough` search saves a pass by holding only the typical row to the tolerance.
     `watch` sees the number, end and direction of each long step, and may refuse to go on.
     """
     ridge, limit = objective.ridge, min(objective.options.max_iterations, MAX_STEPS)
@@ -181,8 +188,10 @@ def minimize(
             penalized, secants = ridge.added_to(system), []
             step, gain = _newton_step(penalized, line, point)
         assert system is not None
-        move = math.inf
-        if _likely_move(objective, system, gain) <= max(tolerance, fresh * _ROUNDING_MOVE * 10):
+        move, likely = math.inf, _likely_move(objective, system, gain)
+        if rough and likely <= tolerance:
+            move = likely
+        elif likely <= max(tolerance, fresh * _ROUNDING_MOVE * 10):
             move = objective.move(line, step, tolerance)
         if move <= tolerance or (fresh and last_move / 2 < move <= _ROUNDING_MOVE):
             return Minimum(line.plus(step), system, count)

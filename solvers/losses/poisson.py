@@ -19,8 +19,18 @@ class Poisson(Likelihood):
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
         # In terms of log(mean / y), so that large counts do not cancel.
-        gap = eta - np.log(y + (y == 0))
-        return np.asarray(2 * np.where(y > 0, y * (np.expm1(gap) - gap), np.exp(eta)))
+        zeros = np.flatnonzero(y == 0)
+        counts = y.copy()
+        counts[zeros] = 1.0
+        gap = eta - np.log(counts)
+        halves: Floats = y * (np.expm1(gap) - gap)
+        halves[zeros] = np.exp(gap[zeros])
+        return 2 * halves
+
+    def pearson(self, y: Floats, eta: Floats) -> Floats:
+        mean = np.exp(eta)
+        # Where both are 0, the row adds nothing.
+        return np.asarray((y - mean) ** 2 / (mean + (y == mean)))
 
     def mean(self, eta: Floats) -> Floats:
         return np.exp(eta)

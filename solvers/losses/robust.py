@@ -96,9 +96,10 @@ def _start(objective: Objective, plain: System, sample: Sample, middle: float) -
         found = _settle(small, guess, whole, middle, _SAMPLE_TOLERANCE)
     except SolverError:
         return guess
-    # Steps on the sample's curvature would never move a term that the sample lacks.
-    complete = found.curvature is not None and found.curvature.rank == plain.rank
-    return _Guess(found.line, found.scale, found.curvature if complete else None)
+    # Unless the terms foretell the outliers, this is far nearer than the sample's curvature.
+    _, trusted = _clipped_totals(Fitted(Huber(found.scale), found.line), sample.block)
+    curvature = objective.system(plain.summary.faded(trusted / sample.block.weight))
+    return _Guess(found.line, found.scale, curvature)
 
 
 def _least_squares(objective: Objective, system: System, shift: Floats) -> Line:
@@ -134,7 +135,10 @@ def _settle(
         if not search.scale > rounding + _NO_SCALE * spread:
             raise ZeroScaleError
         current = replace(objective, loss=Huber(search.scale))
-        found = minimize(current, line, search.accuracy, system=curvature, exact_curvature=False)
+        rough = search.accuracy > tolerance
+        found = minimize(
+            current, line, search.accuracy, system=curvature, exact_curvature=False, rough=rough
+        )
         line, curvature, steps = found.line, found.system, steps + found.steps
         gap = median_residual(rows, line, sample) / _NORMAL_MEDIAN - search.scale
         if search.is_done(gap, rounding):

@@ -37,5 +37,5 @@ class ScaleSearch:
         if not low <= proposal <= high:
             proposal = (low + min(high, 4 * scale)) / 2
         doubt = min(abs(gap), high - low) / scale
-        self.accuracy = max(self.tolerance, min(self.accuracy, 1e-3 * doubt))
+        self.accuracy = max(self.tolerance, min(self.accuracy, 1e-2 * doubt))
         self.scale, self._low, self._high, self._earlier = proposal, low, high, (scale, gap)

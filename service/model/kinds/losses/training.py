@@ -8,6 +8,7 @@ import numpy as np
 
 from service.design.matrix import Design
 from service.design.rows.dataset import Dataset
+from service.design.rows.keys import KeyIndex
 from service.model.kinds.losses.outliers import outliers
 from service.model.kinds.losses.predictor import LIKELIHOODS
 from service.model.kinds.penalized.coding import coding_of
@@ -55,8 +56,7 @@ def train_loss(spec: Spec, dataset: Dataset, solving: Options) -> Trained:
         fit = _fit(spec, rows, solving, has_sandwich)
         measures, sandwich = measure(rows, fit), {}
         if has_sandwich and rows.count > fit.parameters:
-            columns = cluster_columns(clusters)
-            sandwich = sandwich_statistics(spec, fit.system, rows, fit.scores, columns)
+            sandwich = _sandwich(spec, fit, rows, clusters)
     loss, spare = fit.fitted.loss, rows.count - fit.parameters
     dispersion = defined(measures.pearson / spare) if spec.loss == "poisson" and spare else None
     statistics = Statistics(
@@ -88,6 +88,12 @@ def _fit(spec: Spec, rows: Dataset, solving: Options, has_sandwich: bool) -> Los
         return fit_likelihood(LIKELIHOODS[spec.loss], rows, solving)
     except SeparationError as error:
         raise _separation(rows.design, [*map(int, error.terms)], error.together) from None
+
+
+def _sandwich(spec: Spec, fit: LossFit, rows: Dataset, clusters: list[KeyIndex]) -> dict[str, Any]:
+    if spec.covariance == "hc0":
+        return {"robust": StoredSummary.of(fit.independent_meat(rows))}
+    return sandwich_statistics(spec, fit.system, rows, fit.scores, cluster_columns(clusters))
 
 
 def _separation(design: Design, terms: list[int], together: bool) -> UnusableError:
