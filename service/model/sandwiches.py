@@ -13,7 +13,6 @@ from solvers.inference.intervals import Inference
 from solvers.inference.sandwich import (
     Scores,
     clustered_meat,
-    independent_meat,
     newey_west_meat,
     residual_scores,
 )
@@ -48,14 +47,12 @@ def cluster_columns(clusters: Sequence[KeyIndex]) -> list[KeyColumn]:
 def sandwich_statistics(
     spec: Spec, system: System, rows: Rows, scores: Scores, clusters: Sequence[KeyColumn]
 ) -> dict[str, Any]:
-    """The fields of `Statistics` that the spec's covariance needs, but for HC3."""
+    """The fields of `Statistics` that the spec's covariance needs, but for HC0 and HC3."""
     if spec.covariance == "cluster":
         meat = clustered_meat(system, rows, scores, clusters)
         return {"robust": StoredSummary.of(meat), "clusters": min(each.size for each in clusters)}
     if spec.hac_lags is not None:
         return {"robust": StoredSummary.of(newey_west_meat(system, rows, scores, spec.hac_lags))}
-    if spec.covariance == "hc0":
-        return {"robust": StoredSummary.of(independent_meat(rows, scores))}
     return {}
 
 
