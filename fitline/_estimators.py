@@ -3,8 +3,6 @@
 import warnings
 from typing import Any
 
-import numpy as np
-
 from fitline.errors import InvalidRequestError
 
 _PROBES = 16
@@ -20,6 +18,8 @@ def _refusal(estimator: Any, reason: str) -> InvalidRequestError:
 
 
 def plain_import(estimator: Any) -> dict[str, Any]:
+    import numpy as np
+
     if not hasattr(estimator, "__sklearn_tags__") or isinstance(estimator, type):
         raise _refusal(estimator, "it is not a scikit-learn model")
     if estimator.__sklearn_tags__().estimator_type != "regressor":
@@ -39,6 +39,8 @@ def plain_import(estimator: Any) -> dict[str, Any]:
 
 def _intercept(estimator: Any, slopes: Any) -> float:
     """From its predictions, which alone show a link function, or an intercept about a centre."""
+    import numpy as np
+
     rows = np.random.default_rng(0).normal(size=(_PROBES, len(slopes)))
     # Each row moves the linear part by about 1, where a link's curve is plain.
     rows /= np.where(slopes, np.abs(slopes), 1.0) * len(slopes) ** 0.5

@@ -1,6 +1,5 @@
 """The plain and the async client. Both run the operations in `_operations`."""
 
-import asyncio
 import os
 import ssl
 import time
@@ -82,7 +81,7 @@ def _awaitable(
                 with exchange.catching():
                     exchange.outcome = await _send(client.http, step)
             else:
-                await asyncio.sleep(step)
+                await _sleep(step)
         return exchange.result
 
     return run
@@ -95,7 +94,15 @@ async def _send(http: httpx.AsyncClient, request: Request) -> httpx.Response:
     return await http.request(**arguments)
 
 
+async def _sleep(seconds: float) -> None:
+    import asyncio  # Not at the top, where the command line would wait for it.
+
+    await asyncio.sleep(seconds)
+
+
 async def _off_the_loop(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
+    import asyncio
+
     while (piece := await asyncio.to_thread(next, pieces, None)) is not None:
         yield piece
 

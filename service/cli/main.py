@@ -103,6 +103,8 @@ def _add_positional(parser: argparse.ArgumentParser, word: str, *, reads_rows: b
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    # httpx would load its own command line, with click, pygments and rich. None turns it off.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         with importing():
             command = importlib.import_module(f"service.cli.{arguments.module}")

@@ -1,0 +1,213 @@
+"""Choosing the quickest wire format for the rows that a caller holds in memory."""
+
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from fitline import media
+from fitline._bodies import PIECE_BYTES, Body, invalid, json_body, names_target
+from fitline.cells import column_of
+from fitline.npy import npy_header
+
+_BATCH_ROWS = 1 << 17
+# Up to this many cells, JSON is no slower than a binary format.
+_JSON_CELLS = 200
+_QUERY_LENGTH = 20_000
+
+
+def held_body(data: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body:
+    if hasattr(data, "tocsr"):
+        csr = data.tocsr()
+        parts = {key: getattr(csr, key) for key in ("shape", "indptr", "indices", "data")}
+        return _json_rows({"X_sparse": parts | {"data": csr.data.astype(float)}, **lists}, options)
+    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
+        return _frame_body(data, lists, options)
+    if _is_named_row(data):
+        data = data.to_dict()
+    if hasattr(data, "__array__"):
+        data = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
+        # npy's options travel in the URL, which is short.
+        large = data.size > _JSON_CELLS and len(str(options)) < _QUERY_LENGTH
+        numbers = data.dtype.kind in "biuf" and data.ndim == 2
+        if numbers and large and not _has_words(lists.get("y")):
+            return _array_body(data, lists, options)
+        if data.dtype.names:
+            options["columns"] = list(data.dtype.names)
+            data = list(zip(*(_cells(data[name]) for name in data.dtype.names), strict=True))
+        else:
+            data = _cells(data)
+    lists = {key: v.tolist() if isinstance(v, np.ndarray) else v for key, v in lists.items()}
+    if isinstance(data, Mapping):
+        data = [data]
+    is_records = isinstance(data, Sequence) and len(data) and isinstance(data[0], Mapping)
+    rows = {} if data is None else {"records" if is_records else "X": data}
+    return _json_rows(rows | lists, options)
+
+
+def _is_named_row(data: Any) -> bool:
+    """As `frame.iloc[0]` is. A column, such as `frame["size"]`, has no words for an index."""
+    if not hasattr(data, "iloc") or data.ndim != 1 or not data.index.is_unique:
+        return False
+    return len(data) > 0 and all(isinstance(label, str) for label in data.index)
+
+
+def _json_rows(rows: dict[str, Any], options: dict[str, Any]) -> Body:
+    body = json_body(rows | options)
+    if b"null" in next(body.pieces()):  # Only then is the slow search needed.
+        _refuse_infinity(rows)
+    return body
+
+
+def _cells(array: Any) -> Any:
+    return (
+        np.where(np.isnat(array), "", array.astype(str)) if array.dtype.kind == "M" else array
+    ).tolist()
+
+
+def _refuse_infinity(*values: Any) -> None:
+    """JSON would carry it as null, and the row would be dropped as a gap."""
+    for value in values:
+        if isinstance(value, float):
+            found = value in (np.inf, -np.inf)
+        elif isinstance(value, list | tuple | Mapping):
+            found = False
+            _refuse_infinity(*(value.values() if isinstance(value, Mapping) else value))
+        else:
+            array = np.asarray(value) if hasattr(value, "__array__") else None
+            found = array is not None and array.dtype.kind == "f" and bool(np.isinf(array).any())
+        if found:
+            raise invalid("A value is infinite. Correct it, or use None for a gap.")
+
+
+def _has_words(y: Any) -> bool:
+    """As a yes/no target may."""
+    cells = np.asarray(y, object) if isinstance(y, list | tuple) else np.asarray(y)
+    return cells.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in cells.flat)
+
+
+def _one_per_row(name: str, values: Any, rows: int) -> Any:
+    try:
+        array = np.ma.filled(np.asanyarray(values, np.float64), np.nan)
+    except (TypeError, ValueError):
+        raise invalid(f"{name} must be numbers.") from None
+    if array.shape != (rows,):
+        raise invalid(f"{name} must have one number for each of the {rows:,} rows.")
+    return array
+
+
+def _array_body(X: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body:
+    """npy, with the target and then the weights as its last columns."""
+    extra = {name: _one_per_row(name, values, len(X)) for name, values in lists.items()}
+    labels = [_label_column(role, options.get("columns", ()), options) for role in extra]
+    if "columns" in options:
+        options["columns"] = [*options["columns"], *labels]
+    shape = (len(X), X.shape[1] + len(extra))
+    dtype = np.dtype("<f8") if extra else X.dtype
+    header = npy_header(shape, dtype.str)
+    step = max(1, PIECE_BYTES // (dtype.itemsize * shape[1]))
+
+    def pieces() -> Iterator[bytes]:
+        yield header
+        for first in range(0, len(X), step):
+            parts = [values[first : first + step] for values in (X, *extra.values())]
+            yield (
+                (np.column_stack(parts) if extra else parts[0]).astype(dtype, copy=False).tobytes()
+            )
+
+    return Body(media.NPY, pieces, len(header) + shape[0] * shape[1] * dtype.itemsize, options)
+
+
+def _formula_target(options: dict[str, Any]) -> str | None:
+    """The name before the ~. The service judges the rest."""
+    found = re.match(r"\s*(?:log\s*\(\s*)?(?:`(.+?)`|([\w.]+))", options.get("formula") or "")
+    return found and (found[1] or found[2])
+
+
+def _label_column(role: str, taken: Sequence[str], options: dict[str, Any]) -> str:
+    """Name a column for `y` or `weights`, and point the matching option at it."""
+    if role == "weights":
+        options["weights_last"] = True
+        return "(weights)"
+    if "columns" not in options and not taken:
+        return role
+    name = _formula_target(options) or options.setdefault("target", role)
+    if name in taken:
+        raise invalid(f"Both y and the column {name!r} give the target. Drop one.")
+    return str(name)
+
+
+def _arrow_column(series: Any) -> Any:
+    """Mixed objects keep their types. Intervals and the like go as text."""
+    import pyarrow as pa
+
+    if series.dtype == np.float64:
+        # Arrow's search for NaN takes four times as long as this one.
+        values = series.to_numpy()
+        return pa.array(values, from_pandas=bool(np.isnan(values.min(initial=0))))
+    with suppress(pa.ArrowException, OverflowError):
+        column = pa.array(series)
+        kind = getattr(column.type, "value_type", column.type)
+        if not isinstance(kind, pa.BaseExtensionType):
+            return column
+    cells = zip(series.tolist(), series.isna().tolist(), strict=True)
+    return column_of([None if gap else cell for cell, gap in cells])
+
+
+def _frame_body(frame: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body:
+    import pyarrow as pa
+
+    try:
+        if hasattr(frame, "iloc"):
+            columns = [_arrow_column(series) for _, series in frame.items()]
+            table = pa.table(columns, names=list(map(str, frame.columns)))
+        else:
+            table = pa.table(frame)
+    except (pa.ArrowException, ValueError) as error:
+        raise invalid(
+            f"The frame cannot be sent: {'; '.join(map(str, error.args))[:300]}"
+        ) from None
+    table = table.replace_schema_metadata()
+    if (
+        isinstance(name := getattr(lists.get("y"), "name", None), str)
+        and name
+        and not names_target(options)
+    ):
+        options["target"] = name
+    for role, values in lists.items():
+        if role == "y" and _has_words(values) and len(values) == len(table):
+            column = _arrow_column(values) if hasattr(values, "iloc") else column_of(list(values))
+        else:
+            column = pa.array(_one_per_row(role, values, len(table)))
+        table = table.append_column(_label_column(role, table.column_names, options), column)
+
+    with pa.ipc.new_stream(parts := _Parts(), table.schema) as writer:
+        writer.write_table(table, _BATCH_ROWS)
+    return Body(media.ARROW_STREAM, parts.pieces, sum(map(len, parts.written)), options)
+
+
+class _Parts(io.RawIOBase):
+    """A file that only points to what is written, so that a frame is copied once, as it is sent."""
+
+    def __init__(self) -> None:
+        self.written: list[memoryview] = []
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self.written.append(memoryview(data))
+        return len(data)
+
+    def pieces(self) -> Iterator[bytes]:
+        waiting, size = [], 0
+        for part in self.written:
+            for first in range(0, len(part), PIECE_BYTES):
+                waiting.append(part[first : first + PIECE_BYTES])
+                if (size := size + len(waiting[-1])) >= PIECE_BYTES // 2:
+                    yield b"".join(waiting)
+                    waiting, size = [], 0
+        yield b"".join(waiting)
