@@ -104,6 +104,12 @@ class Schema(Stored):
         """Of the extras that have these uses, among a chunk's columns."""
         return [j for j, each in enumerate(self.extras, len(self.features)) if each.use in uses]
 
+    def first_readings(self) -> dict[int, int]:
+        """For each key column's position, the first with the same values: one may have two uses."""
+        first: dict[tuple[str, Kind], int] = {}
+        keys = self.positions(*KEY_USES)
+        return {j: first.setdefault((self.name_at(j), self.kind_at(j)), j) for j in keys}
+
     def columns_for(self, use: Use) -> list[str]:
         return [each.name for each in self.extras if each.use == use]
 

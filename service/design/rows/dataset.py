@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from service.design.columns.categories import check_levels
-from service.design.columns.schema import KEY_USES, Schema
+from service.design.columns.schema import Schema
 from service.design.matrix import Design
 from service.design.rows.chunks import Chunk, regroup
 from service.design.rows.keys import KeyIndex, SeenKeys
@@ -140,7 +140,8 @@ class Dataset(Rows):
     def key_index(self, position: int, known: list[str] | None = None) -> KeyIndex:
         """For the key column at that position: the `known` values, and then these rows' others."""
         coded = self.schema.kind_at(position) == "code"
-        return KeyIndex(position, known or [], coded=coded).extended(self.profile.keys[position])
+        seen = self.profile.keys[self.schema.first_readings()[position]]
+        return KeyIndex(position, known or [], coded=coded).extended(seen)
 
     def encoded(self, design: Design, keys: Sequence[KeyCoder] = ()) -> Self:
         """The same rows, as blocks of this design's columns, with these keys."""
@@ -226,7 +227,7 @@ def _profile(
     schema: Schema, sample_rows: int, check: Callable[[Schema, Profile], None], part: Part
 ) -> Profile:
     profile = Profile(
-        sample_rows, schema, keys={j: SeenKeys() for j in schema.positions(*KEY_USES)}
+        sample_rows, schema, keys={j: SeenKeys() for j in schema.first_readings().values()}
     )
     for chunk in part.read(profile.dropped):
         profile.see(chunk)

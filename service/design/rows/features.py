@@ -71,6 +71,7 @@ class FeatureReader:
         extras = enumerate(schema.extras, len(schema.features))
         unusual = {j: each.kind for j, each in extras if each.kind != "number"}
         special.update(features[j] for j in unusual)
+        self._repeats = {j: first for j, first in schema.first_readings().items() if first < j}
         self._outcomes = None
         if schema.outcomes:
             self._outcomes = OutcomeReader(schema.target, schema.outcomes, style)
@@ -116,6 +117,10 @@ class FeatureReader:
             levels: dict[int, Sequence[str]] = {}
             chunk = Chunk(np.empty((batch.rows, len(binding.features)), order="F"), levels)
             for position, index in enumerate(binding.features):
+                if (first := self._repeats.get(position)) is not None:
+                    chunk.values[:, position] = chunk.values[:, first]
+                    levels[position] = levels[first]
+                    continue
                 if position not in readers:
                     readers.setdefault(position, self._column_reader(position))
                 found = readers[position](batch.column(index))

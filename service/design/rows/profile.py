@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from service.design.columns.derived_levels import DerivedLevels
-from service.design.columns.schema import Schema
+from service.design.columns.schema import KEY_USES, Schema
 from service.design.rows.chunks import Chunk
 from service.design.rows.keys import SeenKeys
 from service.design.rows.labelled import Dropped
@@ -44,7 +44,7 @@ class Profile:
     levels: dict[int, set[str]] = field(default_factory=dict)
     # For the schema's `only_multiplied`, by position and level.
     level_weights: Counter[tuple[int, str]] = field(default_factory=Counter)
-    # It starts with an entry for the position of each key column.
+    # It starts with an entry for each key column, at its first position.
     keys: dict[int, SeenKeys] = field(default_factory=dict)
     sample: Chunk | None = None
     dropped: Dropped = field(default_factory=Dropped)
@@ -64,7 +64,8 @@ class Profile:
             sums = dot(np.ones(len(chunk)), values)
         for position, seen in self.keys.items():
             seen.see(chunk, position)
-        categories = (j for j in chunk.levels if j not in self.keys)
+        keys = schema.positions(*KEY_USES)
+        categories = (j for j in chunk.levels if j not in keys)
         levels = {j: set(chunk.present_levels(j).values()) for j in categories}
         if schema.derived or schema.only_multiplied:
             levels |= self._see_formula(schema, chunk)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from service.tables.cells.columns import among, is_number, is_text
+from service.tables.cells.columns import among, as_string, is_number, is_text
 from service.tables.cells.key_names import key_name
 from service.tables.cells.labels import ArrowLabels, texts_of
 from service.tables.cells.level_names import plain_number
@@ -21,6 +21,7 @@ from solvers.linalg.arrays import Floats, Mask
 _TO_RESPELL = r"[^ -~]|^ | $|[.,]0+$|\de[-+]\d+$|^-?\d*,\d+$|(?i)^(true|false)$"
 # Labels for each row, beyond which a short batch does not share a long list.
 _MOST_UNUSED = 16
+_ONE = pa.scalar("1")
 _FEW_ROWS = _FEW_LABELS = 1000
 # Or each thread would make a run of its own, and every later step would go through each.
 _MAKING_RUN = threading.Lock()
@@ -100,7 +101,11 @@ def _whole_numbers(column: Column) -> Any:
         try:
             # A failing cast is slow, so try one value first.
             numbers = column[:1].cast(pa.int64()) and column.cast(pa.int64())
+            texts = as_string(column)
         except pa.ArrowException:
             return None
-        return numbers.to_numpy() if numbers.cast(column.type).equals(column) else None
+        # Only a sign or a zero can start another spelling, and those sort before 1.
+        doubtful = texts.filter(pc.less(texts, _ONE))
+        plain = doubtful.cast(pa.int64()).cast(texts.type).equals(doubtful)
+        return numbers.to_numpy() if plain else None
     return column.to_numpy() if pa.types.is_integer(column.type) else None

@@ -91,8 +91,9 @@ class CsvTable(Table):
         at = dialect.data_start
         stop = dialect.blank_end if self.keeps_blank_rows else dialect.data_end
         most = max(_PIECE_BYTES, min(2048 * dialect.width, MAX_LINE_BYTES))
-        # Equal pieces end together on the threads. Each is cut short at a row's end.
-        usual = (stop - at) // max(1, math.ceil((stop - at) / most)) + _SPARE_BYTES
+        # Pairs of equal pieces end together on the threads. Each is cut short at a row's end.
+        pieces = 2 * math.ceil((stop - at) / (2 * most)) if stop - at > most // 4 else 1
+        usual = (stop - at) // pieces + _SPARE_BYTES
         size = usual if numbers else _FIRST_PIECE_BYTES
         while at < stop:
             data = self._source.read(at, min(size, stop - at))
