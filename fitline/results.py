@@ -1,19 +1,23 @@
 """What the client returns in place of a plain reply."""
 
+from __future__ import annotations
+
 import io
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import httpx
-import numpy as np
 import orjson
-from numpy.typing import NDArray
 
 from fitline import media
 from fitline.replies import ModelBrief, Notice, Timing
 from fitline.tables import Viewable
 
-Floats = NDArray[np.float64]
+if TYPE_CHECKING:  # A command that shows no predictions starts sooner without NumPy.
+    import numpy as np
+    from numpy.typing import NDArray
+
+Floats: TypeAlias = "NDArray[np.float64]"
 
 
 class Models(Viewable, list[ModelBrief]):
@@ -36,10 +40,14 @@ class Prediction(Viewable):
     kept: dict[str, list[Any]] | None = None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        import numpy as np
+
         return np.asarray(self.predictions, dtype, copy=copy)
 
     @staticmethod
-    def from_document(document: dict[str, Any]) -> "Prediction":
+    def from_document(document: dict[str, Any]) -> Prediction:
+        import numpy as np
+
         types = {"predictions": float, "lower": float, "upper": float, "extrapolated": bool}
         arrays = {
             key: np.array(document[key], kind) for key, kind in types.items() if key in document
@@ -56,7 +64,9 @@ class Prediction(Viewable):
         )
 
     @staticmethod
-    def from_response(response: httpx.Response) -> "Prediction":
+    def from_response(response: httpx.Response) -> Prediction:
+        import numpy as np
+
         headers = response.headers
         if headers["content-type"] != media.NPY:
             return Prediction.from_document(orjson.loads(response.content))
