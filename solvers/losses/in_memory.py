@@ -23,8 +23,11 @@ from solvers.losses.likelihood import fit_likelihood
 from solvers.losses.logistic import Logistic
 from solvers.losses.poisson import Poisson
 from solvers.losses.robust import fit_robust
-from solvers.rows.source import ArrayRows, Block, Rows
+from solvers.rows.source import BLOCK_CELLS, ArrayRows, Block, Rows
 from solvers.solution import Options
+
+# Every pass is so much quicker down columns than along rows this short, that a copy pays.
+_SHORT_ROW = 16
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,8 @@ def _fit(
     X, target, checked_weights = checked_arrays(X, y, weights)
     if not np.isfinite(target).all():
         raise _not_finite("y")
+    if not is_sparse(X) and X.shape[1] <= _SHORT_ROW and X.size <= BLOCK_CELLS:
+        X = np.asfortranarray(X)
     rows = ArrayRows(X, target, checked_weights, offset=_offset(exposure, len(target)))
     try:
         fit = solve(rows, options)

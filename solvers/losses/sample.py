@@ -12,15 +12,16 @@ from solvers.rows.source import ArrayRows, Block, Rows
 from solvers.summary.moments import block_moments
 
 SAMPLE_CELLS = 1 << 21
-# A prime, so that it does not keep time with hours or weekdays.
-_STRIDE = 31
+# Primes, so that they do not keep time with hours or weekdays.
+_SHORT_STRIDE, _STRIDE = 13, 31
 _ROWS_FOR_A_TERM = 50
-_FEW_ROWS = 20_000
+_FEW_ROWS, _MANY_ROWS = 20_000, 100_000
 
 
 def stride_for(rows: Rows) -> int:
     least = -(-rows.count * rows.terms // SAMPLE_CELLS)
-    return max(least, 1 if rows.count <= _FEW_ROWS else _STRIDE)
+    stride = _SHORT_STRIDE if rows.count <= _MANY_ROWS else _STRIDE
+    return max(least, 1 if rows.count <= _FEW_ROWS else stride)
 
 
 def sampled(stride: int, block: Block) -> list[Block]:
