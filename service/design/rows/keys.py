@@ -69,19 +69,19 @@ def key_order(key: str) -> str:
 
 
 def in_key_order(keys: Iterable[str]) -> list[str]:
-    if len(listed := list(keys)) <= _FEW_KEYS:
-        return sorted(listed, key=key_order)
-    import pyarrow as pa
+    labels = keys if isinstance(keys, ArrowLabels) else list(keys)
+    if len(labels) <= _FEW_KEYS:
+        return sorted(labels, key=key_order)
     import pyarrow.compute as pc
 
     # Python's sort would hold the GIL for a second.
-    texts = pa.array(listed, pa.large_string())
+    texts = texts_of(labels)
     if pc.all(pc.ascii_is_printable(texts)).as_py():
         padded = pc.ascii_lpad(texts, _LONGEST_WHOLE_NUMBER)
-        texts = pc.if_else(pc.ascii_is_decimal(texts), padded, texts)
+        order = pc.if_else(pc.ascii_is_decimal(texts), padded, texts)
     else:
-        texts = pa.array(list(map(key_order, listed)), pa.large_string())
-    return list(map(listed.__getitem__, pc.sort_indices(texts).to_numpy().tolist()))
+        order = texts_of(list(map(key_order, labels)))
+    return list(labels_at(labels, pc.sort_indices(order).to_numpy()))
 
 
 def codes_in(numbering: dict[str, int], keys: Sequence[str], absent: int) -> Indices:
@@ -176,8 +176,9 @@ class KeyIndex(LevelIndex):
 
     def extended(self, seen: SeenKeys) -> "KeyIndex":
         """With the values that it lacks at the end, so that the others keep their codes."""
-        new = in_key_order(filterfalse(self.by_text.__contains__, seen.texts.to_pylist()))
-        return KeyIndex(self.position, self.labels + new, coded=self._coded)
+        found = ArrowLabels(seen.texts)
+        new = filterfalse(self.by_text.__contains__, found) if self.labels else found
+        return KeyIndex(self.position, self.labels + in_key_order(new), coded=self._coded)
 
     def codes(self, labels: Sequence[str]) -> list[int]:
         return list(map(self.by_text.get, labels, repeat(len(self.labels))))

@@ -21,6 +21,7 @@ from solvers.linalg.arrays import Floats, Mask
 _TO_RESPELL = r"[^ -~]|^ | $|[.,]0+$|\de[-+]\d+$|^-?\d*,\d+$|(?i)^(true|false)$"
 # Labels for each row, beyond which a short batch does not share a long list.
 _MOST_UNUSED = 16
+_SHORT_RUN = 30_000
 _ONE = pa.scalar("1")
 _FEW_ROWS = _FEW_LABELS = 1000
 # Or each thread would make a run of its own, and every later step would go through each.
@@ -34,7 +35,7 @@ class KeyReader(LevelReader):
         # Among words, NA is Namibia.
         super().__init__(name, style, () if coded else TEXT_GAPS, coded=coded)
         # The latest run of whole numbers, and their labels.
-        self._run: tuple[range, list[str]] = range(0), []
+        self._run: tuple[range, Sequence[str]] = range(0), []
         # The rows read, less the labels made for runs, which thus never cost more than the rows.
         self._allowance = 0
 
@@ -48,7 +49,7 @@ class KeyReader(LevelReader):
                 return np.subtract(numbers, run[0].start, dtype=np.float64), run[1]
         return super()._read_one_type(column)
 
-    def _run_over(self, low: int, high: int, rows: int) -> tuple[range, list[str]] | None:
+    def _run_over(self, low: int, high: int, rows: int) -> tuple[range, Sequence[str]] | None:
         run, longest = self._run[0], _MOST_UNUSED * rows
         self._allowance += rows
         if low not in run or high not in run or len(run) > longest:
@@ -57,7 +58,8 @@ class KeyReader(LevelReader):
             # With a margin, since the next batch's ids may reach a little further.
             margin = (high - low) // 64
             run = range(low - margin, high + margin + 1)
-            self._run = run, list(map(str, run))
+            texts = pa.array(np.arange(run.start, run.stop)).cast(pa.large_string())
+            self._run = run, texts.to_pylist() if len(run) <= _SHORT_RUN else ArrowLabels(texts)
             self._allowance -= high - low + 1
         return self._run
 
