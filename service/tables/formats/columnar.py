@@ -104,11 +104,13 @@ class ParquetTable(_TypedTable):
             )
 
     def _open(self, **options: Any) -> Any:
+        file = self._source.arrow_file()
         return pq.ParquetFile(
-            self._source.arrow_file(),
+            file,
             coerce_int96_timestamp_unit=_INT96_UNIT,
             pre_buffer=False,
-            buffer_size=MIB // 4,
+            # With no buffer, a whole column is read at once. From memory, that copies nothing.
+            buffer_size=0 if isinstance(file, pa.BufferReader) else MIB // 4,
             **options,
         )
 
