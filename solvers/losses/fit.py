@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from solvers.errors import OutOfRangeError
 from solvers.inference.sandwich import Scores
 from solvers.linalg.arrays import Floats
 from solvers.linalg.compensated import Pair
@@ -14,6 +15,8 @@ from solvers.losses.loss import Loss, weighted
 from solvers.rows.source import Block, Rows
 from solvers.summary.summary import Summary
 from solvers.summary.system import System
+
+_NO_SCORE = 1e-50
 
 
 @dataclass(frozen=True)
@@ -60,10 +63,16 @@ class LossFit:
         """For a sandwich covariance around `system`."""
         return partial(self.fitted.scores, self.sigma)
 
-    def independent_meat(self, rows: Rows) -> Summary:
-        """HC0."""
+    def independent_meat(self, rows: Rows) -> Summary | None:
+        """HC0. None if the fit is exact, so that no row has any weight in it."""
         weigh = partial(self.fitted.squared_scores, self.sigma)
-        return weighted_summary(rows, weigh, self.fitted.line, self.system)
+        try:
+            return weighted_summary(rows, weigh, self.fitted.line, self.system)
+        except OutOfRangeError:
+            scores = self.scores
+            if rows.reduce(lambda block: abs(scores(block)).max(), max) > _NO_SCORE:
+                raise
+            return None
 
     @property
     def summary(self) -> Summary:

@@ -123,9 +123,9 @@ def _fit(
     if not options.ridge and (rows.count > fit.parameters or not robust_errors):
         with blas_threads(1):
             meat = fit.independent_meat(rows) if robust_errors else None
-            errors = std_errors(
-                fit.system, Inference(fit.system, 0.0, robust=meat, sigma=fit.sigma)
-            )
+            if meat or not robust_errors:
+                inference = Inference(fit.system, 0.0, robust=meat, sigma=fit.sigma)
+                errors = std_errors(fit.system, inference)
     theta, loss = fit.theta, fit.fitted.loss
     scale = loss.scale if isinstance(loss, Huber) else None
     return LossSolution(float(theta[0]), theta[1:], errors, fit.steps, scale, fit.fitted)

@@ -1,0 +1,33 @@
+"""Counts that a Poisson model fits exactly, so that its robust errors have nothing to work from."""
+
+import math
+
+import numpy as np
+import pytest
+
+import solvers
+from tests.servers import expect
+
+X = [[1, 4], [2, 1], [3, 5], [4, 2], [5, 7], [6, 3]]
+
+
+@pytest.mark.parametrize(
+    "errors", [{}, {"hac_lags": 1}, {"cluster": ["x1"]}], ids=["hc0", "hac", "cluster"]
+)
+def test_a_constant_count_is_fitted(server, errors):
+    model = server.fit(X=X, y=[1] * 6, loss="poisson", features=["x0", "x1"], **errors)["model"]
+
+    reply = server.http.post("/predict", json={"model": model, "X": X})
+    assert expect(reply, 200)["predictions"] == [1] * 6
+    summary = expect(server.http.get(f"/models/{model}/summary"), 200)
+    assert not any(row["std_error"] for row in summary["estimates"])
+    exported = expect(server.http.get(f"/models/{model}/export"), 200)
+    expect(server.http.post("/import", json=exported), 201)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
+def test_in_process_its_errors_are_not_the_ordinary_ones(count):
+    fit = solvers.fit_poisson(X, [count] * 6)
+
+    assert fit.intercept == pytest.approx(math.log(count), abs=1e-14)
+    assert not (np.nan_to_num(fit.std_errors) > 1e-14).any()
