@@ -157,6 +157,21 @@ def _arrow_column(series: Any) -> Any:
     return column_of([None if gap else cell for cell, gap in cells])
 
 
+def _without_views(field: Any) -> Any:
+    """Polars keeps text as views, and each batch or slice of those would carry all of the text."""
+    import pyarrow as pa
+
+    kind = field.type
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct(map(_without_views, kind)))
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        inner = _without_views(kind.value_field)
+        return field if inner == kind.value_field else field.with_type(pa.large_list(inner))
+    if pa.types.is_binary_view(kind):
+        return field.with_type(pa.large_binary())
+    return field.with_type(pa.large_string()) if pa.types.is_string_view(kind) else field
+
+
 def _frame_body(frame: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body:
     import pyarrow as pa
 
@@ -166,6 +181,8 @@ def _frame_body(frame: Any, lists: dict[str, Any], options: dict[str, Any]) -> B
             table = pa.table(columns, names=list(map(str, frame.columns)))
         else:
             table = pa.table(frame)
+            if (schema := pa.schema(map(_without_views, table.schema))) != table.schema:
+                table = table.cast(schema)
     except (pa.ArrowException, ValueError) as error:
         raise invalid(
             f"The frame cannot be sent: {'; '.join(map(str, error.args))[:300]}"
