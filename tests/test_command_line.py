@@ -90,6 +90,9 @@ def test_a_dash_is_standard_input_or_output(run, name, tmp_path, monkeypatch):
     printed, _ = run(f"predict {name} - --input-format csv.gz -o -")
     assert printed == [['"prediction"'], ["12"], ["19"], ["16"], ["23"]]
     assert "standard input" in run(f"predict {name} homes.csv --input-format tsv", 1)[1]
+    assert "format of stdin.zzz is not known" in run(f"predict {name} - --input-format zzz", 1)[1]
+    monkeypatch.setattr("sys.stdin", None)
+    assert "Standard input is closed" in run(f"predict {name} -", 1)[1]
 
 
 def test_one_model_is_shown_exported_and_imported(run, name, tmp_path):

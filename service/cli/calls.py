@@ -52,10 +52,13 @@ def _rows(arguments: Namespace) -> Iterator[dict[str, Any]]:
         with bar("Uploading") as progress:
             yield {"data": arguments.file, "progress": progress}
         return
-    with tempfile.NamedTemporaryFile(suffix=f".{arguments.input_format or 'csv'}") as copy:
-        shutil.copyfileobj(sys.stdin.buffer, copy)
-        copy.flush()
-        yield {"data": copy.name}
+    if sys.stdin is None:
+        raise _invalid("Standard input is closed. Pipe the rows in, or name a file.")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"stdin.{arguments.input_format or 'csv'}")
+        with path.open("wb") as copy:
+            shutil.copyfileobj(sys.stdin.buffer, copy)
+        yield {"data": path}
 
 
 def _invalid(detail: str) -> errors.InvalidRequestError:
