@@ -145,11 +145,12 @@ class Levels:
             return self._precondition(vector.reshape(shape)).ravel()
 
         effects, downhill = np.zeros(len(sums)), sums
-        for _ in range(_MOST_ROUNDS):
+        for rounds in range(_MOST_ROUNDS):
             size = abs(downhill @ precondition(downhill)) ** 0.5
             steps = conjugate_steps(lambda v: damping * v + times(v), downhill, precondition)
             for count, step in enumerate(steps):
-                if step.gradient <= 1e-11 or step.gradient * size <= _FLAT:
+                # Beside far heavier rows, what is left to find can look flat from the start.
+                if (rounds or count) and (step.gradient <= 1e-11 or step.gradient * size <= _FLAT):
                     break
                 if count == _MOST_STEPS:
                     raise not_converged()

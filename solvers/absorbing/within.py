@@ -31,6 +31,8 @@ _ROUNDING_NOISE, _SOLVED_NOISE = 1e-11, 1e-8
 _TRUSTED = 1e-4
 # Past this ratio of weights, the effects are refined until no row's moves by this share.
 _STIFF, _SETTLED, _MOST_REFINEMENTS = 1e5, 1e-7, 4
+# How nearly every row must get back known effects of about size 1.
+_RECOVERED = 1e-6
 # Below this, random effects that cancel in every training row cancel in another too.
 DISCONNECTED = 1e-6
 
@@ -54,7 +56,7 @@ class Within:
     @staticmethod
     def of(rows: Rows, factors: Sequence[KeyColumn]) -> "Within":
         """Two passes over the rows, or more if the terms are ill-conditioned or nearly absorbed."""
-        within = Within._once(rows, factors)
+        within = Within._once(rows, factors, probing=True)
         left = column_norms(within.summary.factor)
         if not (within.stiff or (left < _TRUSTED * within.solved_lengths).any()):
             return within
@@ -80,7 +82,7 @@ class Within:
         return bool((moves <= _SETTLED * sizes + per_row).all())
 
     @staticmethod
-    def _once(rows: Rows, factors: Sequence[KeyColumn]) -> "Within":
+    def _once(rows: Rows, factors: Sequence[KeyColumn], *, probing: bool = False) -> "Within":
         totals = Totals.of(DenseRows(rows), factors)
         weights, centre, null = totals.weights, totals.moments.centre, None
         squares = np.maximum(totals.moments.squares, 0.0)
@@ -91,6 +93,8 @@ class Within:
             effects = [totals.sums[0] / np.where(weights[0] > 0, weights[0], 1.0)[:, None]]
         else:
             levels = Levels(totals)
+            if stiff and probing:
+                _probe(levels, totals)
             effects = _centred(levels.solve(totals.sums, lengths), weights)
             null = _centred(levels.null_effects(), weights)
             null = null if max(abs(each).max() for each in null) > DISCONNECTED else None
@@ -158,6 +162,25 @@ class Within:
         offsets = self.effects[0].copy()
         offsets[:, :-1] = offsets[:, :-1] @ matrix[1:, 1:]
         return Within.of_means(self.summary.transformed(matrix), self.weights[0], offsets)
+
+
+def _probe(levels: Levels, totals: Totals) -> None:
+    """Refuse unless known effects are found. Rows too light to move a step would seem settled."""
+    first, sizes = totals.links[0, 1], list(map(len, totals.weights))
+    codes = [first.row, *(totals.links[0, j].col for j in range(1, len(sizes)))]
+    factors, weights = list(zip(codes, sizes, strict=True)), first.data
+    random, length = np.random.default_rng(0), weights.sum(keepdims=True) ** 0.5
+    left = np.zeros(len(weights))
+    for each, size in factors:
+        left += random.uniform(-1, 1, size)[each]
+    for _ in range(_MOST_REFINEMENTS + 1):
+        sums = (np.bincount(each, weights * left, size) for each, size in factors)
+        found = levels.solve([each.astype(float)[:, None] for each in sums], length)
+        for each, table in zip(codes, found, strict=True):
+            left -= table[each, 0]
+        if abs(left).max() <= _RECOVERED:
+            return
+    raise not_converged()
 
 
 def _centred(effects: list[Floats], weights: list[Floats]) -> list[Floats]:
