@@ -153,16 +153,19 @@ class Dataset(Rows):
                 "columns in order. Send terms as columns.",
             )
         rows = copy(self)
-        rows._encode(design)
+        rows._encode(design, keyed=bool(keys))
         rows._block = partial(_block, design, keys)
         return rows
 
-    def _encode(self, design: Design) -> None:
+    def _encode(self, design: Design, *, keyed: bool) -> None:
         self.design, self.terms = design, design.width
         self.sparse = design.sparse or self._entries_per_row is not None
         entries = (self._entries_per_row or design.entries) if self.sparse else design.width
         most = block_rows(design.width, entries)
-        self._sizes = min(most, max(most // 10, 0 if self.sparse else 4 * design.width)), most
+        least = max(most // 10, 0 if self.sparse else 4 * design.width)
+        if keyed:  # A block's result has a line for each key.
+            least = max(least, *(len(seen.texts) for seen in self.profile.keys.values()))
+        self._sizes = min(most, least), most
         self.blocks = self.count // max(1, min(self._sizes[0], most // 2)) + len(self._parts)
         # Descent reads sparse rows many times, and they are small but slow to build.
         size = int(self.count * (16 * entries + 24))
