@@ -40,12 +40,23 @@ def write_batches(
         if writer is None:
             schema = batch.schema
             writer = open_writer(sink, schema)
-        writer.write_batch(batch.cast(schema))
+        writer.write_batch(batch if batch.schema == schema else _retyped(batch, schema))
         _drain(sink, spool)
     assert writer is not None
     writer.close()
     _drain(sink, spool)
     return spool
+
+
+def _retyped(batch: Any, schema: Any) -> Any:
+    """The first batch has fixed the types. A cast alone would turn the text 007 into 7."""
+    import pyarrow as pa
+
+    retyped = batch.cast(schema)
+    pairs = zip(batch.columns, retyped.columns, strict=True)
+    if not all(old.type == new.type or new.cast(old.type).equals(old) for old, new in pairs):
+        raise pa.ArrowInvalid("A value would change.")
+    return retyped
 
 
 def _drain(sink: io.BytesIO, spool: Spool) -> None:

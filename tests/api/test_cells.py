@@ -93,6 +93,18 @@ def test_a_kept_id_keeps_its_digits_or_is_refused(server, name, form, before):
         assert int(expect(kept(number), 200)["kept"]["id"][-1]) == number
 
 
+def test_kept_text_is_not_made_a_number_by_earlier_rows(server, name):
+    server.fit(X=[[0], [1]], y=[0, 1], columns=["x"], name=name)
+
+    def kept(last):
+        lines = '{"x": 1, "id": 5}\n' * 100_000 + f'{{"x": 1, "id": {last}}}\n'
+        accept = {"Accept": media.ARROW_STREAM}
+        return server.send("/predict", lines, media.NDJSON, accept, model=name, keep="id")
+
+    refusal(kept('"007"'), 422, "unusable_value", "'id'", "change type")
+    assert pa.ipc.open_stream(kept(7.0).content).read_all()["id"][-1].as_py() == 7
+
+
 def test_int96_timestamps_do_not_wrap_round(server):
     days = [datetime(2020, 1, 1), datetime(2021, 1, 1), datetime(9999, 12, 31)]
     table = pa.table({"t": days, "y": [(each - datetime(1970, 1, 1)).days for each in days]})
