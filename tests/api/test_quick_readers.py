@@ -34,6 +34,13 @@ def test_records_of_numbers_are_read_as_python_reads_them(end, separators):
     np.testing.assert_array_equal(batch.matrix, np.array(rows, float))
 
 
+def test_a_few_wide_records_are_read_as_numbers():
+    rows = np.arange(300).reshape(2, -1) / 8
+    lines = (json.dumps({f"c{j}": value for j, value in enumerate(row)}) + "\n" for row in rows)
+
+    np.testing.assert_array_equal(record_grid("".join(lines).encode())[1].matrix, rows)
+
+
 def test_damaged_records_are_declined_or_read_as_python_reads_them():
     rng, read = np.random.default_rng(0), 0
     whole = lines_of(rng.integers(100, size=(33, 3)).tolist()).encode()

@@ -11,7 +11,7 @@ from service.tables.table import MatrixBatch
 _KEY = re.compile(rb'(?:, ?|\}\r?\n\{)"([ !#-9;-\[\]-~]*)":')
 _VALUES = re.compile(rb"[-+.\deEnul ]*\}\r?\n")
 _FLOAT = re.compile(rb"[- \d]+[.eE]")
-_FEWEST_ROWS = 32
+_FEWEST_VALUES = 32
 
 
 def record_grid(lines: bytes) -> tuple[list[str], MatrixBatch] | None:
@@ -30,7 +30,7 @@ def record_grid(lines: bytes) -> tuple[list[str], MatrixBatch] | None:
     text = bytearray().join([line_end, lines])
     colons = np.flatnonzero(np.frombuffer(text, np.uint8) == ord(":"))
     rows, left = divmod(len(colons), len(keys))
-    if left or rows < _FEWEST_ROWS:
+    if left or len(colons) < _FEWEST_VALUES:
         return None
     for key, ends in zip(keys, colons.reshape(rows, -1).T, strict=True):
         size = len(key[0])
