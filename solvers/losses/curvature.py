@@ -88,7 +88,7 @@ def _factored(totals: Floats, shift: Floats, count: int) -> Summary | None:
     totals[:, -1] = 0.0
     centred = totals.diagonal()[:-1]
     inflation = (raw / centred).max(initial=1.0)
-    if not ((centred > 1 / LARGEST_SQUARE) & (raw < LARGEST_SQUARE)).all():
+    if not (weight > 0 and ((centred > 1 / LARGEST_SQUARE) & (raw < LARGEST_SQUARE)).all()):
         return None
     centre = Centre(count, float(weight), 0.0, Pair.sum(np.append(shift, 0.0), means))
     factor = GramFactor(Moments(centre, totals))
