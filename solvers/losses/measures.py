@@ -19,6 +19,8 @@ from solvers.losses.scores import LossScores
 from solvers.rows.source import Block, Rows
 
 _Found: TypeAlias = tuple[LossScores, Floats]
+# For each expected count: the deviance that rounding leaves of a constant rate.
+_NO_DEVIANCE = 1e-26
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ def measure(rows: Rows, fit: LossFit) -> Measures:
         reserve.get()(Ranking.bytes_for(rows.count), "its AUC")
     scores, totals = rows.reduce(partial(_measure, fitted, fit.null_level), _merge)
     offset, null_error, null_deviance, saturated, pearson = totals[:5].tolist()
+    if null_deviance <= _NO_DEVIANCE * fit.system.summary.centre.weight:
+        null_deviance = 0.0
     metrics, weight = scores.metrics(), float(scores.sums[0])
     return Measures(
         scores=metrics,

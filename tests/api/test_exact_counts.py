@@ -31,3 +31,19 @@ def test_in_process_its_errors_are_not_the_ordinary_ones(count):
 
     assert fit.intercept == pytest.approx(math.log(count), abs=1e-14)
     assert not (np.nan_to_num(fit.std_errors) > 1e-14).any()
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_constant_count_is_fitted_without_terms(server, count):
+    fit = server.fit(records=[{"y": count}] * 6, formula="y ~ 1", loss="poisson")
+
+    assert fit["intercept"] == pytest.approx(math.log(count), abs=1e-14)
+
+
+@pytest.mark.parametrize("rate", [1, 2, 5, 7, 10, 0.125, 10**9])
+def test_a_constant_rate_leaves_no_deviance_to_explain(server, rate):
+    records = [{"x": j % 5, "days": j, "y": rate * j} for j in range(1, 31)]
+    fit = server.fit(records=records, formula="y ~ x", loss="poisson", exposure_column="days")
+
+    train = fit["metrics"]["train"]
+    assert (train["null_deviance"], train["pseudo_r2"]) == (0, None)
