@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -30,18 +31,20 @@ class Body:
 
 def dumps(document: Any) -> bytes:
     """NaN becomes null, a gap."""
-    return orjson.dumps(document, default=_plain, option=orjson.OPT_SERIALIZE_NUMPY)
+    return orjson.dumps(document, default=plain, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """As JSON holds it. A duration is in days, as the service reads one from a frame."""
     import numpy as np
 
     if isinstance(value, tuple | np.floating):
         return list(value) if isinstance(value, tuple) else float(value)
-    if hasattr(value, "to_list"):
-        return value.to_list()
-    if hasattr(value, "tolist"):
-        return value.tolist()
+    if isinstance(value, timedelta | np.timedelta64):
+        return float(value / np.timedelta64(1, "D"))
+    for method in ("to_list", "to_pylist", "tolist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     return str(value)

@@ -4,12 +4,13 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from fitline import media
-from fitline._bodies import PIECE_BYTES, Body, invalid, json_body, names_target
+from fitline._bodies import PIECE_BYTES, Body, invalid, json_body, names_target, plain
 from fitline.cells import column_of
 from fitline.npy import npy_header
 
@@ -40,7 +41,7 @@ def held_body(data: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body
             data = list(zip(*(_cells(data[name]) for name in data.dtype.names), strict=True))
         else:
             data = _cells(data)
-    lists = {key: v.tolist() if isinstance(v, np.ndarray) else v for key, v in lists.items()}
+    lists = {key: _cells(v) if isinstance(v, np.ndarray) else v for key, v in lists.items()}
     if isinstance(data, Mapping):
         data = [data]
     is_records = isinstance(data, Sequence) and len(data) and isinstance(data[0], Mapping)
@@ -63,9 +64,9 @@ def _json_rows(rows: dict[str, Any], options: dict[str, Any]) -> Body:
 
 
 def _cells(array: Any) -> Any:
-    return (
-        np.where(np.isnat(array), "", array.astype(str)) if array.dtype.kind == "M" else array
-    ).tolist()
+    if array.dtype.kind == "M":
+        return np.where(np.isnat(array), "", array.astype(str)).tolist()
+    return (array / np.timedelta64(1, "D") if array.dtype.kind == "m" else array).tolist()
 
 
 def _refuse_infinity(*values: Any) -> None:
@@ -91,7 +92,11 @@ def _has_words(y: Any) -> bool:
 
 def _one_per_row(name: str, values: Any, rows: int) -> Any:
     try:
-        array = np.ma.filled(np.asanyarray(values, np.float64), np.nan)
+        array = np.asanyarray(values)
+        if array.dtype.kind in "mMO":  # A cast would give times in whatever unit they are stored.
+            cells = _cells(array)
+            array = np.array([c if isinstance(c, Number | None) else plain(c) for c in cells])
+        array = np.ma.filled(np.asanyarray(array, np.float64), np.nan)
     except (TypeError, ValueError):
         raise invalid(f"{name} must be numbers.") from None
     if array.shape != (rows,):
