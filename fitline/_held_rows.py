@@ -44,7 +44,12 @@ def held_body(data: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body
     lists = {key: _cells(v) if isinstance(v, np.ndarray) else v for key, v in lists.items()}
     if isinstance(data, Mapping):
         data = [data]
-    is_records = isinstance(data, Sequence) and len(data) and isinstance(data[0], Mapping)
+    if not isinstance(data, Sequence | None):
+        raise invalid(
+            f"Rows cannot be read from this {type(data).__name__}. Collect them into a frame, an "
+            "array or a list, or give a file's path."
+        )
+    is_records = data and isinstance(data[0], Mapping)
     rows = {} if data is None else {"records" if is_records else "X": data}
     return _json_rows(rows | lists, options)
 

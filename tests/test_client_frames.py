@@ -1,9 +1,10 @@
-"""A frame's predictions come back in binary, unless there is a warning to spell out."""
+"""Which frames the client sends, and how their predictions and warnings come back."""
 
 import pandas as pd
+import polars as pl
 import pytest
 
-from fitline import Client
+from fitline import Client, InvalidRequestError
 
 
 def test_a_frame_gets_its_predictions_and_the_words_of_any_warning(server):
@@ -16,3 +17,10 @@ def test_a_frame_gets_its_predictions_and_the_words_of_any_warning(server):
     assert (usual.predictions.tolist(), usual.warnings) == (pytest.approx([6, 10]), [])
     assert unusual.predictions[0] == pytest.approx(6)
     assert unusual.warnings[0].message.startswith("1 row broke a pattern")
+
+
+@pytest.mark.parametrize("rows", [pl.LazyFrame({"x": [1, 2]}), iter([[1], [2]])], ids=type)
+def test_rows_that_are_yet_to_be_made_are_refused_by_name(server, rows):
+    message = f"this {type(rows).__name__}. Collect them"
+    with Client(server.url) as client, pytest.raises(InvalidRequestError, match=message):
+        client.fit(rows, [2, 3])

@@ -143,7 +143,8 @@ def sandwich_notices(model: Model, inference: Inference, test: JointTest) -> lis
     if test.df and inference.sigma > 0 and math.isnan(test.f_statistic):
         message = (
             "Some joint tests are null, because the covariance is singular. That happens when "
-            "the terms outnumber the clusters, or a term varies in only one of them."
+            "the terms outnumber the clusters, a term varies in only one of them, or the fit "
+            "is exact."
         )
         reasons.append(notice("singular_covariance", message))
     return reasons

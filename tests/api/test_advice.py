@@ -158,3 +158,10 @@ def test_published_files_fit_after_one_refusal(server, reference_data, name, fil
     assert model["rows"] == len(frame) == rows
     found = np.array(reply["predictions"], float)[frame.index]
     np.testing.assert_allclose(found, fitted, rtol=1e-7, atol=1e-9)
+
+
+def test_a_target_of_typed_dates_is_refused_as_dates(server):
+    frame = pd.DataFrame({"x": [1, 2, 3], "sold": pd.date_range("2024-01-01", periods=3)})
+    reply = server.send("/fit", frame.to_parquet(), "application/vnd.apache.parquet", target="sold")
+
+    refusal(reply, 422, "not_a_number", "'sold'", "A date is not a number")

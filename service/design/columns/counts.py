@@ -52,7 +52,7 @@ _FEW_NUMBERS = 10
 
 
 class Cell(NamedTuple):
-    """An example, with its place."""
+    """An example, with its place. A cell that is typed, as a date may be, has no text."""
 
     origin: str
     row: int
@@ -259,7 +259,7 @@ class ColumnCounts:
         self.codes.possible = False
         self.counts[held or "number"] += len(cells) - cells.null_count
         row = start.row + first_true(cells.is_valid())
-        self.first.setdefault(held or "number", start._replace(row=row, text=held or ""))
+        self.first.setdefault(held or "number", start._replace(row=row))
 
     def _see_values(self, values: Column, positions: Column, start: Cell) -> None:
         """`values` are the distinct ones, and `positions` each row's among them."""

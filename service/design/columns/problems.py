@@ -117,7 +117,8 @@ def _check_strays(problems: Problems, columns: list["ColumnCounts"], *, alone: b
     (first, cell), others = strays[0], [column.name for column, _ in strays[1:]]
     found = spelled(cell.text)
     fault = "is not a plain number: it has a unit or a flag" if found else "is not a number"
-    cause = _placed(cell, first.name, f"{quote(cell.text)} {fault}.")
+    held = next(held for held, example in first.first.items() if example == cell)
+    cause = _placed(cell, first.name, f"{quote(cell.text) if cell.text else f'A {held}'} {fault}.")
     problems.add(
         "not_a_number", cause + f" Nor are all the cells of {listing(others)}." * bool(others)
     )
