@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
 from itertools import pairwise
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +39,10 @@ def plain(value: Any) -> Any:
     """As JSON holds it. A duration is in days, as the service reads one from a frame."""
     import numpy as np
 
-    if isinstance(value, tuple | np.floating):
-        return list(value) if isinstance(value, tuple) else float(value)
+    if isinstance(value, tuple | range):
+        return list(value)
+    if isinstance(value, np.floating):
+        return float(value)
     if isinstance(value, timedelta | np.timedelta64):
         return float(value / np.timedelta64(1, "D"))
     for method in ("to_list", "to_pylist", "tolist"):
@@ -47,7 +50,7 @@ def plain(value: Any) -> Any:
             return getattr(value, method)()
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
-    return str(value)
+    return float(value) if isinstance(value, Real) else str(value)
 
 
 def json_body(document: Any) -> Body:

@@ -4,7 +4,6 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,11 @@ _BATCH_ROWS = 1 << 17
 # Up to this many cells, JSON is no slower than a binary format.
 _JSON_CELLS = 200
 _QUERY_LENGTH = 20_000
+_AS_THEY_ARE = (float, int, bool, type(None))
 
 
 def held_body(data: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body:
+    lists = {key: _decoded(values) for key, values in lists.items()}
     if hasattr(data, "tocsr"):
         csr = data.tocsr()
         parts = {key: getattr(csr, key) for key in ("shape", "indptr", "indices", "data")}
@@ -30,7 +31,10 @@ def held_body(data: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body
     if _is_named_row(data):
         data = data.to_dict()
     if hasattr(data, "__array__"):
-        data = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
+        if not np.ma.isMA(data):
+            data = np.asarray(_decoded(data))
+        elif data.dtype.kind in "biuf":
+            data = np.ma.filled(data.astype(float), np.nan)
         # npy's options travel in the URL, which is short.
         large = data.size > _JSON_CELLS and len(str(options)) < _QUERY_LENGTH
         numbers = data.dtype.kind in "biuf" and data.ndim == 2
@@ -54,6 +58,12 @@ def held_body(data: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body
     return _json_rows(rows | lists, options)
 
 
+def _decoded(values: Any) -> Any:
+    """NumPy would give the nulls of an Arrow dictionary some other row's value."""
+    is_dictionary = hasattr(getattr(values, "type", None), "index_type")
+    return values.cast(values.type.value_type) if is_dictionary else values
+
+
 def _is_named_row(data: Any) -> bool:
     """As `frame.iloc[0]` is. A column, such as `frame["size"]`, has no words for an index."""
     if not hasattr(data, "iloc") or data.ndim != 1 or not data.index.is_unique:
@@ -69,6 +79,8 @@ def _json_rows(rows: dict[str, Any], options: dict[str, Any]) -> Body:
 
 
 def _cells(array: Any) -> Any:
+    if array.dtype.kind in "mM":
+        array = np.ma.filled(array, array.dtype.type("NaT"))
     if array.dtype.kind == "M":
         return np.where(np.isnat(array), "", array.astype(str)).tolist()
     return (array / np.timedelta64(1, "D") if array.dtype.kind == "m" else array).tolist()
@@ -83,8 +95,10 @@ def _refuse_infinity(*values: Any) -> None:
             found = False
             _refuse_infinity(*(value.values() if isinstance(value, Mapping) else value))
         else:
-            array = np.asarray(value) if hasattr(value, "__array__") else None
-            found = array is not None and array.dtype.kind == "f" and bool(np.isinf(array).any())
+            array = np.asarray(value if hasattr(value, "__array__") else ())
+            found = array.dtype.kind == "f" and bool(np.isinf(array).any())
+            if array.dtype.kind == "O":
+                _refuse_infinity(*array.flat)
         if found:
             raise invalid("A value is infinite. Correct it, or use None for a gap.")
 
@@ -98,9 +112,10 @@ def _has_words(y: Any) -> bool:
 def _one_per_row(name: str, values: Any, rows: int) -> Any:
     try:
         array = np.asanyarray(values)
-        if array.dtype.kind in "mMO":  # A cast would give times in whatever unit they are stored.
-            cells = _cells(array)
-            array = np.array([c if isinstance(c, Number | None) else plain(c) for c in cells])
+        # A cast would give times in whatever unit they are stored, and drop imaginary parts.
+        if array.dtype.kind in "mMOc":
+            cells = [cell if type(cell) in _AS_THEY_ARE else plain(cell) for cell in _cells(array)]
+            array = np.array(cells, object)
         array = np.ma.filled(np.asanyarray(array, np.float64), np.nan)
     except (TypeError, ValueError):
         raise invalid(f"{name} must be numbers.") from None
@@ -167,6 +182,12 @@ def _arrow_column(series: Any) -> Any:
     return column_of([None if gap else cell for cell, gap in cells])
 
 
+def _word_column(values: Any) -> Any:
+    if hasattr(values, "iloc"):
+        return _arrow_column(values)
+    return column_of(np.asanyarray(values, object).tolist())
+
+
 def _without_views(field: Any) -> Any:
     """Polars keeps text as views, and each batch or slice of those would carry all of the text."""
     import pyarrow as pa
@@ -206,7 +227,7 @@ def _frame_body(frame: Any, lists: dict[str, Any], options: dict[str, Any]) -> B
         options["target"] = name
     for role, values in lists.items():
         if role == "y" and _has_words(values) and len(values) == len(table):
-            column = _arrow_column(values) if hasattr(values, "iloc") else column_of(list(values))
+            column = _word_column(values)
         else:
             column = pa.array(_one_per_row(role, values, len(table)))
         table = table.append_column(_label_column(role, table.column_names, options), column)

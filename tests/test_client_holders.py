@@ -1,4 +1,4 @@
-"""A duration is a number of days, whatever holds it and whatever unit it is stored in."""
+"""Durations are days and gaps are gaps, whatever holds them."""
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,8 @@ HOLDERS = {
     "numpy": pd.Series.to_numpy,
     "list": pd.Series.tolist,
     "scalars": lambda spans: list(spans.to_numpy()),
+    "objects": lambda spans: [None if np.isnat(each) else each for each in spans.to_numpy()],
+    "masked": lambda spans: np.ma.array(spans.fillna(spans[0]).to_numpy(), mask=spans.isna()),
     "polars": pl.Series,
     "arrow": lambda spans: pa.chunked_array([spans]),
 }
@@ -54,3 +56,43 @@ def test_dates_are_no_target(client):
 
 def test_pandas_own_gap_among_objects_drops_its_row(client):
     assert client.fit(X, pd.Series([pd.NA, *DAYS[1:]])).rows_dropped == 1
+
+
+def test_masked_rows_of_durations_are_in_days(client):
+    rows = np.ma.array(SPANS.to_numpy()[:, None], mask=np.arange(300) == 2)
+    fit = client.fit(rows, 2 * DAYS)
+
+    assert [*fit.coefficients, fit.rows_dropped] == pytest.approx([2, 1])
+
+
+@pytest.mark.parametrize("rows", [X.tolist(), X, pd.DataFrame({"x": X[:, 0]})], ids=type)
+def test_a_null_in_an_arrow_dictionary_drops_its_row(client, rows):
+    fit = client.fit(rows, pa.chunked_array([pa.array([*DAYS[:-1], None]).dictionary_encode()]))
+
+    assert [fit.intercept, *fit.coefficients, fit.rows_dropped] == pytest.approx([1, 0.25, 1])
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        pa.array(["yes", "no", "no", "yes", None]),
+        np.ma.array(["yes", "no", "no", "yes", "no"], mask=[0, 0, 0, 0, 1]),
+    ],
+    ids=type,
+)
+def test_a_gap_among_words_drops_its_row(client, y):
+    fit = client.fit(pd.DataFrame({"x": range(5)}), y, loss="logistic")
+
+    assert [fit.intercept, *fit.coefficients, fit.rows_dropped] == pytest.approx(
+        [0, 0, 1], abs=1e-9
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "y"),
+    [(X[:3].tolist(), pd.Series([1, 2, np.inf], dtype=object)), (X, DAYS + 1j)],
+    ids=["infinite", "complex"],
+)
+def test_a_target_that_is_no_real_number_is_refused(client, rows, y):
+    with pytest.raises(InvalidRequestError):
+        client.fit(rows, y)
