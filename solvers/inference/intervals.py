@@ -127,6 +127,9 @@ class Inference:
         # Under fading, a term that only old rows hold uses up next to nothing.
         self.df_residual = spare * (self.rows / total)
         self.df = self.df_residual if df is None else df
+        # A likelihood fixes sigma at 1, so tiny weights inflate its ordinary errors but not a
+        # sandwich's. Those are then about this multiple of the ordinary ones.
+        self.sandwich_scale = min(1.0, system.summary.centre.weight**0.5) if sigma == 1 else 1.0
         if sigma is None:
             sigma = math.sqrt(squared_error / spare) if spare else math.nan
         self.sigma = sigma

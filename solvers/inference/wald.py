@@ -91,7 +91,8 @@ class Wald:
         working = self._to_caller if mix is None else mix @ self._to_caller
         variances = self.inference.root.parameter_variances(working)
         if self.meat is not None:
-            variances *= variances > self._ordinary.parameter_variances(working) / _SINGULAR**2
+            rounding = (self.inference.sandwich_scale / _SINGULAR) ** 2
+            variances *= variances > self._ordinary.parameter_variances(working) * rounding
         return np.asarray(self.inference.sigma * np.sqrt(variances))
 
     def covariance(self) -> Floats:
@@ -152,8 +153,11 @@ class Wald:
         if not (count and sigma > 0):
             return JointTest(count)
         if meat is not None:
-            root = triangular.triangle_of(meat)
-            if len(root) < count or triangular.condition(root, np.ones(count)) > _SINGULAR:
+            root, sizes = (
+                triangular.triangle_of(meat),
+                np.full(count, self.inference.sandwich_scale),
+            )
+            if len(root) < count or triangular.condition(root, sizes) > _SINGULAR:
                 return JointTest(count)
             gaps = triangular.solve(root, gaps, transposed=True)
         statistic = float(gaps @ gaps) / count / sigma**2

@@ -5,18 +5,20 @@ from functools import partial
 
 import numpy as np
 
-from solvers.errors import OutOfRangeError
+from solvers.errors import InvalidDataError, OutOfRangeError
 from solvers.inference.sandwich import Scores
 from solvers.linalg.arrays import Floats
 from solvers.linalg.compensated import Pair
 from solvers.losses.curvature import weighted_summary
 from solvers.losses.line import Line
-from solvers.losses.loss import Loss, weighted
+from solvers.losses.loss import Likelihood, Loss, weighted
 from solvers.rows.source import Block, Rows
 from solvers.summary.summary import Summary
 from solvers.summary.system import System
 
 _NO_SCORE = 1e-50
+# A likelihood's scores grow with its total weight, and a sandwich squares them.
+_LEAST_WEIGHT, _MOST_WEIGHT = 1e-30, 1e100
 
 
 @dataclass(frozen=True)
@@ -61,15 +63,20 @@ class LossFit:
     @property
     def scores(self) -> Scores:
         """For a sandwich covariance around `system`."""
+        weight = self.system.summary.centre.weight
+        if isinstance(self.fitted.loss, Likelihood) and not _LEAST_WEIGHT < weight < _MOST_WEIGHT:
+            raise InvalidDataError(
+                f"The weights or counts are too {'small' if weight < 1 else 'large'} for robust "
+                "errors in float64. Change their units so that they lie nearer to 1."
+            )
         return partial(self.fitted.scores, self.sigma)
 
     def independent_meat(self, rows: Rows) -> Summary | None:
         """HC0. None if the fit is exact, so that no row has any weight in it."""
-        weigh = partial(self.fitted.squared_scores, self.sigma)
+        scores, weigh = self.scores, partial(self.fitted.squared_scores, self.sigma)
         try:
             return weighted_summary(rows, weigh, self.fitted.line, self.system)
         except OutOfRangeError:
-            scores = self.scores
             if rows.reduce(lambda block: abs(scores(block)).max(), max) > _NO_SCORE:
                 raise
             return None

@@ -1,12 +1,15 @@
-"""Counts that a Poisson model fits exactly, so that its robust errors have nothing to work from."""
+"""Counts that a Poisson model fits exactly, and tiny or huge ones that must not pass for those."""
 
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
 
 import solvers
-from tests.servers import expect
+from tests.servers import expect, refusal
 
 X = [[1, 4], [2, 1], [3, 5], [4, 2], [5, 7], [6, 3]]
 
@@ -47,3 +50,25 @@ def test_a_constant_rate_leaves_no_deviance_to_explain(server, rate):
 
     train = fit["metrics"]["train"]
     assert (train["null_deviance"], train["pseudo_r2"]) == (0, None)
+
+
+@pytest.mark.parametrize("scale", [1e-160, 1e-70, 1e-29, 1e-20, 1e77, 1e160])
+@pytest.mark.parametrize("scaled", ["w", "y"])
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ 1"])
+@pytest.mark.parametrize("cluster", [[], ["row"]], ids=["hc0", "cluster"])
+def test_robust_errors_do_not_depend_on_the_scale(server, scale, scaled, formula, cluster):
+    frame = pd.DataFrame({"x": range(6), "y": [1.0, 2, 3, 7, 4, 9], "w": 1.0, "row": range(6)})
+    expected = smf.glm(formula, frame, family=sm.families.Poisson()).fit(cov_type="HC0", tol=1e-13)
+    frame[scaled] *= scale
+    options = {"formula": formula, "loss": "poisson", "weight_column": "w", "cluster": cluster}
+    reply = server.http.post("/fit", json={"records": frame.to_dict("records"), **options})
+
+    if not 1e-30 < scale < 1e100:
+        refusal(reply, 422, None, "nearer to 1")
+        return
+    summary = expect(server.http.get(f"/models/{expect(reply, 201)['model']}/summary"), 200)
+    errors = np.array([row["std_error"] for row in summary["estimates"]])
+    assert errors == pytest.approx(
+        expected.bse.to_numpy() * (6 / expected.df_resid) ** (len(cluster) / 2)
+    )
+    assert "singular_covariance" not in str(summary["warnings"])
