@@ -1,5 +1,6 @@
 """What a cell means as a number or a date, beside the nearest input that a rule leaves alone."""
 
+import json
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -93,16 +94,42 @@ def test_a_kept_id_keeps_its_digits_or_is_refused(server, name, form, before):
         assert int(expect(kept(number), 200)["kept"]["id"][-1]) == number
 
 
-def test_kept_text_is_not_made_a_number_by_earlier_rows(server, name):
+@pytest.mark.parametrize("before", [3, 255, 100_000])
+@pytest.mark.parametrize(
+    ("sent", "kept"),
+    [
+        ([5, "007"], ["5", "007"]),
+        ([5, "7"], ["5", "7"]),
+        ([5, True], ["5", "true"]),
+        ([True, 1], ["true", "1"]),
+        ([None, 5], [None, 5]),
+        ([10, 10.5], [10.0, 10.5]),
+    ],
+    ids=str,
+)
+def test_a_kept_value_does_not_depend_on_how_many_rows_come_first(server, name, before, sent, kept):
     server.fit(X=[[0], [1]], y=[0, 1], columns=["x"], name=name)
+    usual, last = (json.dumps({"x": 1, "id": value}) for value in sent)
+    lines = [usual] * before + [last]
+    accept = {"Accept": media.ARROW_STREAM}
 
-    def kept(last):
-        lines = '{"x": 1, "id": 5}\n' * 100_000 + f'{{"x": 1, "id": {last}}}\n'
-        accept = {"Accept": media.ARROW_STREAM}
-        return server.send("/predict", lines, media.NDJSON, accept, model=name, keep="id")
+    for body, form in [
+        ("\n".join(lines), media.NDJSON),
+        (f'{{"records": [{",".join(lines[-256:])}]}}', media.JSON),
+    ]:
+        reply = server.send("/predict", body, form, accept, model=name, keep="id")
+        found = pa.ipc.open_stream(reply.content).read_all()["id"].to_pylist()
+        assert repr([found[0], found[-1]]) == repr(kept)
 
-    refusal(kept('"007"'), 422, "unusable_value", "'id'", "change type")
-    assert pa.ipc.open_stream(kept(7.0).content).read_all()["id"][-1].as_py() == 7
+
+def test_a_kept_duration_has_its_unit_in_csv(server, name):
+    server.fit(X=[[0], [1]], y=[0, 1], columns=["x"], name=name)
+    rows = parquet(pa.table({"x": [1], "wait": [timedelta(hours=36)]}))
+
+    reply = server.send(
+        "/predict", rows, media.PARQUET, {"Accept": media.CSV}, model=name, keep="wait"
+    )
+    assert reply.text.splitlines()[1].startswith('"1 day, 12:00:00",')
 
 
 def test_int96_timestamps_do_not_wrap_round(server):

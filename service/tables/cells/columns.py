@@ -75,8 +75,15 @@ def as_one_type(column: Column) -> Column:
     """Cells of several types as text, for a format whose columns have one."""
     if not isinstance(column.type, pa.SparseUnionType):
         return column
-    texts = [part.cast(pa.string()) for part in one_type_parts(column)]
-    return pc.coalesce(pa.nulls(len(column), pa.string()), *texts)
+    return pc.coalesce(pa.nulls(len(column), pa.string()), *map(as_written, one_type_parts(column)))
+
+
+def as_written(column: Column) -> Column:
+    """As text. Arrow would write a duration as a bare count of its unit."""
+    if not pa.types.is_duration(column.type):
+        return as_string(column)
+    spans = column.cast(pa.duration("us")).to_pylist()
+    return pa.array([None if each is None else str(each) for each in spans], pa.string())
 
 
 def by_type(column: Column, convert: Callable[[Column], Floats]) -> Floats:

@@ -1,27 +1,27 @@
 """A prediction's outputs as npy, Arrow, Parquet or CSV, written to a spool batch by batch."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from fitline import media
 from fitline.npy import npy_header
 from service.model.prediction import PREDICTIONS, Output, Prediction
 from service.runtime.errors import UnusableError, listing
 from service.runtime.spool import Spool
 from service.runtime.workspace import Workspace
-from service.tables.writing import write_batches
+from service.tables.writing import Named, with_common_types, write_batches
 
 
 def cannot_keep(names: list[str]) -> UnusableError:
     return UnusableError(
         "unusable_value",
-        f"This format cannot hold the values of {listing(names)}: they are nested, or change type "
-        "between rows. Send them as text, or accept another format.",
+        f"This format cannot hold the values of {listing(names)}: they are nested, or would not "
+        "stay exact. Send them as text, or accept another format.",
     )
 
 
-def _flat_columns(prediction: Prediction, output: Output) -> list[tuple[str, Any]]:
+def _flat_columns(prediction: Prediction, output: Output) -> Named:
     columns = [(name, column) for (group, name), column in output.items() if group == "kept"]
     columns.append(("prediction", output[PREDICTIONS]))
     columns += [(key[1], c) for key, c in output.items() if not key[0] and key != PREDICTIONS]
@@ -54,7 +54,9 @@ def write_table(
 ) -> Spool:
     import pyarrow as pa
 
-    batches = (_flat_columns(prediction, output) for output in outputs)
+    batches: Iterator[Named] = (_flat_columns(prediction, output) for output in outputs)
+    if prediction.kept and media_type != media.CSV:
+        batches = with_common_types(batches, workspace)
     try:
         return write_batches(batches, media_type, workspace)
     except pa.ArrowException:
