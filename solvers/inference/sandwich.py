@@ -41,6 +41,8 @@ Scores: TypeAlias = Callable[[Block], Floats]
 _LEAST_LEAD = 1e-30
 # Beyond this condition, the covariance in the caller's units has no trustworthy eigenvectors.
 _REPAIR_CONDITION = 1e6
+# A term whose rows weigh next to nothing is scaled up to this, or it would pass for rounding.
+_FAINT = 1e-4
 
 
 def residual_scores(system: System, theta: Floats, sigma: float) -> Scores:
@@ -132,9 +134,10 @@ def clustered_meat(
     scatter = sum(scatters[: len(columns)]) - sum(scatters[len(columns) :]) - found.alone
     parameters = system.rank + system.fit_intercept if parameters is None else parameters
     scatter *= count / (count - 1) * (rows.count - 1) / (rows.count - parameters)
+    gross = np.sum([each.diagonal() for each in scatters], axis=0)
     if cells is not None:
         scatter = _repaired(system, scatter, reports_intercept)
-    return _as_summary(system, scatter)
+    return _as_summary(system, scatter, gross)
 
 
 def _cell_codes(first: KeyColumn, second: KeyColumn, block: Block) -> Indices:
@@ -235,7 +238,8 @@ def newey_west_meat(system: System, rows: Rows, scores: Scores, lags: int) -> Su
     _reserve(rows, 8 * (thread_count() + 2) * lags, "hac_lags")
     found = rows.reduce(partial(_windows, _Whitener.of(system), scores, lags), _Windows.merge)
     margin = _Windows.of(np.zeros((lags, system.rank + 1)), lags)
-    return _as_summary(system, margin.merge(found).merge(margin).scatter / (lags + 1))
+    scatter = margin.merge(found).merge(margin).scatter / (lags + 1)
+    return _as_summary(system, scatter, scatter.diagonal())
 
 
 @dataclass
@@ -273,11 +277,15 @@ def _windows(white: _Whitener, scores: Scores, lags: int, block: Block) -> _Wind
     return reduce(_Windows.merge, (_Windows.of(piece, lags) for piece in pieces))
 
 
-def _as_summary(system: System, scatter: Floats) -> Summary:
-    """From the upper half of a whitened scatter. Directions that hold only rounding get none."""
-    values, vectors = np.linalg.eigh(scatter, UPLO="U")
+def _as_summary(system: System, scatter: Floats, gross: Floats) -> Summary:
+    """From the upper half of a whitened scatter. Directions that hold only rounding get none.
+
+    `gross` is its diagonal before anything was subtracted, which sets the size of that rounding.
+    """
+    sizes = np.clip(np.sqrt(gross / (gross.max() or 1.0)) / _FAINT, EPSILON, 1.0)
+    values, vectors = np.linalg.eigh(scatter / np.outer(sizes, sizes), UPLO="U")
     kept = values > 8 * len(values) * EPSILON * values[-1]
-    white = (vectors[:, kept] * np.sqrt(values[kept])).T
+    white = (vectors[:, kept] * np.sqrt(values[kept])).T * sizes
     weight, dependence = system.summary.centre.weight, system.dependence
     # The columns of [1 X y], below a first row that leaves the others whole if they lack a lead.
     rows = np.zeros((len(white) + 1, system.summary.terms + 2))

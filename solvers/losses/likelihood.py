@@ -15,6 +15,7 @@ from solvers.losses.line import Line
 from solvers.losses.loss import Likelihood, total
 from solvers.losses.newton import Minimum, Objective, Point, minimize, not_converged, require_room
 from solvers.losses.ridge import Ridge
+from solvers.losses.rounding import check_rounding
 from solvers.losses.sample import Sample, sampled, stride_for
 from solvers.losses.separation import SeparationCheck
 from solvers.rows.source import Block, Rows
@@ -46,6 +47,7 @@ def fit_likelihood(loss: Likelihood, rows: Rows, options: Options) -> LossFit:
         flat = sample.flat_line(level, options.fit_intercept)
         objective = Objective(rows, loss, options, Ridge.of(rows, options))
         found = _minimum(objective, loss, flat, sample)
+        check_rounding(objective, found.line, found.system)
     return LossFit(Fitted(loss, found.line), found.system, 1.0, found.steps, flat.level)
 
 

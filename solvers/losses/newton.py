@@ -36,7 +36,7 @@ _QUICK = 0.02
 # A step that had to be cut to this share is followed by a cautious one.
 _OVERSHOT = 0.1
 # Steps this small that no longer shrink are rounding.
-_ROUNDING_MOVE = 1e-5
+ROUNDING_MOVE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -186,14 +186,14 @@ def minimize(
             loss = objective.loss if share > _OVERSHOT else objective.loss.cautious
             system = replace(objective, loss=loss).curvature(line, system)
             penalized, secants = ridge.added_to(system), []
-            step, gain = _newton_step(penalized, line, point)
+            step, gain = newton_step(penalized, line, point)
         assert system is not None
         move, likely = math.inf, _likely_move(objective, system, gain)
         if rough and likely <= tolerance:
             move = likely
-        elif likely <= max(tolerance, fresh * _ROUNDING_MOVE * 10):
+        elif likely <= max(tolerance, fresh * ROUNDING_MOVE * 10):
             move = objective.move(line, step, tolerance)
-        if move <= tolerance or (fresh and last_move / 2 < move <= _ROUNDING_MOVE):
+        if move <= tolerance or (fresh and last_move / 2 < move <= ROUNDING_MOVE):
             return Minimum(line.plus(step), system, count)
         before = point
         line, point, share = _search(objective, line, point, step, gain)
@@ -214,7 +214,7 @@ def _likely_move(objective: Objective, system: System, gain: float) -> float:
     return 5 * math.sqrt(abs(gain) / system.summary.centre.weight) / objective.loss.unit
 
 
-def _newton_step(system: System, line: Line, point: Point) -> tuple[Line, float]:
+def newton_step(system: System, line: Line, point: Point) -> tuple[Line, float]:
     """Also the rate at which the objective first falls along it."""
     centre, level, gap = system.summary.centre, 0.0, np.zeros(len(line.shift))
     if system.fit_intercept:
@@ -234,7 +234,7 @@ def _corrected_step(
 ) -> tuple[Line, float]:
     """Old curvature, corrected by what the steps since have shown (BFGS)."""
     if not secants:
-        return _newton_step(system, line, point)
+        return newton_step(system, line, point)
     *earlier, (last, change) = secants
     curvature = _descent(change, last)
     along = _descent(point, last) / curvature

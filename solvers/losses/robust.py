@@ -20,6 +20,7 @@ from solvers.losses.loss import total
 from solvers.losses.median import median_residual
 from solvers.losses.newton import MAX_STEPS, Objective, minimize, not_converged, require_room
 from solvers.losses.ridge import Ridge
+from solvers.losses.rounding import check_rounding
 from solvers.losses.sample import Sample, sampled, stride_for
 from solvers.losses.scale_search import ScaleSearch
 from solvers.rows.source import Block, MappedRows, Rows
@@ -70,6 +71,7 @@ def fit_robust(rows: Rows, options: Options, *, sandwich: bool = False) -> LossF
         guess = _start(objective, plain, sample, middle)
         found = _settle(objective, guess, sample, middle, tolerance)
         loss = Huber(found.scale)
+        check_rounding(replace(objective, loss=loss), found.line, plain)
         sigma = _sigma(objective.rows, Fitted(loss, found.line), plain)
         system = plain
         if sandwich:
