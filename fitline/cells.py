@@ -12,7 +12,10 @@ _PLAIN = {bool, int, float, str, timedelta}
 
 
 def column_of(values: Sequence[Any]) -> Any:
-    """Several types make a sparse union, so that no number is written out and parsed again."""
+    """Several types make a sparse union, so that no number is written out and parsed again.
+
+    A list or an object is only marked as one, in a column of lists of nulls.
+    """
     import pyarrow as pa
 
     types = set(map(type, values)) - {type(None)}
@@ -26,9 +29,9 @@ def column_of(values: Sequence[Any]) -> Any:
     if len(types) < 2 or types == {int, float}:
         with suppress(OverflowError, pa.ArrowException):  # Integers that would be rounded.
             return pa.array(values)
-    if types == {int}:
-        with suppress(pa.ArrowException):
-            return pa.array(values, pa.decimal128(38))
+    for wider in (pa.uint64(), pa.decimal128(38)) if types == {int} else ():
+        with suppress(OverflowError, pa.ArrowException):
+            return pa.array(values, wider)
     if len(types) == 1:
         return pa.array([None if value is None else str(value) for value in values])
     kinds = {kind: code for code, kind in enumerate(sorted(types, key=str))}
@@ -42,6 +45,8 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, np.bool_):
         return bool(value)
+    if isinstance(value, np.timedelta64):  # It passes for an integer.
+        return value.astype("timedelta64[us]").item()
     if isinstance(value, timedelta):
         return timedelta(value.days, value.seconds, value.microseconds)
     with suppress(TypeError):

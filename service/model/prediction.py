@@ -258,9 +258,10 @@ class Prediction:
 
 
 def _kept_column(table: Table, batch: Batch, index: int, name: str) -> Column:
-    from service.tables.cells.columns import check_exact, decoded
+    from service.tables.cells.columns import check_exact, check_flat, decoded
 
     column = decoded(batch.column(index))
+    check_flat(column, name)
     if batch.matrix is not None:
         check_exact(column, name)
     elif table.rounds_long_integers:

@@ -122,6 +122,53 @@ def test_a_kept_value_does_not_depend_on_how_many_rows_come_first(server, name, 
         assert repr([found[0], found[-1]]) == repr(kept)
 
 
+@pytest.mark.parametrize("form", ["records", "ndjson"])
+def test_a_kept_json_value_is_unchanged_or_refused(server, name, form):
+    server.fit(X=[[0], [1]], y=[0, 1], columns=["x"], name=name)
+
+    def kept(cells):
+        table = {"x": [1] * len(cells), "id": cells}
+        return send(server, "/predict", table, form, model=name, keep="id")
+
+    for ids in ([1, 2**63 + 1], [2**63 + 1] * 500 + [1]):
+        assert expect(kept(ids), 200)["kept"]["id"] == ids
+    assert int(expect(kept([2**63 + 1] * 500 + [-1]), 200)["kept"]["id"][-1]) == -1
+    for nested in (["b"], {"id": 1}):
+        refusal(kept(["a", nested, 5]), 422, "unusable_value", "Row 2", "a list or an object")
+
+
+@pytest.mark.parametrize(
+    ("cells", "accept", "kept"),
+    [
+        (pa.array([b"ab"]), media.JSON, "ab"),
+        (pa.array([b"\xff"]), media.JSON, None),
+        (pa.array([1000], pa.time64("ns")), media.JSON, "00:00:00.000001"),
+        (pa.array([1001], pa.time64("ns")), media.JSON, None),
+        (pa.array([np.inf]), media.JSON, None),
+        (pa.array([2**63 - 1], pa.timestamp("us")), media.CSV, None),
+    ],
+)
+def test_a_kept_arrow_value_is_unchanged_or_refused(server, name, cells, accept, kept):
+    server.fit(X=[[0], [1]], y=[0, 1], columns=["x"], name=name)
+    rows = parquet(pa.table({"x": [1], "id": cells}))
+
+    reply = server.send("/predict", rows, media.PARQUET, {"Accept": accept}, model=name, keep="id")
+
+    if kept is None:
+        refusal(reply, 422, "unusable_value", "as text")
+    else:
+        assert expect(reply, 200)["kept"] == {"id": [kept]}
+
+
+def test_parquet_cannot_keep_a_column_named_as_an_output(server, name):
+    server.fit(X=[[0], [1]], y=[0, 1], columns=["x"], name=name)
+    rows, accept = "x,prediction\n1,9\n", {"Accept": media.PARQUET}
+
+    reply = server.send("/predict", rows, media.CSV, accept, model=name, keep="prediction")
+
+    refusal(reply, 422, "conflicting_option", "prediction", "Rename")
+
+
 def test_a_kept_duration_has_its_unit_in_csv(server, name):
     server.fit(X=[[0], [1]], y=[0, 1], columns=["x"], name=name)
     rows = parquet(pa.table({"x": [1], "wait": [timedelta(hours=36)]}))

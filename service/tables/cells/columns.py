@@ -15,7 +15,7 @@ from solvers.linalg.arrays import Floats, Indices
 
 # Arrow cannot take from views.
 _UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-_BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
+BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 # By id, since comparing types is slow. NumPy takes these as they are.
 NUMBER_TYPES = {pa.from_numpy_dtype(np.dtype(code)).id for code in "bhiqBHIQefd"}
@@ -58,6 +58,12 @@ def check_exact(column: Column, name: str, bits: int = 53) -> None:
             raise RowError("inexact_value", first_true(large), detail, name)
 
 
+def check_flat(column: Column, name: str) -> None:
+    """Refuse JSON's lists and objects, of which `column_of` keeps only a mark."""
+    if column.type == pa.list_(pa.null()) and column.null_count < len(column):
+        raise unusable_type(column, name, "a number or text")
+
+
 def one_type_parts(column: Column) -> list[Column]:
     """For each type that its cells have, the column with null in place of the other cells."""
     parts = [column]
@@ -80,10 +86,13 @@ def as_one_type(column: Column) -> Column:
 
 def as_written(column: Column) -> Column:
     """As text. Arrow would write a duration as a bare count of its unit."""
-    if not pa.types.is_duration(column.type):
-        return as_string(column)
-    spans = column.cast(pa.duration("us")).to_pylist()
-    return pa.array([None if each is None else str(each) for each in spans], pa.string())
+    if pa.types.is_duration(column.type):
+        spans = column.cast(pa.duration("us")).to_pylist()
+        return pa.array([None if each is None else str(each) for each in spans], pa.string())
+    text = as_string(column)
+    if pa.types.is_temporal(column.type) and pc.starts_with(text, "<").true_count:
+        raise pa.ArrowInvalid("Arrow wrote <value out of range> for a date.")
+    return text
 
 
 def by_type(column: Column, convert: Callable[[Column], Floats]) -> Floats:
@@ -106,7 +115,7 @@ def by_type(column: Column, convert: Callable[[Column], Floats]) -> Floats:
 
 def as_text(column: Column) -> Column:
     """Bytes as text, if they are UTF-8; any other column as it is."""
-    if column.type in _BINARY:
+    if column.type in BINARY_TYPES:
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.string())
     return column

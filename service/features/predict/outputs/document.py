@@ -81,7 +81,19 @@ def _listed(output: Output) -> Output:
 
 
 def _to_list(name: str, column: Any) -> list[Any]:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from service.tables.cells.columns import BINARY_TYPES
+
+    if column.type in (pa.float32(), pa.float64()) and pc.is_inf(column).true_count:
+        raise cannot_keep([name])
     try:
+        # These casts refuse what JSON cannot hold. Python would write b'..', or cut nanoseconds.
+        if column.type in BINARY_TYPES:
+            column = column.cast(pa.string())
+        elif pa.types.is_time64(column.type):
+            column = column.cast(pa.time64("us"))
         return list(column.to_pylist())
     except (ValueError, OverflowError, KeyError):
         raise cannot_keep([name]) from None

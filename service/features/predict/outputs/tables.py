@@ -1,5 +1,6 @@
 """A prediction's outputs as npy, Arrow, Parquet or CSV, written to a spool batch by batch."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -31,6 +32,18 @@ def _flat_columns(prediction: Prediction, output: Output) -> Named:
     return columns + parts
 
 
+def _with_distinct_names(columns: Named) -> Named:
+    """Readers refuse a Parquet file in which two columns share a name."""
+    counts = Counter(name for name, _ in columns)
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise UnusableError(
+            "conflicting_option",
+            f"The reply has its own column {listing(repeated)}, and Parquet cannot hold two. "
+            "Rename the kept column, or accept JSON.",
+        )
+    return columns
+
+
 def write_npy(
     prediction: Prediction, outputs: Iterator[Output], workspace: Workspace
 ) -> tuple[bytes, Spool]:
@@ -55,6 +68,8 @@ def write_table(
     import pyarrow as pa
 
     batches: Iterator[Named] = (_flat_columns(prediction, output) for output in outputs)
+    if prediction.kept and media_type == media.PARQUET:
+        batches = map(_with_distinct_names, batches)
     if prediction.kept and media_type != media.CSV:
         batches = with_common_types(batches, workspace)
     try:
