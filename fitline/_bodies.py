@@ -32,7 +32,21 @@ class Body:
 
 def dumps(document: Any) -> bytes:
     """NaN becomes null, a gap."""
-    return orjson.dumps(document, default=plain, option=orjson.OPT_SERIALIZE_NUMPY)
+    return orjson.dumps(document, default=_for_json)
+
+
+def _for_json(value: Any) -> Any:
+    """orjson is quick with NumPy's values, but would write NaT as a date."""
+    if isinstance(value, float):
+        return float(value)
+    import numpy as np
+
+    if type(value) is np.int64:
+        return int(value)
+    numbers = isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biuf"
+    if numbers or (isinstance(value, np.datetime64) and not np.isnat(value)):
+        return orjson.Fragment(orjson.dumps(value, plain, orjson.OPT_SERIALIZE_NUMPY))
+    return plain(value)
 
 
 def plain(value: Any) -> Any:
@@ -41,6 +55,15 @@ def plain(value: Any) -> Any:
 
     if isinstance(value, tuple | range):
         return list(value)
+    # `tolist` would give times in nanoseconds as bare counts.
+    if isinstance(value, np.void) and value.dtype.names:
+        return [value[name] for name in value.dtype.names]
+    if isinstance(value, np.ndarray) and value.dtype.kind in "mMV":
+        return list(value) if value.ndim else plain(value[()])
+    if isinstance(value, np.datetime64):
+        return None if np.isnat(value) else str(value)
+    if hasattr(value, "as_py"):
+        return plain(cell) if isinstance(cell := value.as_py(), timedelta) else cell
     if isinstance(value, np.floating):
         return float(value)
     if isinstance(value, timedelta | np.timedelta64):

@@ -112,6 +112,8 @@ def _has_words(y: Any) -> bool:
 def _one_per_row(name: str, values: Any, rows: int) -> Any:
     try:
         array = np.asanyarray(values)
+        if array.dtype.kind == "m" and isinstance(values, Sequence):
+            array = np.array(values, object)  # Or numbers would take their neighbours' unit.
         # A cast would give times in whatever unit they are stored, and drop imaginary parts.
         if array.dtype.kind in "mMOc":
             cells = [cell if type(cell) in _AS_THEY_ARE else plain(cell) for cell in _cells(array)]
@@ -176,10 +178,21 @@ def _arrow_column(series: Any) -> Any:
     with suppress(pa.ArrowException, OverflowError):
         column = pa.array(series)
         kind = getattr(column.type, "value_type", column.type)
-        if not isinstance(kind, pa.BaseExtensionType):
+        coerced = series.dtype == object and pa.types.is_primitive(kind) and _is_mixed(series)
+        if not (coerced or isinstance(kind, pa.BaseExtensionType)):
             return column
     cells = zip(series.tolist(), series.isna().tolist(), strict=True)
     return column_of([None if gap else cell for cell, gap in cells])
+
+
+def _is_mixed(series: Any) -> bool:
+    """Arrow would give such cells one type: a time would become a date, or 4 four microseconds."""
+    cells = series.dropna().tolist()
+    if len(set(map(type, cells))) > 1:
+        return True
+    return any(hasattr(cell, "tzinfo") for cell in cells[:1]) and (
+        len({cell.tzinfo is None for cell in cells}) > 1
+    )
 
 
 def _word_column(values: Any) -> Any:

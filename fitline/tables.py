@@ -133,9 +133,17 @@ class Viewable:
         import pandas as pd
 
         names, columns = zip(*self.view().tables[0].columns, strict=True)
-        # Figures that are all unknown are still numbers.
-        known = [
-            each if any(v is not None for v in each) else [nan] * len(each) for each in columns
-        ]
+        known = map(_frame_column, columns)
         # By position, since a kept column may share its name with another.
         return pd.DataFrame(dict(enumerate(known))).set_axis(list(names), axis="columns")
+
+
+def _frame_column(values: Sequence[Any]) -> Any:
+    import pandas as pd
+
+    if all(value is None for value in values):
+        return [nan] * len(values)  # Figures that are all unknown are still numbers.
+    column = pd.Series(values)
+    # Beside a gap or a fraction, pandas would round a long id to a float.
+    long = column.dtype.kind == "f" and (column.abs() >= 2.0**53).any()
+    return pd.Series(values, dtype=object) if long and int in map(type, values) else column

@@ -1,5 +1,7 @@
 """Durations are days and gaps are gaps, whatever holds them."""
 
+from datetime import UTC, date, datetime, timedelta
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -20,6 +22,7 @@ HOLDERS = {
     "objects": lambda spans: [None if np.isnat(each) else each for each in spans.to_numpy()],
     "masked": lambda spans: np.ma.array(spans.fillna(spans[0]).to_numpy(), mask=spans.isna()),
     "polars": pl.Series,
+    "arrow scalars": lambda spans: list(pa.array(spans)),
     "arrow": lambda spans: pa.chunked_array([spans]),
 }
 
@@ -45,7 +48,8 @@ def test_a_duration_predicts_alike_in_any_holder(client):
     model = client.fit(frame, 2 * DAYS)
 
     one, row = frame[1:2], pl.DataFrame(frame).row(1, named=True)
-    for rows in (one, frame.iloc[1], row, one.to_numpy(), one.to_records(index=False)):
+    arrays = one.to_numpy(), one.to_records(index=False)
+    for rows in (one, frame.iloc[1], row, *arrays, *map(list, arrays)):
         assert client.predict(model, rows).predictions == pytest.approx([2.5])
 
 
@@ -96,3 +100,48 @@ def test_a_gap_among_words_drops_its_row(client, y):
 def test_a_target_that_is_no_real_number_is_refused(client, rows, y):
     with pytest.raises(InvalidRequestError):
         client.fit(rows, y)
+
+
+@pytest.mark.parametrize("unit", ["D", "us", "ns"])
+def test_numpys_gap_in_a_record_drops_its_row(client, unit):
+    days = np.array(["2020-01-01", "2020-01-02", "2020-01-03", "NaT"], f"datetime64[{unit}]")
+    fit = client.fit([{"day": day} for day in days], [1, 2, 3, 4], features="day")
+
+    assert [*fit.coefficients, fit.rows_dropped] == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [date(2020, 1, 1), datetime(2020, 1, 1, 12), datetime(2020, 1, 2)],
+        [timedelta(hours=12), 1, 1.5],
+        [np.timedelta64(12 * 3600 * 10**9, "ns"), 1, 1.5],
+    ],
+    ids=["dates", "durations", "nanoseconds"],
+)
+def test_mixed_objects_in_a_frame_keep_their_own_types(client, cells):
+    frame = pd.DataFrame({"x": pd.Series(cells, dtype=object)})
+
+    assert client.fit(frame, [1, 2, 3], features="x").coefficients == pytest.approx([2])
+
+
+def test_a_time_with_no_zone_gains_none_from_its_neighbour(client):
+    times = pd.Series([datetime(2020, 1, 1, tzinfo=UTC), datetime(2020, 1, 2)], dtype=object)
+    frame = pd.DataFrame({"x": [1, 2], "at": times})
+
+    kept = client.predict(client.fit(frame[["x"]], [1, 2]), frame, keep="at").kept["at"]
+    assert [datetime.fromisoformat(each) for each in kept] == times.tolist()
+
+
+def test_a_number_among_durations_in_a_target_is_in_days(client):
+    fit = client.fit(pd.DataFrame({"x": [1, 2, 3]}), [np.timedelta64(24, "h"), 2, 3])
+
+    assert fit.coefficients == pytest.approx([1])
+
+
+def test_long_ids_beside_a_gap_keep_their_digits_in_a_frame(client):
+    ids = [2**60 + 1, None, 2**60 + 3]
+    frame = pd.DataFrame({"x": [1, 2, 3], "id": pd.array(ids, "Int64")})
+
+    reply = client.predict(client.fit(frame[["x"]], [1, 2, 3]), frame, keep="id")
+    assert reply.to_frame()["id"].tolist() == ids
