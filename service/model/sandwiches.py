@@ -10,6 +10,7 @@ from service.model.stored import StoredSummary
 from service.runtime.errors import UnusableError, quote
 from solvers.inference.estimates import hc3_summary
 from solvers.inference.intervals import Inference
+from solvers.inference.rounding import check_meat
 from solvers.inference.sandwich import (
     Scores,
     clustered_meat,
@@ -69,8 +70,12 @@ def least_squares_sandwich(
     system, theta = solution.system, solution.working
     sigma = Inference(system, solution.squared_error, spec.fading, squared).sigma
     if spec.robust:
-        return {"robust": StoredSummary.of(hc3_summary(system, sigma, rows, theta))}
-    if not sigma > 0:
+        found = {"robust": StoredSummary.of(hc3_summary(system, sigma, rows, theta))}
+    elif sigma > 0:
+        scores = residual_scores(system, theta, sigma)
+        found = sandwich_statistics(spec, system, rows, scores, cluster_columns(clusters))
+    else:
         return {}
-    scores = residual_scores(system, theta, sigma)
-    return sandwich_statistics(spec, system, rows, scores, cluster_columns(clusters))
+    if (meat := found.get("robust")) is not None:
+        check_meat(system, meat.summary(), rows)
+    return found

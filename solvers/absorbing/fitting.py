@@ -11,6 +11,7 @@ from solvers.absorbing.within import DISCONNECTED, Within
 from solvers.errors import InvalidDataError
 from solvers.inference.estimates import hc3_summary
 from solvers.inference.intervals import Inference
+from solvers.inference.rounding import check_meat
 from solvers.inference.sandwich import clustered_meat, newey_west_meat, residual_scores
 from solvers.linalg.arrays import Floats, Indices
 from solvers.linalg.compensated import Pair
@@ -124,6 +125,7 @@ def panel_meat(
     else:
         leverage = EffectLeverage.of(rows, factors, within.weights) if within else None
         meat = hc3_summary(system, sigma, scored, theta, leverage)
+    check_meat(system, meat, rows)
     if meat is None or within is None:
         return meat
     return replace(meat, centre=replace(meat.centre, mean=meat.centre.mean + summary.centre.mean))

@@ -122,3 +122,38 @@ def test_a_faint_reference_group_is_fitted_rightly_or_refused(fit, power):
         limit = 1.345 * (found.scale or np.inf)
         residuals = np.clip(y - found.predict(dummies), -limit, limit)
         assert np.bincount(group, residuals) / 100 == pytest.approx(0, abs=1e-5)
+
+
+@pytest.mark.parametrize("power", [6, 10, 15, 18, 21])
+@pytest.mark.parametrize("absorb", [{}, {"absorb": ["h"]}], ids=str)
+@pytest.mark.parametrize(
+    "errors", [{"cluster": ["c"]}, {"hac_lags": 2}, {"robust_errors": True}], ids=str
+)
+def test_a_faint_reference_groups_robust_error_is_right_or_refused(server, errors, absorb, power):
+    """Each `h` holds each group once, so a's coefficient is the gap between two plain means."""
+    rows = np.arange(48)
+    frame = pd.DataFrame({"a": (rows % 3 == 1) * 1, "b": (rows % 3 == 2) * 1})
+    frame["h"], frame["c"] = rows // 3, rows // 6
+    frame["y"] = np.random.default_rng(0).normal(size=48)
+    frame["w"] = np.where(rows % 3, 1.0, 10.0**-power)
+    options = {"formula": "y ~ a + b", "weight_column": "w", **errors, **absorb}
+    body = {"records": frame.to_dict("records"), **options}
+
+    if power > 12:
+        reply = server.http.post("/fit", json=body)
+        assert reply.status_code == 422
+        assert "weigh" in reply.json()["detail"]
+        return
+    # At this ratio the errors have reached their limit, and statsmodels still has its digits.
+    weights = np.where(rows % 3, 1.0, 1e-5)
+    oracle = smf.wls("y ~ a + b" + " + C(h)" * len(absorb), frame, weights=weights)
+    if "cluster" in errors:
+        expected = oracle.fit(cov_type="cluster", cov_kwds={"groups": frame["c"]}).bse["a"]
+        expected *= (oracle.df_resid / 45) ** 0.5  # Effects within clusters are not counted.
+    elif "hac_lags" in errors:
+        expected = oracle.fit(cov_type="HAC", cov_kwds={"maxlags": 2}).bse["a"]
+    else:
+        expected = oracle.fit(cov_type="HC3").bse["a"]
+
+    summary = expect(server.http.get(f"/models/{server.fit(**body)['model']}/summary"), 200)
+    assert summary["estimates"][-2]["std_error"] == pytest.approx(expected, rel=1e-4)
