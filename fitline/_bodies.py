@@ -32,7 +32,11 @@ class Body:
 
 def dumps(document: Any) -> bytes:
     """NaN becomes null, a gap."""
-    return orjson.dumps(document, default=_for_json)
+    try:
+        return orjson.dumps(document, default=_for_json)
+    except orjson.JSONEncodeError as error:
+        detail = f"JSON cannot hold a value: {error.__cause__ or error}. Give it as text."
+        raise invalid(detail) from None
 
 
 def _for_json(value: Any) -> Any:
@@ -44,7 +48,8 @@ def _for_json(value: Any) -> Any:
     if type(value) is np.int64:
         return int(value)
     numbers = isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biuf"
-    if numbers or (isinstance(value, np.datetime64) and not np.isnat(value)):
+    time = isinstance(value, np.datetime64) and not np.isnat(value)
+    if time or (numbers and value.dtype.isnative):
         return orjson.Fragment(orjson.dumps(value, plain, orjson.OPT_SERIALIZE_NUMPY))
     return plain(value)
 
@@ -55,6 +60,8 @@ def plain(value: Any) -> Any:
 
     if isinstance(value, tuple | range):
         return list(value)
+    if isinstance(value, bytes):
+        return value.decode()
     # `tolist` would give times in nanoseconds as bare counts.
     if isinstance(value, np.void) and value.dtype.names:
         return [value[name] for name in value.dtype.names]

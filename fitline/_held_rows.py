@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -175,7 +176,9 @@ def _arrow_column(series: Any) -> Any:
         # Arrow's search for NaN takes four times as long as this one.
         values = series.to_numpy()
         return pa.array(values, from_pandas=bool(np.isnan(values.min(initial=0))))
-    with suppress(pa.ArrowException, OverflowError):
+    if series.dtype == object and (times := series.infer_objects()).dtype.kind in "mM":
+        series = times  # pandas joins its times, NumPy's and Python's with no loss.
+    with suppress(pa.ArrowException, OverflowError, TypeError):
         column = pa.array(series)
         kind = getattr(column.type, "value_type", column.type)
         coerced = series.dtype == object and pa.types.is_primitive(kind) and _is_mixed(series)
@@ -188,7 +191,8 @@ def _arrow_column(series: Any) -> Any:
 def _is_mixed(series: Any) -> bool:
     """Arrow would give such cells one type: a time would become a date, or 4 four microseconds."""
     cells = series.dropna().tolist()
-    if len(set(map(type, cells))) > 1:
+    kinds = {datetime if issubclass(kind, datetime) else kind for kind in set(map(type, cells))}
+    if len(kinds) > 1:
         return True
     return any(hasattr(cell, "tzinfo") for cell in cells[:1]) and (
         len({cell.tzinfo is None for cell in cells}) > 1

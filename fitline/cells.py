@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 _PLAIN = {bool, int, float, str, timedelta}
+# The name of the item in a column of lists that only marks where lists and objects were.
+MARK = "mark"
 
 
 def column_of(values: Sequence[Any]) -> Any:
@@ -21,7 +23,7 @@ def column_of(values: Sequence[Any]) -> Any:
     types = set(map(type, values)) - {type(None)}
     if types & {list, dict}:
         nested: list[Any] = [[] if isinstance(value, list | dict) else None for value in values]
-        return pa.array(nested, pa.list_(pa.null()))
+        return pa.array(nested, pa.list_(pa.field(MARK, pa.null())))
     if not types <= _PLAIN:
         return column_of(list(map(_plain, values)))
     if types == {float}:
@@ -45,6 +47,8 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, np.bool_):
         return bool(value)
+    if isinstance(value, bytes):
+        return value.decode()
     if isinstance(value, np.timedelta64):  # It passes for an integer.
         return value.astype("timedelta64[us]").item()
     if isinstance(value, timedelta):

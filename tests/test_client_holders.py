@@ -145,3 +145,44 @@ def test_long_ids_beside_a_gap_keep_their_digits_in_a_frame(client):
 
     reply = client.predict(client.fit(frame[["x"]], [1, 2, 3]), frame, keep="id")
     assert reply.to_frame()["id"].tolist() == ids
+
+
+@pytest.mark.parametrize(
+    "days",
+    [
+        [pd.Timestamp("2024-01-01"), datetime(2024, 1, 2)],
+        [np.datetime64("2024-01-01"), np.datetime64("2024-01-02")],
+        [datetime(2024, 1, 1, tzinfo=UTC), pd.Timestamp("2024-01-02T01:00+01:00")],
+    ],
+    ids=["pandas and Python", "NumPy's days", "two zones"],
+)
+def test_times_of_several_classes_find_their_groups(client, days):
+    zoned = getattr(days[0], "tzinfo", None) is not None
+    known = pd.DataFrame({"day": pd.to_datetime(days * 3, utc=zoned), "x": range(6)})
+    model = client.fit(known, [0, 11, 2, 13, 4, 15], group_by="day")
+
+    rows = pd.DataFrame({"day": pd.Series(days, dtype=object), "x": 1})
+    assert client.predict(model, rows).predictions == pytest.approx([1, 11])
+
+
+def test_empty_lists_in_a_frame_are_kept_and_mixed_ones_refused(client):
+    frame = pd.DataFrame({"x": [1, 2], "tags": [[], []]})
+    model = client.fit(frame[["x"]], [1, 2])
+
+    assert list(client.predict(model, frame, keep="tags").kept["tags"]) == [[], []]
+    with pytest.raises(InvalidRequestError):
+        client.predict(model, frame.assign(tags=[[1], "a"]), keep="tags")
+
+
+def test_bytes_in_a_record_are_text_or_refused(client):
+    model = client.fit([{"x": 1}, {"x": 2}], [1, 2])
+
+    assert list(client.predict(model, [{"x": 1, "id": b"ab"}], keep="id").kept["id"]) == ["ab"]
+    with pytest.raises(InvalidRequestError, match="as text"):
+        client.predict(model, [{"x": 1, "id": b"\xff"}], keep="id")
+
+
+def test_rows_in_the_other_byte_order_are_read(client):
+    rows = list(np.array([[1], [2], [3]], ">f8"))
+
+    assert client.fit(rows, [2, 4, 6]).coefficients == pytest.approx([2])

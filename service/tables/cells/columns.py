@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fitline.cells import MARK
 from service.runtime.errors import RowError
 from service.tables.table import Column
 from solvers.linalg.arrays import Floats, Indices
@@ -60,7 +61,8 @@ def check_exact(column: Column, name: str, bits: int = 53) -> None:
 
 def check_flat(column: Column, name: str) -> None:
     """Refuse JSON's lists and objects, of which `column_of` keeps only a mark."""
-    if column.type == pa.list_(pa.null()) and column.null_count < len(column):
+    marked = pa.types.is_list(column.type) and column.type.value_field.name == MARK
+    if marked and column.null_count < len(column):
         raise unusable_type(column, name, "a number or text")
 
 
