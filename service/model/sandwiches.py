@@ -45,16 +45,21 @@ def cluster_columns(clusters: Sequence[KeyIndex]) -> list[KeyColumn]:
     return [KeyColumn(j, len(key.labels)) for j, key in enumerate(clusters, -len(clusters))]
 
 
-def sandwich_statistics(
+def correlated_meat(
     spec: Spec, system: System, rows: Rows, scores: Scores, clusters: Sequence[KeyColumn]
-) -> dict[str, Any]:
-    """The fields of `Statistics` that the spec's covariance needs, but for HC0 and HC3."""
-    if spec.covariance == "cluster":
-        meat = clustered_meat(system, rows, scores, clusters)
-        return {"robust": StoredSummary.of(meat), "clusters": min(each.size for each in clusters)}
-    if spec.hac_lags is not None:
-        return {"robust": StoredSummary.of(newey_west_meat(system, rows, scores, spec.hac_lags))}
-    return {}
+) -> Summary:
+    """For a spec with `cluster` or `hac_lags`."""
+    if spec.hac_lags is None:
+        return clustered_meat(system, rows, scores, clusters)
+    return newey_west_meat(system, rows, scores, spec.hac_lags)
+
+
+def sandwich_statistics(meat: Summary | None, clusters: Sequence[KeyColumn]) -> dict[str, Any]:
+    """The fields of `Statistics` that hold the meat."""
+    if meat is None:
+        return {}
+    count = min((each.size for each in clusters), default=None)
+    return {"robust": StoredSummary.of(meat), "clusters": count}
 
 
 def least_squares_sandwich(
@@ -69,13 +74,10 @@ def least_squares_sandwich(
         return {}
     system, theta = solution.system, solution.working
     sigma = Inference(system, solution.squared_error, spec.fading, squared).sigma
+    meat, columns = None, cluster_columns(clusters)
     if spec.robust:
-        found = {"robust": StoredSummary.of(hc3_summary(system, sigma, rows, theta))}
+        meat = hc3_summary(system, sigma, rows, theta)
     elif sigma > 0:
-        scores = residual_scores(system, theta, sigma)
-        found = sandwich_statistics(spec, system, rows, scores, cluster_columns(clusters))
-    else:
-        return {}
-    if (meat := found.get("robust")) is not None:
-        check_meat(system, meat.summary(), rows)
-    return found
+        meat = correlated_meat(spec, system, rows, residual_scores(system, theta, sigma), columns)
+    check_meat(system, meat, rows)
+    return sandwich_statistics(meat, columns)

@@ -18,11 +18,13 @@ from solvers.summary.system import System
 _MARGIN = 1e3
 # Rows this far below the mean weight can make a real error pass for rounding.
 _FAINT = 1e-9
+# Such rows raise the condition to about the root of that, so a lower one needs no check.
+_SUSPECT = 0.1 * _FAINT**-0.5
 
 
 def check_meat(system: System, meat: Summary | None, rows: Rows) -> None:
     """For least squares, whose meat is in units of sigma."""
-    if meat is None or system.condition < 0.1 * _FAINT**-0.5:
+    if meat is None or system.condition < _SUSPECT:
         return
     # Without the intercept, whose error is zero beside absorbed effects.
     mix, centre = to_caller(system)[1:], system.summary.centre

@@ -12,7 +12,7 @@ from service.design.rows.dataset import Dataset
 from service.design.rows.keys import KeyIndex
 from service.model.conflicts import conflict
 from service.model.model import Model
-from service.model.sandwiches import check_clusters
+from service.model.sandwiches import check_clusters, sandwich_statistics
 from service.model.spec import Spec
 from service.model.stored import Statistics, StoredSummary
 from service.model.stored_effects import AbsorbedColumn, Effects, LevelMeans
@@ -54,8 +54,7 @@ def train_absorbed(spec: Spec, dataset: Dataset, parent: Model | None) -> Traine
         sandwich: dict[str, Any] = {}
         if spec.covariance != "ordinary" and not spec.ridge and parent is None:
             meat = panel_meat(solution, rows, within, factors, clusters, spec.hac_lags)
-            count = min((each.size for each in clusters), default=None)
-            sandwich = {"robust": StoredSummary.of(meat), "clusters": count} if meat else {}
+            sandwich = sandwich_statistics(meat, clusters)
     means = LevelMeans(weights=within.weights[0], offsets=within.effects[0].ravel())
     statistics = Statistics(
         squared_error=solution.squared_error,

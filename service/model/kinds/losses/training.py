@@ -12,7 +12,12 @@ from service.design.rows.keys import KeyIndex
 from service.model.kinds.losses.outliers import outliers
 from service.model.kinds.losses.predictor import LIKELIHOODS
 from service.model.kinds.penalized.coding import coding_of
-from service.model.sandwiches import cluster_columns, cluster_keys, sandwich_statistics
+from service.model.sandwiches import (
+    cluster_columns,
+    cluster_keys,
+    correlated_meat,
+    sandwich_statistics,
+)
 from service.model.scoring import defined
 from service.model.spec import Spec
 from service.model.stored import Statistics, StoredSummary
@@ -91,9 +96,12 @@ def _fit(spec: Spec, rows: Dataset, solving: Options, has_sandwich: bool) -> Los
 
 
 def _sandwich(spec: Spec, fit: LossFit, rows: Dataset, clusters: list[KeyIndex]) -> dict[str, Any]:
+    columns = cluster_columns(clusters)
     if spec.covariance == "hc0":
-        return {"robust": StoredSummary.of(fit.independent_meat(rows))}
-    return sandwich_statistics(spec, fit.system, rows, fit.scores, cluster_columns(clusters))
+        meat = fit.independent_meat(rows)
+    else:
+        meat = correlated_meat(spec, fit.system, rows, fit.scores, columns)
+    return sandwich_statistics(meat, columns)
 
 
 def _separation(design: Design, terms: list[int], together: bool) -> UnusableError:
