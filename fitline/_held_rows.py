@@ -185,7 +185,14 @@ def _arrow_column(series: Any) -> Any:
         if not (coerced or isinstance(kind, pa.BaseExtensionType)):
             return column
     cells = zip(series.tolist(), series.isna().tolist(), strict=True)
-    return column_of([None if gap else cell for cell, gap in cells])
+    return _cell_column([None if gap else cell for cell, gap in cells])
+
+
+def _cell_column(cells: list[Any]) -> Any:
+    try:
+        return column_of(cells)
+    except UnicodeDecodeError:
+        raise invalid("A cell holds bytes that are not UTF-8. Give it as text.") from None
 
 
 def _is_mixed(series: Any) -> bool:
@@ -202,7 +209,7 @@ def _is_mixed(series: Any) -> bool:
 def _word_column(values: Any) -> Any:
     if hasattr(values, "iloc"):
         return _arrow_column(values)
-    return column_of(np.asanyarray(values, object).tolist())
+    return _cell_column(np.asanyarray(values, object).tolist())
 
 
 def _without_views(field: Any) -> Any:

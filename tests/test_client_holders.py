@@ -182,6 +182,17 @@ def test_bytes_in_a_record_are_text_or_refused(client):
         client.predict(model, [{"x": 1, "id": b"\xff"}], keep="id")
 
 
+def test_bytes_among_other_cells_are_text_or_refused(client):
+    frame = pd.DataFrame({"x": [1, 2], "id": [b"ab", 7]})
+    model = client.fit(frame[["x"]], [1, 2])
+
+    assert client.predict(model, frame, keep="id").kept["id"][0] == "ab"
+    with pytest.raises(InvalidRequestError, match="as text"):
+        client.predict(model, frame.assign(id=[b"\xff", 7]), keep="id")
+    with pytest.raises(InvalidRequestError, match="as text"):
+        client.fit(frame[["x"]], ["yes", b"\xff"], loss="logistic")
+
+
 def test_rows_in_the_other_byte_order_are_read(client):
     rows = list(np.array([[1], [2], [3]], ">f8"))
 
