@@ -1,8 +1,8 @@
 """The outermost layer. Every request passes here for its id, access check, metrics and log line,
 and every error becomes its reply here.
 
-Predictions, fits and appends are then dispatched directly: FastAPI's routing takes longer than a
-small one does. A plain prediction that arrives in one read does not even get a task.
+Predictions and writes of a version are then dispatched directly: FastAPI's routing takes longer
+than a small one does. A plain prediction or a repeated read does not even get a task.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fitline.options import NAME_PATTERN
 from service.features.fit import routes as fits
+from service.features.models.repeats import repeated_read
 from service.features.pages.rendering import refusal_reply
 from service.features.predict import routes as predictions
 from service.features.predict.answering import INLINE_BYTES
@@ -53,11 +54,14 @@ class Gateway:
     def answer_at_once(self, scope: Scope, body: bytes) -> bool:
         """For a request that has all come. If False, nothing was sent, and it needs a task."""
         start, call = perf_counter(), self._call(scope)
-        route, model = _prediction_route(call)
-        if route:
+        (route, model), method = _prediction_route(call), scope["method"]
+        if route or method == "GET":
             try:
-                self._access.check(call, "POST", call.path)
-                reply = _plainly(call, body if _plain_length(call) else b"", model)
+                self._access.check(call, method, call.path)
+                if route:
+                    reply = _plainly(call, body if _plain_length(call) else b"", model)
+                else:
+                    route, reply = repeated_read(call) or ("", None)
             except Exception:
                 pass  # The task will meet it again, and can reply to it.
             else:
@@ -102,6 +106,11 @@ class Gateway:
             elif method == "POST" and (match := _APPEND.fullmatch(path)):
                 route = "/models/{name}/append"
                 app = await fits.append(call, match[1])
+            elif method == "POST" and path == "/import":
+                route = path
+                app = await fits.import_(call)
+            elif repeated := repeated_read(call):
+                route, app = repeated
             if isinstance(app, Reply) and app.send_at_once(scope, (_ID_HEADER, call.id.encode())):
                 status = app.status_code
             else:

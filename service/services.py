@@ -7,6 +7,7 @@ from service.runtime.watchdog import Watchdog
 from service.storage.cache import ModelCache
 from service.storage.jobs import JobQueue
 from service.storage.opening import open_store
+from service.storage.replies import ReplyCache
 
 _READ_THREADS, _READ_QUEUE = 4, 256
 _STORE_THREADS, _STORE_QUEUE = 8, 1024
@@ -17,6 +18,7 @@ class Services:
         self.settings, self.resources = settings, Resources(settings)
         self.store = open_store(settings)
         self.cache = ModelCache(self.store, settings.cache_bytes, self.resources)
+        self.replies = ReplyCache(self.store, settings.cache_bytes // 8)
         self.jobs = JobQueue(self.store.database, settings)
         # Apart, so that long fits delay neither large predictions nor quick look-ups.
         self.fits = Pool("fit", settings.concurrent_fits, settings.queued_fits)

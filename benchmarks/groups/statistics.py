@@ -1,5 +1,6 @@
 """Standard errors, intervals and cross-validation, and reading and moving a stored model."""
 
+import itertools
 import re
 from functools import cache, partial
 
@@ -22,11 +23,12 @@ The statsmodels app is statsmodels behind FastAPI, with the same requests as Fit
 model without its rows, and exports and imports it as a pickle, which it does not check. A summary
 is checked by its t statistics, and so are an export and an import, by the summary of the copy.
 Cross-validation is checked by refitting each fold. The stored model has 10,000 rows, and a number
-of features that the seed draws. No peer makes a report with plots; its coefficients are checked to
-the digits that it shows.
+of features that the seed draws. Only a *repeated* read may come from the replies that Fitline
+keeps. No peer makes a report with plots; its coefficients are checked to the digits that it shows.
 """
 
 _PEER, _APP, _ONE_FIT, _FOLDS = "statsmodels", "statsmodels app", "one fit", 10
+_READS = itertools.count()
 _TAG, _SHOWN_ESTIMATE = re.compile("<[^>]*>"), re.compile(r" (x\d+) +(\S+)")
 
 
@@ -82,16 +84,26 @@ def _store(bench, server):
     return sample
 
 
-def _summary(bench, server):
+def _reader(server, view, repeated):
+    """Fitline keeps a reply for the same request, so a new read has an Accept of its own."""
+
+    def read():
+        accept = "*/*" if repeated else f"*/*, x/{next(_READS)}"
+        return server.get(f"/models/stored/{view}", {"Accept": accept})
+
+    return read
+
+
+def _summary(bench, server, repeated=False):
     check = _summary_check(bench, _store(bench, server))
-    return bench.time(partial(server.get, "/models/stored/summary"), check)
+    return bench.time(_reader(server, "summary", repeated), check)
 
 
 def _check_copy(bench, server):
     return _summary_check(bench, _store(bench, server))(server.get("/models/copy/summary"))
 
 
-def _export(bench, server):
+def _export(bench, server, repeated=False):
     _store(bench, server)
 
     @cache
@@ -99,7 +111,7 @@ def _export(bench, server):
         server.post("/import", exported, name="copy")
         return _check_copy(bench, server)
 
-    return bench.time(partial(server.get, "/models/stored/export"), check)
+    return bench.time(_reader(server, "export", repeated), check)
 
 
 def _import(bench, server):
@@ -182,6 +194,13 @@ def plans(bench):
     yield "prediction intervals 100,000 x 50, in process", partial(_intervals, bench, False)
     yield "10-fold cv 1,000,000 x 50", partial(_cross_validation, bench)
     model = f"a model of {_stored_features(bench)} features"
-    for action, measure in [("summary of", _summary), ("export", _export), ("import", _import)]:
+    actions = {
+        "summary of": _summary,
+        "repeated summary of": partial(_summary, repeated=True),
+        "export": _export,
+        "repeated export of": partial(_export, repeated=True),
+        "import": _import,
+    }
+    for action, measure in actions.items():
         yield f"{action} {model}", partial(_beside_app, bench, partial(measure, bench))
     yield f"report of {model}", partial(_report, bench)

@@ -58,7 +58,7 @@ class Metrics:
             self._pending.labels(pool.name).set(pool.pending)
         self._bytes.labels("memory").set(services.resources.memory.used)
         self._bytes.labels("spool").set(services.resources.disk.used)
-        self._bytes.labels("cache").set(services.cache.size)
+        self._bytes.labels("cache").set(services.cache.size + services.replies.size)
 
     def render(self) -> bytes:
         self.sample()

@@ -51,13 +51,17 @@ class Reply(Response):
             return Reply(b"".join(pieces), media_type, 200, headers)
         return Reply(b"", media_type, 200, headers, pieces, size)
 
+    @property
+    def streams(self) -> bool:
+        return self._rest is not None
+
     def send_at_once(self, scope: Scope, header: tuple[bytes, bytes]) -> bool:
         """Try to go round uvicorn's checks of each header, which cost as much as a prediction.
 
-        Only for a reply to a POST, whose headers hold no text that is unchecked.
+        Only for a reply to a GET or a POST, whose headers hold no text that is unchecked.
         """
         send = scope["state"].get(SEND_AT_ONCE)
-        if send is None or self._rest is not None or len(self.body) > _JOINED_BYTES:
+        if send is None or self.streams or len(self.body) > _JOINED_BYTES:
             return False
         return bool(send(scope, self.status_code, [*self.raw_headers, header], self.body))
 

@@ -30,7 +30,7 @@ Found: TypeAlias = tuple[Predictor, bool]
 
 # Another machine's change shows only by asking again. On SQLite there is no other machine, and
 # asking again matters only if a writer died between its commit and its stamp.
-_FRESH_SECONDS_SHARED, _FRESH_SECONDS_LOCAL = 0.5, 30.0
+_FRESH_SECONDS_SHARED, FRESH_SECONDS_LOCAL = 0.5, 30.0
 _RETRY_SECONDS = 1.0
 _POINTER_BYTES = 600
 # How long a request waits for a silent store when it could use the last known version.
@@ -49,7 +49,7 @@ class ModelCache:
     def __init__(self, store: Store, capacity: int, resources: Resources) -> None:
         self._store, self._stamps = store, store.stamps.values
         local = store.database.path is not None
-        self._fresh_seconds = _FRESH_SECONDS_LOCAL if local else _FRESH_SECONDS_SHARED
+        self._fresh_seconds = FRESH_SECONDS_LOCAL if local else _FRESH_SECONDS_SHARED
         # Entries are (value, bytes): a pointer under a reference, the rest under (kind, version).
         self._entries: Any = LRUCache(capacity, getsizeof=lambda entry: entry[1])
         # What one wide model's intervals need would push everything else out, so it is kept apart.

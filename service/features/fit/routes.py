@@ -71,7 +71,7 @@ async def _write_version(
     return Reply(body, status=201 if stored else 200, headers=[location, timing_header(timing)])
 
 
-# The gateway calls `fit` and `append` directly.
+# The gateway calls `fit`, `append` and `import_` directly.
 @router.post(
     "/fit",
     status_code=201,

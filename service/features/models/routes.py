@@ -14,6 +14,7 @@ from service.features.models.coefficients import (
     coefficients_reply,
 )
 from service.features.models.loading import load_for_inference, load_for_onnx
+from service.features.models.repeats import PREFIX, read_once
 from service.http.call import Call, CurrentCall
 from service.http.documenting import ANY_OBJECT, also_returns, takes_json, takes_options
 from service.http.downloads import ONNX, as_download
@@ -26,7 +27,7 @@ from service.runtime.settings import MIB
 from service.tables.formats import json_scan
 from service.tables.options import read_options
 
-router = APIRouter(tags=["Models"], prefix="/models")
+router = APIRouter(tags=["Models"], prefix=PREFIX)
 
 Group = Annotated[list[str] | None, Query(description="One group: a value for each key column.")]
 _EXPORTS = also_returns(ONNX)
@@ -63,7 +64,7 @@ async def read_model(call: CurrentCall, ref: Reference) -> Response:
         call.workspace.reserve(len(description), "The reply")
         return Reply(description)
 
-    return await call.look_up(work)
+    return await read_once(call, call.services.lookups, work)
 
 
 @router.get("/{name}/versions", response_model=replies.VersionList)
@@ -99,7 +100,7 @@ async def read_summary(
         text = replies.Summary.model_validate(summary).view().text()
         return Reply(text.encode(), f"{media.TEXT}; charset=utf-8")
 
-    return await call.run(call.services.reads, work)
+    return await read_once(call, call.services.reads, work)
 
 
 @router.get(
@@ -114,7 +115,7 @@ async def read_coefficients(
 ) -> Response:
     """Terms, estimates and standard errors: a page of JSON, or whole as CSV, Parquet or Arrow."""
     work = partial(coefficients_reply, call, ref, group, cursor, limit)
-    return await call.run(call.services.reads, work)
+    return await read_once(call, call.services.reads, work)
 
 
 @router.post(
@@ -153,7 +154,7 @@ async def export(
             return Reply(graph, ONNX, headers=as_download(ref, ONNX))
         return Reply(export_document(*call.services.store.whole(ref, call.workspace)))
 
-    return await call.run(call.services.reads, work)
+    return await read_once(call, call.services.reads, work)
 
 
 @router.put(
