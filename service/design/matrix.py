@@ -157,8 +157,9 @@ class Design:
     def derived_codes(self, values: Matrix) -> Codes:
         if not self.derived_categories:
             return {}
+        clocks: dict[int, Indices] = {}
         dense = densify(values)
-        return {j: each.codes(dense) for j, each in self._derived_levels.items()}
+        return {j: each.codes(dense, clocks) for j, each in self._derived_levels.items()}
 
     def gaps_at(self, position: int, chunk: Chunk) -> Mask:
         """The rows whose category at this position is a gap, if the model imputes."""

@@ -12,6 +12,7 @@ from solvers.linalg.arrays import Floats, Indices
 _HOUR, _WEEK_HOURS = 3600, 168
 # The calendar repeats after 400 years, which are a whole number of weeks too.
 _CYCLE_DAYS = 146_097
+_MANY_ROWS = 500
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 
 
@@ -49,12 +50,17 @@ class DerivedLevels:
         places = self._values.searchsorted(values)
         return np.where(self._values[places] == values, self._codes[places], self._unseen)
 
-    def _calendar_values(self, days: Floats) -> Indices:
-        length = len(self._cycle)
-        steps = local_seconds(days, self._zone).astype(np.intp) // self._step
-        return self._cycle.take(steps - steps // length * length)  # Quicker than %.
+    def _seconds(self, days: Floats) -> Indices:
+        return local_seconds(days, self._zone).astype(np.intp)
 
-    def codes(self, values: Floats) -> Indices:
+    def _calendar_values(self, seconds: Indices) -> Indices:
+        steps, length = seconds // self._step, len(self._cycle)
+        # On many rows, three operations are quicker than one %.
+        places = steps % length if len(steps) < _MANY_ROWS else steps - steps // length * length
+        return self._cycle.take(places)
+
+    def codes(self, values: Floats, clocks: dict[int, Indices] | None = None) -> Indices:
+        """`clocks` shares each date's local time among the categories made from these rows."""
         one_date = len(values) == 1 and self._part != "value"
         if one_date and math.isfinite(day := values.item(self.source)):
             value = self._cycle[local_second(day, self._zone) // self._step % len(self._cycle)]
@@ -66,7 +72,10 @@ class DerivedLevels:
             return codes
         if self._part == "value":
             return self._look_up(column)
-        return self._table.take(self._calendar_values(column))
+        clocks = {} if clocks is None else clocks
+        if (seconds := clocks.get(self.source)) is None:
+            seconds = clocks[self.source] = self._seconds(column)
+        return self._table.take(self._calendar_values(seconds))
 
     def present(self, values: Floats) -> set[str]:
         """The labels of these rows, known or not."""
@@ -76,7 +85,8 @@ class DerivedLevels:
         if self._part == "value":
             found = np.unique(column).tolist()
         else:
-            found = np.flatnonzero(np.bincount(self._calendar_values(column))).tolist()
+            counts = np.bincount(self._calendar_values(self._seconds(column)))
+            found = np.flatnonzero(counts).tolist()
         labels = set(map(self._label, found))
         return labels | {MISSING_LEVEL} if gaps.any() else labels
 

@@ -1,9 +1,12 @@
 """Binary BYTES tensors, read with no Python for each row. What is unusual is declined."""
 
 import re
+from collections.abc import Callable
 from datetime import tzinfo
+from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from service.tables.cells.zones import DAY, from_local
 from solvers.linalg.arrays import Floats
@@ -33,20 +36,34 @@ def short_texts(data: bytes, rows: int) -> list[str] | None:
 
 def iso_days(data: bytes, rows: int, zone: tzinfo) -> Floats | None:
     """For times of one shape, such as 2024-01-31T09:30:00."""
-    import pyarrow as pa
-
     width, shapes = len(data) // rows - _PREFIX, data.translate(_AS_ZEROS)
     shape = _ISO_SHAPE.fullmatch(shapes, _PREFIX, _PREFIX + width)
     if shape is None or shapes != (width.to_bytes(_PREFIX, "little") + shape[0]) * rows:
         return None
     in_utc = bool(shape[1])
     texts = np.ndarray(rows, f"S{width - in_utc}", data, _PREFIX, (_PREFIX + width,))
-    ends = np.arange(0, texts.nbytes + 1, texts.itemsize, dtype=np.int32)
-    buffers = [None, pa.py_buffer(ends), pa.py_buffer(texts.tobytes())]
-    try:
-        # NumPy's own cast ends the process if a long array holds 30 February.
-        moments = pa.Array.from_buffers(pa.string(), rows, buffers).cast(pa.timestamp("s"))
-    except pa.ArrowInvalid:
+    if (seconds := _seconds_reader(rows, texts.itemsize)(texts.tobytes())) is None:
         return None
-    days = np.frombuffer(moments.buffers()[1], np.int64, rows) / DAY
-    return days if in_utc else from_local(days, zone)
+    return seconds / DAY if in_utc else from_local(seconds / DAY, zone)
+
+
+@lru_cache(maxsize=16)
+def _seconds_reader(rows: int, width: int) -> Callable[[bytes], NDArray[np.int64] | None]:
+    """By Arrow, since NumPy's own cast ends the process if a long array holds 30 February.
+
+    Setting up the cast takes longer than reading a few dozen times.
+    """
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    ends = pa.py_buffer(np.arange(0, rows * width + 1, width, dtype=np.int32))
+    cast, options, kind = pc.get_function("cast"), pc.CastOptions(pa.timestamp("s")), pa.string()
+
+    def read(data: bytes) -> NDArray[np.int64] | None:
+        texts = pa.Array.from_buffers(kind, rows, [None, ends, pa.py_buffer(data)])
+        try:
+            return np.frombuffer(cast.call([texts], options).buffers()[1], np.int64, rows)
+        except pa.ArrowInvalid:
+            return None
+
+    return read
