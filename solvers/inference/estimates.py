@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from solvers.errors import SolverError
 from solvers.inference.intervals import CovarianceRoot, Inference
 from solvers.inference.sandwich import independent_meat, residual_scores
 from solvers.linalg.arrays import Floats, Mask, Matrix, column_norms
@@ -22,6 +24,10 @@ _EXACT_SPECTRUM_TERMS = 500
 
 # What may be left of a sum that is zero but for rounding.
 CANCELLED = 1e-8
+
+
+class _FullLeverageError(SolverError):
+    """One row alone decides a coefficient."""
 
 
 def to_caller(system: System) -> Matrix:
@@ -98,17 +104,21 @@ def hc3_summary(
     None if those are undefined, as when one row alone decides a coefficient. For rows less their
     absorbed effects, `of_effects` gives the leverage of those.
     """
+    if not sigma > 0:
+        return None
     root = CovarianceRoot.of(system)
     if of_effects is not None:  # The intercept is among them.
         root = replace(root, corner=0.0)
-    leverage = partial(_leverage, root, of_effects)
-    with blas_threads(1):
-        if not sigma > 0:
-            return None
-        if rows.reduce(lambda block: leverage(block).max(), max) > _FULL_LEVERAGE:
-            return None
-        scores = residual_scores(system, theta, sigma)
-        return independent_meat(rows, lambda block: scores(block) / (1 - leverage(block)))
+    scores = residual_scores(system, theta, sigma)
+
+    def left_out_scores(block: Block) -> Floats:
+        if (leverage := _leverage(root, of_effects, block)).max() > _FULL_LEVERAGE:
+            raise _FullLeverageError
+        return scores(block) / (1 - leverage)
+
+    with blas_threads(1), suppress(_FullLeverageError):
+        return independent_meat(rows, left_out_scores)
+    return None
 
 
 def _leverage(

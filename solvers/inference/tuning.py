@@ -89,19 +89,21 @@ class _Directions:
 
     def errors(self, shrunk: Floats, block: Block) -> Floats:
         """The block's leave-one-out SSE for each column of `shrunk`."""
-        totals, shrinkage = np.zeros(shrunk.shape[1]), self.effects[:, None] * shrunk
+        # A last row of ones lets each product add least squares' own part, and saves a pass.
+        totals, ones = np.zeros(shrunk.shape[1]), np.ones(shrunk.shape[1])
+        to_misses = np.vstack([self.effects[:, None] * shrunk, ones])
+        to_spare = np.vstack([shrunk, ones])
         offset = self.origin.left_over(block.X) @ self.mixes
         for span, X in self.origin.slices(block.X, max(256, SLICE_CELLS // max(shrunk.shape))):
             parts = product(X, self.mixes) - offset
             weights = np.ones(len(parts)) if block.weights is None else block.weights[span]
             residuals = block.y[span] - self.level - parts.dot(self.effects)
-            misses = parts @ shrinkage
-            parts *= parts * weights[:, None]
-            spare = 1 - weights * self.mean_leverage - parts.sum(axis=1)
+            leverages = parts * parts * weights[:, None]
+            spare = 1 - weights * self.mean_leverage - leverages.sum(axis=1)
             # A row that alone decides a coefficient has neither; what is left is rounding.
             shared = spare > self.rounding
-            misses += (residuals * shared)[:, None]
+            misses = np.column_stack([parts, residuals * shared]) @ to_misses
             with np.errstate(all="ignore"):
-                misses /= parts @ shrunk + (spare * shared)[:, None]
+                misses /= np.column_stack([leverages, spare * shared]) @ to_spare
                 totals += weights.dot(np.square(misses, out=misses))
         return totals

@@ -17,6 +17,8 @@ EPSILON = float(np.finfo(np.float64).eps)
 # NumPy's `@` holds the GIL unless its result has more cells than this, however long it takes.
 _SHORT_RESULT_CELLS = 500
 _FEWEST_STACKED_ROWS = 32
+# BLAS would spend most of so narrow a Gram matrix on copying the columns.
+_FEW_COLUMNS = 7
 # Multiplications between checkpoints: about a fifth of a second.
 _PRODUCT_WORK = 4_000_000_000
 
@@ -35,6 +37,17 @@ def sparse_view(kind: Any, shape: tuple[int, int], data: Any, indices: Any, star
     view = kind(shape, dtype=data.dtype)
     view.data, view.indices, view.indptr = data, indices, starts
     return view
+
+
+def take_rows(X: Matrix, index: Any) -> Matrix:
+    """X[index]. For positions in a dense array, it is twice as quick and keeps the layout."""
+    gathers = isinstance(index, np.ndarray) and index.dtype != bool
+    # `take` would first copy the whole of an array that is not contiguous.
+    if not (gathers and isinstance(X, np.ndarray) and X.flags.forc):
+        return X[index]
+    if X.flags.c_contiguous:
+        return X.take(index, axis=0)
+    return X.T.take(index, axis=1).T
 
 
 def row_view(X: Matrix, span: slice) -> Matrix:
@@ -73,7 +86,11 @@ def crossed(left: Matrix, right: Matrix) -> Floats:
     if count == 1 or height < _FEWEST_STACKED_ROWS or not on_host:
         return densify(left.T @ right)
     end = count * height
-    stacks = left[:end].reshape(count, height, -1).mT @ right[:end].reshape(count, height, -1)
+    lefts, rights = (each[:end].reshape(count, height, -1).mT for each in (left, right))
+    if left is right and left.shape[1] <= _FEW_COLUMNS and left.strides[0] == left.itemsize:
+        stacks = np.vecdot(lefts[:, :, None], rights[:, None])
+    else:
+        stacks = lefts @ rights.mT
     product: Floats = stacks.sum(axis=0) + left[end:].T @ right[end:]
     return product
 

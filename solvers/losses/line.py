@@ -47,8 +47,9 @@ class Line:
         return eta if block.offset is None else eta + block.offset[span]
 
     def times(self, shifted: Matrix) -> Floats:
-        # BLAS is slow to fetch rows of 17 to 32 terms from memory.
-        slow = isinstance(shifted, np.ndarray) and 128 < shifted.strides[0] <= 256
+        # BLAS is slow to fetch rows of 17 to 32 terms from memory, and `@` is slow for one term.
+        dense = isinstance(shifted, np.ndarray)
+        slow = dense and (128 < shifted.strides[0] <= 256 or len(self.slopes) == 1)
         # `dot` would copy a slice of Fortran-ordered rows.
         values: Floats = np.einsum("ij,j", shifted, self.slopes) if slow else shifted @ self.slopes
         values += self.level

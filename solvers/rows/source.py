@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from solvers.linalg.arrays import Floats, Indices, Matrix, is_sparse, row_view
+from solvers.linalg.arrays import Floats, Indices, Matrix, is_sparse, row_view, take_rows
 from solvers.linalg.threads import ordered_map, spans
 
 Result = TypeVar("Result")
@@ -39,16 +39,9 @@ class Block:
 
     def take(self, index: Any, start: int = 0) -> "Block":
         weights = None if self.weights is None else self.weights[index]
-        gather = (
-            isinstance(index, np.ndarray) and isinstance(self.X, np.ndarray) and index.dtype != bool
-        )
-        if gather and self.X.strides[0] < self.X.strides[1]:
-            X = self.X.T.take(index, axis=1).T  # Twice as quick as indexing, in either order.
-        else:
-            X = self.X.take(index, axis=0) if gather else self.X[index]
         keys = tuple(key[index] for key in self.keys)
         offset = None if self.offset is None else self.offset[index]
-        return Block(X, self.y[index], weights, start, keys, offset)
+        return Block(take_rows(self.X, index), self.y[index], weights, start, keys, offset)
 
     def slices(self, rows: int) -> Iterator["Block"]:
         if len(self) <= rows:

@@ -6,7 +6,7 @@ blocks, and need no array as long as the data. Only keeping `Units` whole does.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,18 @@ from solvers.linalg.arrays import Indices, Mask
 _SEGMENT = 1 << 14
 
 
+@lru_cache(maxsize=256)  # Every pass asks again, and a shuffle takes longer than a narrow pass.
+def _shuffled(seed: int, segment: int, size: int) -> NDArray[np.uint16]:
+    return np.random.default_rng([seed, segment]).permutation(size).astype(np.uint16)
+
+
 def _by_segment(
     make: Callable[[int, int], NDArray[Any]], count: int, seed: int, start: int, stop: int
 ) -> NDArray[Any]:
     first, pieces = start // _SEGMENT, []
     for segment in range(first, -(-stop // _SEGMENT)):
         values = make(segment * _SEGMENT, min((segment + 1) * _SEGMENT, count))
-        pieces.append(np.random.default_rng([seed, segment]).permutation(values))
+        pieces.append(values.take(_shuffled(seed, segment, len(values))))
     return np.concatenate(pieces)[start - first * _SEGMENT : stop - first * _SEGMENT]
 
 
@@ -96,19 +101,22 @@ class Folds:
             return size * np.arange(1, self.parts) + larger
         return np.cumsum(size + (np.arange(self.parts - 1) < larger))
 
+    @cached_property
+    def _dealt(self) -> Indices:
+        """The parts in turn, for a segment that starts with any of them."""
+        return np.arange(min(self.count, _SEGMENT) + self.folds) % self.folds
+
     def labels(self, start: int, stop: int) -> Indices:
         """Each row's part."""
         if self.chosen is not None:
             return self.chosen[start:stop].astype(np.intp)
         if self.seed is None:
             return np.searchsorted(self._starts, np.arange(start, stop), side="right")
-        return _by_segment(
-            lambda first, end: np.arange(first, end) % self.folds,
-            self.count,
-            self.seed,
-            start,
-            stop,
-        )
+
+        def segment(first: int, end: int) -> Indices:
+            return self._dealt[first % self.folds :][: end - first]
+
+        return _by_segment(segment, self.count, self.seed, start, stop)
 
     def mask(self, parts: Sequence[int], start: int, stop: int) -> Mask:
         return np.isin(self.labels(start, stop), parts)

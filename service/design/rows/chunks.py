@@ -9,7 +9,7 @@ import numpy as np
 
 from service.runtime.errors import RowError
 from service.tables.cells.labels import labels_at, united
-from solvers.linalg.arrays import Floats, Indices, Matrix, is_sparse
+from solvers.linalg.arrays import Floats, Indices, Matrix, is_sparse, take_rows
 
 # A source's rows are numbered from this times their file's position.
 FILE_ROWS = 1 << 40
@@ -43,9 +43,11 @@ class Chunk:
         return int(self.values.size) + len(self)
 
     def take(self, index: Any) -> "Chunk":
-        target, weights = (None if a is None else a[index] for a in (self.target, self.weights))
-        numbers = None if self.numbers is None else self.numbers[index]
-        return Chunk(self.values[index], self.levels, target, weights, numbers)
+        if isinstance(index, np.ndarray) and index.dtype == bool:
+            index = np.flatnonzero(index)  # Once, since each use of a mask is slow.
+        labels = (self.target, self.weights, self.numbers)
+        taken = [None if each is None else each[index] for each in labels]
+        return Chunk(take_rows(self.values, index), self.levels, *taken)
 
     def first_columns(self, count: int) -> "Chunk":
         if count == self.values.shape[1]:
