@@ -15,12 +15,16 @@ from sklearn.linear_model import Ridge
 from benchmarks.adapters.keeping import describe, keep
 
 _MOST_DENSE_LEVELS = 1000
+_EPOCH, _DAY = pd.Timestamp(0, unit="s", tz="UTC"), pd.Timedelta(days=1)
 
 
 class TableModel:
     def __init__(self, frame, alpha=0.0, solver="cholesky", tol=1e-4):
         features = frame.drop(columns="y")
-        self.numbers = list(features.select_dtypes("number"))
+        for name in features.columns:
+            if str(name).startswith("time"):
+                features[name] = (pd.to_datetime(features[name], format="ISO8601") - _EPOCH) / _DAY
+        self.numbers = list(features.select_dtypes(["number", "bool"]))
         texts = features.drop(columns=self.numbers).astype("category")
         self.levels = {name: column.cat.categories for name, column in texts.items()}
         self.estimator = Ridge(alpha=alpha, solver=solver, tol=tol, copy_X=False)

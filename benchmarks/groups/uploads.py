@@ -14,8 +14,9 @@ from benchmarks.harness.processes import SERVER_CORE
 TITLE = "Uploads"
 METHOD = """
 One request at a time, from the first byte sent to the last received, with every core unless the
-cell pins both servers to one. Tables have 20 features; *with categories*, three of them are text
-with 4, 12 and 30 levels. JSON matrices go to the plain app. All else goes to the pandas app:
+cell pins both servers to one. Of 20 features *with categories*, three are text with 4, 12 and 30
+levels. *Flags and times* are three columns each of true or false, and of ISO times in UTC.
+JSON matrices go to the plain app. All else goes to the pandas app:
 FastAPI, pandas and `Ridge` with Cholesky, with each of pandas' two CSV engines. Both peers write
 the model to disk before they reply, or to PostgreSQL where Fitline does. The pandas app appends by
 refitting rows that it kept in memory, and its evaluation leaves out the metrics that need positive
@@ -96,6 +97,16 @@ def _fit(bench, form, rows, kind, features=data.FEATURES, **contest):
     read_rows = _rows_for_arrow(form, sample, rows)
     check = _model_check(sample)
     return _contest(bench, _peers_for(form), send, check, read_rows=read_rows, **contest)
+
+
+def _fit_export(bench):
+    sample = data.make_export(bench.rng(), bench.size(300_000))
+    file, features = data.file(bench, sample, "CSV"), sample.features.column_names
+
+    def send(server, **options):
+        return server.upload("/fit", file, target="y", features=features, **options)
+
+    return _contest(bench, _peers_for("CSV"), send, _model_check(sample), read_rows=len(sample.y))
 
 
 def _fit_form(bench):
@@ -186,6 +197,7 @@ def plans(bench):
             f"/fit {rows:,} x 20, {form}{_KIND_NAMES[kind]}",
             partial(_fit, bench, form, rows, kind),
         )
+    yield "/fit 300,000 x 9, CSV with flags and times", partial(_fit_export, bench)
     one_core = partial(_fit, bench, "CSV", 1_000_000, "short", core=SERVER_CORE)
     yield "/fit 1,000,000 x 20, CSV, one core", one_core
     yield "/fit 100,000 x 20, multipart CSV", partial(_fit_form, bench)

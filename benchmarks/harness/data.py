@@ -111,6 +111,17 @@ def make_sample(rng, rows, kind="short", features=FEATURES):
     return Sample(pa.table(columns | {"y": y}), X, y)
 
 
+def make_export(rng, rows, each=3):
+    """As an application writes its records: some numbers, and as many flags and times in UTC."""
+    numbers, flags = shorten(rng.standard_normal((rows, each))), rng.random((rows, each)) < 0.4
+    seconds = rng.integers(1_600_000_000, 1_700_000_000, (rows, each))
+    columns = named(numbers) | {f"flag{j}": flags[:, j] for j in range(each)}
+    columns |= {f"time{j}": pa.array(seconds[:, j], pa.timestamp("s", "UTC")) for j in range(each)}
+    X = np.hstack([numbers, flags, seconds / 86_400])
+    y = shorten(target_for(rng, X))
+    return Sample(pa.table(columns | {"y": y}), X, y)
+
+
 @shared
 def sample(bench, rows, kind="short", features=FEATURES):
     return make_sample(bench.rng(rows), bench.size(rows), kind, features)

@@ -11,7 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from fitline import media
+from service.runtime.errors import RowError
 from service.runtime.settings import MIB
+from service.tables.cells.numbers import NumberReader
+from service.tables.cells.style import Style
 from service.tables.formats.json_numbers import record_grid
 from tests import tables
 from tests.servers import expect, refusal
@@ -129,3 +132,30 @@ def test_parquet_too_large_to_hold_is_read_twice_and_not_copied_to_disk(launch):
 
     expected = np.linalg.lstsq(np.column_stack([x, z, np.ones(1000)]), columns["y"])[0]
     assert model["coefficients"] == pytest.approx(expected[:2])
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view()])
+def test_a_long_column_of_flags_reads_as_a_short_one_does(kind):
+    cells = {"TRUE": 1, "False": 0, " true ": 1, "NA": np.nan, "": np.nan, None: np.nan}
+    read = NumberReader("flag", Style()).read
+    texts, expected = [*cells] * 500, [*cells.values()] * 500
+
+    np.testing.assert_array_equal(read(pa.array(texts, kind)), expected)
+    np.testing.assert_array_equal(read(pa.array([*texts, "0.5"], kind)), [*expected, 0.5])
+    with pytest.raises(RowError) as caught:
+        read(pa.array([*texts, "maybe"], kind))
+    assert (caught.value.code, caught.value.index) == ("not_a_number", 3000)
+
+
+@pytest.mark.parametrize("colon", [":", " :", "\n:", "\t: "])
+def test_a_repeated_key_is_found_among_the_colons_of_times(server, colon):
+    records = [f'{{"t":"2024-01-31T09:{n % 60:02}:00","x":{n},"y":{n % 7}}}' for n in range(300)]
+
+    def fit():
+        return server.send(
+            "/fit", '{"records":[' + ",".join(records) + "]}", media.JSON, target="y"
+        )
+
+    assert expect(fit(), 201)["rows"] == 300
+    records[100] = records[100].replace("}", f',"x"{colon}-1}}')
+    refusal(fit(), 422, "conflicting_option", "twice")

@@ -41,3 +41,18 @@ def test_two_keys_are_both_kept_whole():
         assert sorted(labels.reshape(3, 4).tolist()) == [[0] * 4, [1] * 4, [2] * 4]
         with pytest.raises(TooFewUnitsError):
             Folds(12, 4, seed).keeping(Units([firms, days]))
+
+
+@pytest.mark.parametrize("count", [7, 16_384, 40_001])
+@pytest.mark.parametrize("seed", [0, 5])
+def test_a_seed_always_draws_the_same_rows(count, seed):
+    """Callers record a seed to repeat a split, so this rule may not change."""
+    size, labels, held = count // 3, [], []
+    for segment, first in enumerate(range(0, count, 16_384)):
+        rows = np.arange(first, min(first + 16_384, count))
+        share = (rows[-1] + 1) * size // count - first * size // count
+        for found, values in ((labels, rows % 5), (held, rows - first < share)):
+            found.extend(np.random.default_rng([seed, segment]).permutation(values))
+
+    assert Folds(count, 5, seed).labels(3, count).tolist() == labels[3:]
+    assert Holdout(count, size, seed).mask(0, count).tolist() == held

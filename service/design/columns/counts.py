@@ -25,6 +25,7 @@ from service.tables.cells.columns import (
     is_number,
     is_text,
     one_type_parts,
+    try_cast,
     unusable_type,
 )
 from service.tables.cells.dates import (
@@ -233,12 +234,10 @@ class ColumnCounts:
             values = values[values == values]
             self.codes.possible &= not len(values)
         elif is_text(column) and not (style.missing or self.counts["word"]):
-            try:
-                column = as_string(column).drop_null()
-                column[:1].cast(pa.float64())  # A failing cast is slow, so try one value first.
-                values = floats_of(column.cast(pa.float64()))
-            except pa.ArrowInvalid:
+            column = as_string(column).drop_null()
+            if (numbers := try_cast(column, pa.float64())) is None:
                 return False
+            values = floats_of(numbers)
             # Unless the decimal mark is known, each dot is evidence for it.
             dots = style.decimal != "." and pc.match_substring(column, ".").true_count
             if dots or np.isnan(values).any():

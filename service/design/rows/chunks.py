@@ -130,8 +130,7 @@ def all_finite(values: Matrix) -> bool:
 def cells_where(test: Any, values: Matrix) -> tuple[Any, Any]:
     """The rows and columns, in row order, of the cells that pass `test`."""
     if not is_sparse(values):
-        rows, columns = np.nonzero(test(values))
-        return rows, columns
+        return np.divmod(np.flatnonzero(test(values)), values.shape[1])  # `nonzero` is slower.
     found = np.flatnonzero(test(values.data))
     return np.searchsorted(values.indptr, found, side="right") - 1, values.indices[found]
 

@@ -20,6 +20,7 @@ BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 # By id, since comparing types is slow. NumPy takes these as they are.
 NUMBER_TYPES = {pa.from_numpy_dtype(np.dtype(code)).id for code in "bhiqBHIQefd"}
+_TRIED_CELLS = 32
 
 
 def is_text(column: Column) -> bool:
@@ -127,6 +128,27 @@ def as_string(column: Column) -> Column:
     return column if column.type == pa.string() else column.cast(pa.string())
 
 
+def try_cast(
+    text: Column, kind: Any, respell: Callable[[Column], Column] = lambda text: text
+) -> Column | None:
+    """None unless every cell, once respelled, is of that type.
+
+    Arrow words an error for each cell that is not, at thirty times the cost of reading one. So a
+    few cells from all over the column are tried first.
+    """
+    try:
+        if len(text) > 4 * _TRIED_CELLS:
+            respell(text.take(_evenly(len(text)))).cast(kind)
+        return respell(text).cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+@lru_cache(maxsize=16)
+def _evenly(rows: int) -> Column:
+    return pa.array(np.linspace(0, rows - 1, _TRIED_CELLS).astype(np.intp))
+
+
 def among(text: Column, words: tuple[str, ...]) -> Column:
     return pc.is_in(text, options=_lookup_of(words))
 
@@ -161,7 +183,9 @@ def alike(text: Column) -> Iterator[tuple[str, Indices]]:
     buffers = [validity, starts, pa.py_buffer(masked)]
     shapes = pa.Array.from_buffers(pa.string(), len(text), buffers, offset=text.offset)
     groups = pc.dictionary_encode(shapes).indices.fill_null(-1).to_numpy()
-    order, ends = groups.argsort(kind="stable"), np.bincount(groups + 1).cumsum()
+    ends = np.bincount(groups + 1).cumsum()
+    # NumPy sorts integers of up to 16 bits in linear time.
+    order = groups.astype(np.min_scalar_type(-len(ends))).argsort(kind="stable")
     firsts = text.take(order[ends[:-1]]).to_pylist()
     for cell, start, end in zip(firsts, ends.tolist(), ends[1:].tolist(), strict=False):
         yield cell, order[start:end]

@@ -1,23 +1,25 @@
 """Reading a column of dates or timestamps as days since 1970-01-01 UTC."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from functools import partial
-from typing import TypeGuard
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from service.runtime.errors import RowError, quote, setting
-from service.tables.cells.columns import by_distinct, by_type, is_text
+from service.tables.cells.columns import as_string, by_distinct, by_type, is_text, try_cast
 from service.tables.cells.numbers import NumberReader, days_of, without_gaps
 from service.tables.cells.style import Style
 from service.tables.cells.zones import days_at, from_local
 from service.tables.table import Column
 from solvers.linalg.arrays import Floats
+
+_Respell: TypeAlias = Callable[[Column], Column]
 
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 LOOKS_LIKE_DATE = re.compile(
@@ -41,7 +43,7 @@ _DAYS = [
 _TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 FORMATS = [day + time for day in _DAYS for time in _TIMES]
 _SHAPES = {"%Y": r"[1-9]\d{3}", "%y": r"\d\d", "%S": r"[0-5]\d", "%b": "[A-Za-z]{3}"}
-_SHAPES |= dict.fromkeys(["%B", "%p"], "[A-Za-z]+")
+_SHAPES |= dict.fromkeys(["%B", "%p"], "[A-Za-z]+") | {"%d": r"(?P<day>\d\d?)"}
 # The 1, the 5 and the 9 of 2024-1-5 9:30.
 _UNPADDED = r"([- ])(\d)\b"
 _SAME_MOMENT_DAYS = 1e-9
@@ -136,21 +138,39 @@ def _days_of_one_type(
         if not _is_all_digits(form):
             return _counted_days(numbers, name, style)
         column = pa.array([None if n != n else f"{n:.17g}" for n in numbers.tolist()], pa.string())
+    # Arrow reads plain ISO dates far faster, but its strptime lets 31 February through.
+    clean = form is None and not style.missing
+    if clean and (days := _iso_days(as_string(column), zone, _ISO_SPELLINGS[:1])) is not None:
+        return days
     text = without_gaps(column, style)
-    if form is None:
-        # Arrow reads plain ISO dates far faster, but its strptime lets 31 February through.
-        for iso in _iso_spellings(text):
-            with suppress(pa.ArrowInvalid):
-                return from_local(days_of(pc.cast(iso, pa.timestamp("us"))), zone)
-            with suppress(pa.ArrowInvalid):
-                return days_of(pc.cast(iso, pa.timestamp("us", "UTC")))
+    if form is None and (days := _iso_days(text, zone, _ISO_SPELLINGS)) is not None:
+        return days
     return by_distinct(text, partial(_parse_all, name, form, zone))
 
 
-def _iso_spellings(text: Column) -> Iterator[Column]:
-    """As it stands, and then with the corrections that `parse_date` makes."""
-    yield text
-    yield pc.replace_substring_regex(pc.replace_substring(text, " UTC", "Z"), _UNPADDED, r"\10\2")
+def _iso_days(text: Column, zone: tzinfo, spellings: list[_Respell]) -> Floats | None:
+    for respell in spellings:
+        if (moments := try_cast(text, pa.timestamp("us"), respell)) is not None:
+            return from_local(days_of(moments), zone)
+        if (moments := try_cast(text, pa.timestamp("us", "UTC"), respell)) is not None:
+            return days_of(moments)
+    return None
+
+
+def _with_z(text: Column) -> Column:
+    return pc.replace_substring(text, " UTC", "Z")
+
+
+def _corrected(text: Column) -> Column:
+    return pc.replace_substring_regex(_with_z(text), _UNPADDED, r"\10\2")
+
+
+def _to_microseconds(text: Column) -> Column:
+    return pc.replace_substring_regex(_with_z(text), r"(\.\d{6})\d+", r"\1")
+
+
+# As it stands, and then with the changes that `parse_date` makes, the cheapest first.
+_ISO_SPELLINGS: list[_Respell] = [lambda text: text, _with_z, _corrected, _to_microseconds]
 
 
 def _counted_days(days: Floats, name: str, style: Style) -> Floats:
@@ -181,8 +201,11 @@ def _parse_all(name: str, form: str | None, zone: tzinfo, texts: Column) -> Floa
         shape = re.sub(
             "%.", lambda field: _SHAPES.get(field[0], r"\d\d?"), form.replace(".", "[.]")
         )
-        shaped = pc.match_substring_regex(texts, f"^{shape}$").fill_null(False).to_numpy(False)
-        sound = shaped & (day > np.where(month == 3, 3, 1))
+        sound = pc.match_substring_regex(texts, f"^{shape}$").fill_null(False).to_numpy(False)
+        sound &= day > 0
+        early = np.flatnonzero(sound & (day <= np.where(month == 3, 3, 1)))
+        written = pc.extract_regex(texts.take(early), f"^{shape}$").field("day")
+        sound[early] = written.cast(pa.int64()).to_numpy() == day[early]
         doubtful = pc.and_(doubtful, pa.array(~sound))
     indices = pc.indices_nonzero(doubtful)
     for index, text in zip(indices.to_pylist(), texts.take(indices).to_pylist(), strict=True):

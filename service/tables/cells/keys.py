@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from service.tables.cells.columns import among, as_string, is_number, is_text
+from service.tables.cells.columns import among, as_string, is_number, is_text, try_cast
 from service.tables.cells.key_names import key_name
 from service.tables.cells.labels import ArrowLabels, texts_of
 from service.tables.cells.level_names import plain_number
@@ -100,11 +100,7 @@ def _whole_numbers(column: Column) -> Any:
     if column.null_count or not len(column):
         return None
     if is_text(column) and len(column) >= _FEW_ROWS:
-        try:
-            # A failing cast is slow, so try one value first.
-            numbers = column[:1].cast(pa.int64()) and column.cast(pa.int64())
-            texts = as_string(column)
-        except pa.ArrowException:
+        if (numbers := try_cast(texts := as_string(column), pa.int64())) is None:
             return None
         # Only a sign or a zero can start another spelling, and those sort before 1.
         doubtful = texts.filter(pc.less(texts, _ONE))

@@ -1,7 +1,6 @@
 """Reading a column as numbers, however they are stored or written."""
 
 import re
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,12 @@ from service.tables.cells.columns import (
     among,
     as_string,
     by_type,
+    distinct,
     floats_of,
     is_number,
     is_text,
+    spread,
+    try_cast,
     unusable_type,
 )
 from service.tables.cells.spelling import (
@@ -39,6 +41,7 @@ from solvers.linalg.arrays import Floats, Indices
 NOT_FINITE = re.compile(r"[-+]?(inf|infinity|nan)", re.IGNORECASE)
 _TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 SECONDS_A_DAY = 86400
+_MANY_CELLS = 2000
 
 
 def without_gaps(column: Column, style: Style) -> Column:
@@ -80,7 +83,8 @@ class NumberReader:
         if column.type == pa.bool_() and (self._style.missing or not self._booleans):
             column = column.cast(pa.string())
         if is_text(column):
-            return self._read_text(column)
+            flags = self._read_flags(column)
+            return self._read_text(column) if flags is None else flags
         if pa.types.is_duration(column.type):
             if self._sign != DURATION:
                 detail = "it is a duration, and in training this column was not. Send a number."
@@ -95,15 +99,28 @@ class NumberReader:
             self._check_percent(False, np.arange(len(values)), values)
         return values
 
+    def _read_flags(self, column: Column) -> Floats | None:
+        """A long column of only true, false and gaps has few spellings. None for any other."""
+        if (
+            not self._booleans
+            or len(column) < _MANY_CELLS
+            or not _are_flags(column[:10]).true_count
+        ):
+            return None
+        values, positions = distinct(column)
+        if _are_flags(without_gaps(values, self._style).drop_null()).false_count:
+            return None
+        return spread(self._read_text(values), positions)
+
     def _read_text(self, column: Column) -> Floats:
         style = self._style
         text = without_suffixes(without_gaps(column, style), style)
         usual = style.usual_decimal
         if usual and not style.decimal and has_grouping_dots(text.drop_null()[:100].to_pylist()):
             usual = None
-        if (style.decimal or usual) == "." and self._sign != PERCENT:
-            with suppress(pa.ArrowInvalid):
-                return floats_of(text.cast(pa.float64()))
+        plain = (style.decimal or usual) == "." and self._sign != PERCENT
+        if plain and (numbers := try_cast(text, pa.float64())) is not None:
+            return floats_of(numbers)
         groups = [(cell, spelled(cell), rows) for cell, rows in alike(text)]
         decimal = style.decimal
         if decimal is None:
@@ -151,6 +168,10 @@ class NumberReader:
 
     def _error(self, row: Any, detail: str) -> RowError:
         return RowError("not_a_number", int(row), detail, self._name)
+
+
+def _are_flags(text: Column) -> Column:
+    return among(pc.ascii_lower(as_string(text)), tuple(BOOLEANS))
 
 
 def _fitting_marks(spelling: Spelling, decimal: str | None, style: Style) -> Marks | None:

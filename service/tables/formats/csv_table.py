@@ -17,7 +17,7 @@ from fitline.options import ReadOptions
 from service.runtime.errors import EndOfTableError, RowError
 from service.runtime.settings import MIB
 from service.runtime.workspace import Workspace
-from service.tables.cells.columns import floats_of
+from service.tables.cells.columns import floats_of, try_cast
 from service.tables.cells.numbers import without_gaps
 from service.tables.cells.style import NUMBER_GAPS, Style
 from service.tables.formats.csv_dialect import sniff
@@ -248,8 +248,7 @@ class _TextBatch(Batch):
     def parse_numbers(self, indices: list[int], decimal: str | None) -> None:
         """Make a matrix of these columns, if all their cells are plain numbers or gaps."""
         text = without_gaps(self._cells.take(self._positions[:, indices].ravel()), Style())
-        if decimal == "." or not pc.match_substring(text, ".").true_count:
-            with suppress(pa.ArrowInvalid):
-                numbers = floats_of(text.cast(pa.float64())).reshape(self.rows, len(indices))
-                self.matrix = np.zeros(self._positions.shape)
-                self.matrix[:, indices] = numbers
+        plain = decimal == "." or not pc.match_substring(text, ".").true_count
+        if plain and (numbers := try_cast(text, pa.float64())) is not None:
+            self.matrix = np.zeros(self._positions.shape)
+            self.matrix[:, indices] = floats_of(numbers).reshape(self.rows, len(indices))

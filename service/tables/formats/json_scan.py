@@ -74,7 +74,8 @@ def checked_for_repeats(data: bytes, value: Any) -> Any:
     """orjson keeps the last value of a repeated key. Then a colon has gone missing."""
     colons, objects = count_byte(data, b":"), value if type(value) is list else (value,)
     try:
-        if colons == sum(map(dict.__len__, objects)):
+        keys = sum(map(dict.__len__, objects))
+        if colons == keys or (len(data) >= SMALL_BYTES and _colons_after_keys(data) == keys):
             return value
     except TypeError:  # Only flat objects, and lists of them, are counted that quickly.
         pass
@@ -84,6 +85,12 @@ def checked_for_repeats(data: bytes, value: Any) -> Any:
     except orjson.JSONEncodeError:  # Nested too deeply to be of any use.
         pass
     return value
+
+
+def _colons_after_keys(data: bytes) -> int:
+    """At most: those after a quote or white space, which leaves out the colons of times."""
+    octets = np.frombuffer(data, np.uint8)
+    return int(np.count_nonzero((octets[1:] == ord(":")) & (octets[:-1] <= ord('"'))))
 
 
 def count_byte(data: bytes | bytearray, byte: bytes) -> int:
