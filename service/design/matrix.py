@@ -25,6 +25,7 @@ from solvers.summary.basis import PowerBasis
 
 # A table has lines for baselines and unseen levels too, which deep products multiply.
 _TABLE_ENTRIES_PER_TERM = 80
+_DENSE_TERMS, _DENSE_CELLS = 48, 1 << 18
 
 
 class Design:
@@ -193,19 +194,24 @@ class Design:
     def target(self, chunk: Chunk) -> Floats:
         return np.log(chunk.y) if self.schema.log_target else chunk.y
 
-    def matrix(self, values: Matrix, codes: Codes) -> Matrix:
+    def is_sparse_for(self, rows: int) -> bool:
+        """Over many rows, a narrower matrix too repays SciPy's cost for each call."""
+        mostly_zero = self.width > max(_DENSE_TERMS, 12 * self.entries)
+        return self.sparse or (mostly_zero and rows * self.width > _DENSE_CELLS)
+
+    def matrix(self, values: Matrix, codes: Codes, *, as_csr: bool = False) -> Matrix:
         """A CSR array if nearly all of it is zero."""
         if self.plain:
             return values
         if self._only_numbers:
             return values[:, : self.width]
-        labels = self.levels.labels.items()
-        if self.sparse and all(codes[j].max(initial=0) < len(known) for j, known in labels):
+        labels, as_csr = self.levels.labels.items(), as_csr or self.sparse
+        if as_csr and all(codes[j].max(initial=0) < len(known) for j, known in labels):
             return self.coded(values, codes).tocsr()
         values = self._widened(values)
         with np.errstate(all="ignore"):
             blocks = [term.columns(self.levels, values, codes) for term in self.formula.terms]
-        if self.sparse:
+        if as_csr:
             from scipy import sparse
 
             return sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr")

@@ -1,5 +1,6 @@
-"""k-fold cross-validation from one summary a fold, so the rows are read once."""
+"""k-fold cross-validation from one summary a fold, so the rows are as a rule read once."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -11,10 +12,10 @@ from solvers.errors import InvalidOptionError
 from solvers.fitting import fit_rows
 from solvers.inference.fold import Fold
 from solvers.inference.lasso_path import lasso_path
-from solvers.linalg.arrays import Floats, Indices, Matrix, product
+from solvers.linalg.arrays import Floats, Indices, Mask, Matrix, product
 from solvers.linalg.threads import blas_threads, checkpoint
 from solvers.rows.fading import Fading
-from solvers.rows.source import Block, Rows
+from solvers.rows.source import Block, ChosenRows, Rows
 from solvers.rows.splits import Folds
 from solvers.solution import Options, Solution
 from solvers.summary.moments import Moments, block_moments
@@ -26,6 +27,8 @@ from solvers.summary.summarize import (
     check_summary_range,
     require_summary_fits,
     reserve_for_qr,
+    summarize,
+    too_large_for_qr,
 )
 from solvers.summary.summary import Summary
 
@@ -45,10 +48,12 @@ class FoldSummaries:
     # If training rows fade from the last of them: how, and the parts faded each from its own.
     fading: Fading | None = None
     faded: list[Summary] = field(default_factory=list)
+    # Of all the rows, where merging the parts would be less accurate than a fit without folds.
+    together: tuple[Summary, Method] | None = None
 
     @cached_property
     def whole(self) -> tuple[Summary, Method]:
-        return self._merged(range(len(self.folds))), self.method
+        return self.together or (self._merged(range(len(self.folds))), self.method)
 
     @cached_property
     def _moments(self) -> list[Moments]:
@@ -106,36 +111,62 @@ def summarize_folds(
 ) -> FoldSummaries:
     """`rows` have not been faded. Forward folds are scored so, or early ones would not count."""
     require_summary_fits(rows.count, rows.terms)
-    ahead = fading if folds.forward else None
-    parts, method = _parts(rows if ahead or not fading else fading.apply(rows), folds)
+    ahead, changes = fading if folds.forward else None, changes or {}
+    scored = rows if ahead or not fading else fading.apply(rows)
+    quick = _parts_by_gram(scored, folds)
+    if not (quick or fading) and too_large_for_qr(rows):
+        with blas_threads(1):
+            parts, together = _parts_apart(rows, folds), summarize(rows)
+        return FoldSummaries(parts, "qr", folds, changes, together=together)
+    parts = quick or _parts_by_qr(scored, folds)
     if ahead is None:
-        return FoldSummaries(parts, method, folds, changes or {})
+        return FoldSummaries(parts, "cholesky" if quick else "qr", folds, changes)
     ends = np.cumsum([part.centre.rows for part in parts])
 
     def weights(block: Block) -> Floats:
-        span = block.start, block.start + len(block)
-        later = ends[folds.labels(*span)] - 1 - np.arange(*span)
+        later = ends[_labels(folds, block)] - 1 - np.arange(block.start, block.start + len(block))
         return np.asarray(np.exp2(-later / ahead.half_life))
 
-    faded, _ = _parts(rows.reweighted(weights), folds)
-    return FoldSummaries(parts, "qr", folds, changes or {}, ahead, faded)
+    each_faded = rows.reweighted(weights)
+    faded = _parts_by_gram(each_faded, folds) or _parts_by_qr(each_faded, folds)
+    return FoldSummaries(parts, "qr", folds, changes, ahead, faded)
 
 
-def _parts(rows: Rows, folds: Folds) -> tuple[list[Summary], Method]:
-    def fold_of(block: Block) -> Indices:
-        return folds.labels(block.start, block.start + len(block))
+def _labels(folds: Folds, block: Block) -> Indices:
+    return folds.labels(block.start, block.start + len(block))
 
+
+def _parts_by_gram(rows: Rows, folds: Folds) -> list[Summary] | None:
+    """None unless one pass is accurate enough for every part."""
+    if rows.count <= 2 * folds.parts * rows.terms:
+        return None
     with blas_threads(1):
-        if rows.count > 2 * folds.parts * rows.terms:
-            moments = rows.reduce_by(fold_of, block_moments, Moments.merge).values()
-            diagonals = (Moments(part.centre, part.squares.copy()) for part in moments)
-            whole = reduce(Moments.merge, diagonals)
-            check_range(rows, whole.centre, whole.squares)
-            factors = [GramFactor(part) for part in moments]
-            if not any(factor.needs_polish for factor in factors):
-                return [factor.summary() for factor in factors], "cholesky"
-            del moments, factors
-        reserve_for_qr(rows, folds.parts)
-        summaries = list(rows.reduce_by(fold_of, block_summary, Summary.merge).values())
-        check_summary_range(rows, reduce(Summary.merge, summaries))
-    return summaries, "qr"
+        moments = rows.reduce_by(partial(_labels, folds), block_moments, Moments.merge).values()
+        diagonals = (Moments(part.centre, part.squares.copy()) for part in moments)
+        whole = reduce(Moments.merge, diagonals)
+        check_range(rows, whole.centre, whole.squares)
+        factors = [GramFactor(part) for part in moments]
+    if any(factor.needs_polish for factor in factors):
+        return None
+    return [factor.summary() for factor in factors]
+
+
+def _parts_by_qr(rows: Rows, folds: Folds) -> list[Summary]:
+    reserve_for_qr(rows, folds.parts)
+    with blas_threads(1):
+        parts = rows.reduce_by(partial(_labels, folds), block_summary, Summary.merge).values()
+        check_summary_range(rows, reduce(Summary.merge, parts))
+    return list(parts)
+
+
+def _parts_apart(rows: Rows, folds: Folds) -> list[Summary]:
+    """Each as a fit of its own would be, which takes more passes but keeps the rows sparse."""
+    counts = rows.reduce_by(partial(_labels, folds), len, operator.add)
+    return [
+        summarize(ChosenRows(rows, partial(_in_part, folds, part), count))[0]
+        for part, count in counts.items()
+    ]
+
+
+def _in_part(folds: Folds, part: int, block: Block) -> Mask:
+    return np.asarray(_labels(folds, block) == part)

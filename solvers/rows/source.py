@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from solvers.linalg.arrays import Floats, Indices, Matrix, is_sparse, row_view, take_rows
+from solvers.linalg.arrays import Floats, Indices, Mask, Matrix, is_sparse, row_view, take_rows
 from solvers.linalg.threads import ordered_map, spans
 
 Result = TypeVar("Result")
@@ -143,6 +143,26 @@ class MappedRows(Rows):
     def reduce(self, task: Task[Result], merge: Merge[Result]) -> Result:
         change = self._change  # The task may travel to another machine; `self` must not.
         return self._rows.reduce(lambda block: task(change(block)), merge)
+
+
+class ChosenRows(Rows):
+    """The `count` rows that `choose` marks among other rows. They lose their `start`."""
+
+    def __init__(self, rows: Rows, choose: Callable[[Block], Mask], count: int) -> None:
+        super().__init__(*(getattr(rows, field.name) for field in fields(Shape)))
+        self._rows, self._choose, self.count = rows, choose, count
+
+    def reduce(self, task: Task[Result], merge: Merge[Result]) -> Result:
+        choose = self._choose  # The task may travel to another machine; `self` must not.
+
+        def run(block: Block) -> list[Result]:
+            chosen = np.flatnonzero(choose(block))
+            return [task(block.take(chosen))] if len(chosen) else []
+
+        def merge_any(left: list[Result], right: list[Result]) -> list[Result]:
+            return [merge(left[0], right[0])] if left and right else left or right
+
+        return self._rows.reduce(run, merge_any)[0]
 
 
 class ArrayRows(Rows):

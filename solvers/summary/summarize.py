@@ -30,9 +30,9 @@ _TWO_GRAMS_CONDITION = 1e7
 _SMALL_CELLS, _SMALL_TERMS = 20_000, 45
 _TWO_GRAMS_CELLS = 200_000
 _ROTATED_ROWS = 1024
-# Any other way makes sparse rows dense, which with this many cells takes minutes. Up to this
+# Any other way makes sparse rows dense, which past these sizes takes minutes. Up to this
 # condition, polishing still mends the coefficients, and standard errors keep six digits.
-_SPARSE_CELLS, _SPARSE_CONDITION = 20_000_000, 1e5
+_SPARSE_TERMS, _SPARSE_CELLS, _SPARSE_CONDITION = 128, 20_000_000, 1e5
 # A Gram matrix cannot tell a column with so small a share of its own from a dependent one.
 _SUSPECT_SHARE = 1e-8
 LARGEST_SQUARE, SMALLEST_SQUARE = 1e280, 1e-280
@@ -50,10 +50,13 @@ def require_summary_fits(rows: int, terms: int) -> None:
         )
 
 
+def too_large_for_qr(rows: Rows) -> bool:
+    return rows.sparse and rows.terms > _SPARSE_TERMS and rows.count * rows.terms > _SPARSE_CELLS
+
+
 def keeps_gram(rows: Rows, condition: float) -> bool:
-    """Whether sparse rows are so many that a polished Gram matrix has to do."""
-    many = rows.sparse and rows.count * rows.terms > _SPARSE_CELLS
-    return many and condition <= _SPARSE_CONDITION
+    """Whether a polished Gram matrix has to do."""
+    return too_large_for_qr(rows) and condition <= _SPARSE_CONDITION
 
 
 def summarize(rows: Rows) -> tuple[Summary, Method]:

@@ -154,12 +154,12 @@ class Dataset(Rows):
             )
         rows = copy(self)
         rows._encode(design, keyed=bool(keys))
-        rows._block = partial(_block, design, keys)
+        rows._block = partial(_block, design, keys, rows.sparse)
         return rows
 
     def _encode(self, design: Design, *, keyed: bool) -> None:
         self.design, self.terms = design, design.width
-        self.sparse = design.sparse or self._entries_per_row is not None
+        self.sparse = design.is_sparse_for(self.count) or self._entries_per_row is not None
         entries = (self._entries_per_row or design.entries) if self.sparse else design.width
         most = block_rows(design.width, entries)
         least = max(most // 10, 0 if self.sparse else 4 * design.width)
@@ -258,8 +258,10 @@ def _reduce_part(
     return total
 
 
-def _block(design: Design, keys: Sequence[KeyCoder], start: int, chunk: Chunk) -> Block:
-    matrix, offset = design.matrix(chunk.values, design.codes(chunk)), None
+def _block(
+    design: Design, keys: Sequence[KeyCoder], sparse: bool, start: int, chunk: Chunk
+) -> Block:
+    matrix, offset = design.matrix(chunk.values, design.codes(chunk), as_csr=sparse), None
     for position in design.schema.positions("exposure_column"):
         offset = np.log(chunk.values[:, position])
     codes = tuple(key(chunk) for key in keys)
