@@ -184,6 +184,9 @@ def _arrow_column(series: Any) -> Any:
         coerced = series.dtype == object and pa.types.is_primitive(kind) and _is_mixed(series)
         if not (coerced or isinstance(kind, pa.BaseExtensionType)):
             return column
+    if not isinstance(series.dtype, np.dtype):  # Periods and `cut`'s intervals mostly repeat.
+        codes, values = series.factorize()
+        return _cell_column([*values.tolist(), None]).take(np.where(codes < 0, len(values), codes))
     cells = zip(series.tolist(), series.isna().tolist(), strict=True)
     return _cell_column([None if gap else cell for cell, gap in cells])
 

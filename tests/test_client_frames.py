@@ -24,3 +24,14 @@ def test_rows_that_are_yet_to_be_made_are_refused_by_name(server, rows):
     message = f"this {type(rows).__name__}. Collect them"
     with Client(server.url) as client, pytest.raises(InvalidRequestError, match=message):
         client.fit(rows, [2, 3])
+
+
+def test_periods_and_intervals_keep_their_gaps(server):
+    months = pd.PeriodIndex(["2024-01", None, "2024-02", "2024-01", "2024-02"], freq="M")
+    frame = pd.DataFrame({"month": months, "band": pd.cut([1, 1, 1, 3, 9], [0, 2, 4])})
+
+    with Client(server.url, trust_env=False) as client:
+        model = client.fit(frame, [10, 99, 11, 15, 99], categorical=["month"])
+
+    assert (model.terms, model.rows_dropped) == (["month[2024-02]", "band[(2, 4]]"], 2)
+    assert [model.intercept, *model.coefficients] == pytest.approx([10, 1, 5])
