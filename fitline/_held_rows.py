@@ -60,7 +60,9 @@ def held_body(data: Any, lists: dict[str, Any], options: dict[str, Any]) -> Body
 
 
 def _decoded(values: Any) -> Any:
-    """NumPy would give the nulls of an Arrow dictionary some other row's value."""
+    """NumPy has no 128-bit integers, and would give a dictionary's nulls some other row's value."""
+    if hasattr(values, "to_list") and str(getattr(values, "dtype", "")).endswith("Int128"):
+        return values.to_list()
     is_dictionary = hasattr(getattr(values, "type", None), "index_type")
     return values.cast(values.type.value_type) if is_dictionary else values
 

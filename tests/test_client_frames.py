@@ -35,3 +35,10 @@ def test_periods_and_intervals_keep_their_gaps(server):
 
     assert (model.terms, model.rows_dropped) == (["month[2024-02]", "band[(2, 4]]"], 2)
     assert [model.intercept, *model.coefficients] == pytest.approx([10, 1, 5])
+
+
+def test_a_target_of_128_bit_integers(server):
+    with Client(server.url, trust_env=False) as client:
+        model = client.fit(pl.DataFrame({"x": [1, 2, 3]}), pl.Series([3, None, 7], dtype=pl.Int128))
+
+    assert (model.rows, model.coefficients) == (2, pytest.approx([2]))
