@@ -186,7 +186,7 @@ def _arrow_column(series: Any) -> Any:
         coerced = series.dtype == object and pa.types.is_primitive(kind) and _is_mixed(series)
         if not (coerced or isinstance(kind, pa.BaseExtensionType)):
             return column
-    if not isinstance(series.dtype, np.dtype):  # Periods and `cut`'s intervals mostly repeat.
+    if series.dtype.name.startswith(("category", "period")):  # As `cut` gives. Values repeat.
         codes, values = series.factorize()
         return _cell_column([*values.tolist(), None]).take(np.where(codes < 0, len(values), codes))
     cells = zip(series.tolist(), series.isna().tolist(), strict=True)

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 from fitline import Client, InvalidRequestError
@@ -42,3 +43,13 @@ def test_a_target_of_128_bit_integers(server):
         model = client.fit(pl.DataFrame({"x": [1, 2, 3]}), pl.Series([3, None, 7], dtype=pl.Int128))
 
     assert (model.rows, model.coefficients) == (2, pytest.approx([2]))
+
+
+def test_a_frame_may_hold_arrows_extension_types(server):
+    ids = pa.array([bytes(16), bytes(range(16))] * 2, pa.uuid())
+    frame = pd.DataFrame({"id": pd.arrays.ArrowExtensionArray(ids)})
+
+    with Client(server.url, trust_env=False) as client:
+        model = client.fit(frame, [1, 3, 1, 3])
+
+    assert (model.terms, model.coefficients) == (["id[00010203-0405-0607-0809-0a0b0c0d0e0f]"], [2])

@@ -36,7 +36,9 @@ def check_hypotheses(
             )
         found = mix @ np.array([description["intercept"], *description["coefficients"]])
         errors = wald.std_errors(mix)
-        columns = estimate_columns(inference.df, options.level, found, errors, values)
+        columns = estimate_columns(
+            inference.df, options.level, found, errors, values, exact=inference.is_exact
+        )
         chosen = _independent(mix, values, texts)
         joint = wald.test(mix[chosen], (found - values)[chosen])
     return {

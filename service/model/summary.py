@@ -56,7 +56,7 @@ def summarize_model(
         if has_errors:
             errors, overall = np.where(known, wald.std_errors(), np.nan), wald.test_all()
         figures |= {"f_statistic": overall.f_statistic, "f_p_value": overall.p_value}
-        columns = estimate_columns(inference.df, level, theta, errors)
+        columns = estimate_columns(inference.df, level, theta, errors, exact=inference.is_exact)
         columns["vif"] = np.append(np.nan, estimates.variance_inflation(system))
         tests = _feature_tests(model, wald, columns) if has_errors else []
         matrix = np.full((len(theta),) * 2 if covariance else 0, np.nan)
@@ -87,9 +87,15 @@ def error_type(model: Model) -> dict[str, Any]:
 
 
 def estimate_columns(
-    df: float, level: float, values: Floats, errors: Floats, supposed: Any = 0.0
+    df: float,
+    level: float,
+    values: Floats,
+    errors: Floats,
+    supposed: Any = 0.0,
+    *,
+    exact: bool = False,
 ) -> dict[str, Floats]:
-    t = np.where(errors > 0, (values - supposed) / errors, np.nan)
+    t = np.where((errors > 0) & (not exact), (values - supposed) / errors, np.nan)
     margin = student.critical_value(df, level) * errors
     columns = [values, errors, t, student.p_values(df, t), values - margin, values + margin]
     return dict(zip(ESTIMATE_COLUMNS, columns, strict=False))
@@ -121,7 +127,7 @@ def _figures(model: Model, inference: Inference, obstacle: Obstacle | None) -> d
     if obstacle is not None:
         return {"r2": r2} | ({"df_residual": 0} if obstacle.code == "no_degrees_of_freedom" else {})
     system, likelihood = model.system, math.nan
-    if model.spec.half_life is None:
+    if model.spec.half_life is None and not inference.is_exact:
         likelihood = estimates.log_likelihood(system, model.statistics.squared_error)
     parameters, spare = inference.parameters, inference.rows - system.fit_intercept
     return {
@@ -140,7 +146,7 @@ def sandwich_notices(model: Model, inference: Inference, test: JointTest) -> lis
     if clusters is not None and clusters < _FEW_CLUSTERS:
         message = f"With only {clusters} clusters, the errors may be much too small."
         reasons.append(notice("few_clusters", message))
-    if test.df and inference.sigma > 0 and math.isnan(test.f_statistic):
+    if test.df and inference.sigma > 0 and not inference.is_exact and math.isnan(test.f_statistic):
         message = (
             "Some joint tests are null, because the covariance is singular. That happens when "
             "the terms outnumber the clusters, a term varies in only one of them, or the fit "
@@ -173,8 +179,10 @@ def _reasons(
         causes.append(f"Lower powers already give {powers}, so each has a null estimate.")
     if causes:
         reasons["not_identifiable"] = " ".join(causes)
-    if obstacle is None and inference.sigma == 0:
-        reasons["exact_fit"] = "Every residual is zero, so the tests and the likelihood are null."
+    if obstacle is None and inference.is_exact:
+        reasons["exact_fit"] = (
+            "Every residual is zero but for rounding, so the tests and the likelihood are null."
+        )
     if obstacle is None and (lack := model.why_no_sandwich()):
         reasons[lack.code] = f"The errors and tests are null. {lack.reason}"
     if model.spec.half_life is not None:

@@ -38,7 +38,8 @@ class SqliteDatabase(Database):
                 f"This Python has SQLite {sqlite3.sqlite_version}, and Fitline needs 3.35 or "
                 "later. Use a newer Python, or set FITLINE_DATABASE_URL to a PostgreSQL database."
             )
-        self.path, self._engine = Path(url.database or ""), _engine(url)
+        # Servers that reach the file by different links must still share the files beside it.
+        self.path, self._engine = Path(os.path.realpath(url.database or "")), _engine(url)
         try:
             self._open()
         except (OSError, UnavailableError):

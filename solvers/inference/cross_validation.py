@@ -2,13 +2,14 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 
 import numpy as np
 
-from solvers.errors import InvalidOptionError
+from solvers.errors import InvalidOptionError, OutOfRangeError
 from solvers.fitting import fit_rows
 from solvers.inference.fold import Fold
 from solvers.inference.lasso_path import lasso_path
@@ -115,9 +116,10 @@ def summarize_folds(
     scored = rows if ahead or not fading else fading.apply(rows)
     quick = _parts_by_gram(scored, folds)
     if not (quick or fading) and too_large_for_qr(rows):
-        with blas_threads(1):
+        # One part alone may be out of range, as where a feature has decayed. QR judges the whole.
+        with blas_threads(1), suppress(OutOfRangeError):
             parts, together = _parts_apart(rows, folds), summarize(rows)
-        return FoldSummaries(parts, "qr", folds, changes, together=together)
+            return FoldSummaries(parts, "qr", folds, changes, together=together)
     parts = quick or _parts_by_qr(scored, folds)
     if ahead is None:
         return FoldSummaries(parts, "cholesky" if quick else "qr", folds, changes)

@@ -7,7 +7,7 @@ import numpy as np
 
 from solvers.inference import student
 from solvers.linalg import triangular
-from solvers.linalg.arrays import Floats, Indices, Matrix
+from solvers.linalg.arrays import EPSILON, Floats, Indices, Matrix
 from solvers.linalg.threads import blas_threads, ordered_map, spans
 from solvers.linalg.triangular import Panels
 from solvers.rows.centring import Origin
@@ -15,6 +15,9 @@ from solvers.rows.fading import Fading
 from solvers.rows.source import SLICE_CELLS
 from solvers.summary.summary import Summary
 from solvers.summary.system import System
+
+# The residuals that rounding leaves of an exact fit, as a share of the target's spread.
+_ROUNDING = 200 * EPSILON
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,10 @@ class Inference:
         # A likelihood fixes sigma at 1, so tiny weights inflate its ordinary errors but not a
         # sandwich's. Those are then about this multiple of the ordinary ones.
         self.sandwich_scale = min(1.0, system.summary.centre.weight**0.5) if sigma == 1 else 1.0
+        # Whether no residual is more than rounding, which would then decide every test.
+        self.is_exact = sigma == 0
         if sigma is None:
+            self.is_exact = bool(spare) and squared_error <= _ROUNDING**2 * system.null_error
             sigma = math.sqrt(squared_error / spare) if spare else math.nan
         self.sigma = sigma
         self.root, self._relations = (

@@ -150,7 +150,7 @@ class Wald:
     def _test_white(self, gaps: Floats, meat: Floats | None) -> JointTest:
         """For gaps whose ordinary covariance is sigma² times the identity."""
         count, sigma = len(gaps), self.inference.sigma
-        if not (count and sigma > 0):
+        if not (count and sigma > 0) or self.inference.is_exact:
             return JointTest(count)
         if meat is not None:
             root, sizes = (

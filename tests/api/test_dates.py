@@ -1,11 +1,12 @@
 """Most dates are read by Arrow, whose strptime is more lenient than Python's."""
 
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from service.features.v2.text_tensors import iso_days
 from service.runtime.errors import RowError
 from service.tables.cells.dates import FORMATS, to_days
 from service.tables.cells.style import Style
@@ -105,3 +106,11 @@ def test_a_long_column_of_times_keeps_its_gaps_and_refuses_a_day_that_does_not_e
     with pytest.raises(RowError) as caught:
         to_days(pa.array(texts), "time", Style(), None)
     assert (caught.value.code, caught.value.index) == ("not_a_date", 6)
+
+
+@pytest.mark.parametrize("text", ["0000-01-01", "0000-12-31 23:00:00-05:00"])
+def test_the_year_zero_is_refused_even_alone(text):
+    with pytest.raises(RowError):
+        to_days(pa.array([text]), "day", Style(), None)
+    assert iso_days((b"\x0a\0\0\0" + text[:10].encode()) * 20, 20, UTC) is None
+    assert to_days(pa.array(["0001-01-01"]), "day", Style(), None).tolist() == [-719_162]

@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 from sklearn.model_selection import KFold
 
-from tests.oracles import assert_near, theta_of
+from tests.oracles import assert_near, codes, theta_of
 from tests.servers import expect
 from tests.tables import fit
 
@@ -15,12 +15,12 @@ def shops(rows, count):
     """Their sizes differ widely, and the first, which is the reference, is among the smallest."""
     rng = np.random.default_rng(count)
     shares = np.arange(1.0, count + 1)
-    codes = rng.choice(count, rows, p=shares / shares.sum())
-    codes[:: rows // 12] = np.arange(len(codes[:: rows // 12])) % 2
+    chosen = rng.choice(count, rows, p=shares / shares.sum())
+    chosen[:: rows // 12] = np.arange(len(chosen[:: rows // 12])) % 2
     year = rng.uniform(2000, 2020, rows)
-    line = 0.05 * (year - 2010) + rng.normal(0, 0.3, count)[codes]
+    line = 0.05 * (year - 2010) + rng.normal(0, 0.3, count)[chosen]
     names = np.array([f"s{code:03}" for code in range(count)])
-    return pd.DataFrame({"year": year, "shop": names[codes], "y": line + rng.normal(size=rows)})
+    return pd.DataFrame({"year": year, "shop": names[chosen], "y": line + rng.normal(size=rows)})
 
 
 def line_by_demeaning(table):
@@ -61,3 +61,27 @@ def test_sixty_values_give_statsmodels_estimates_and_errors(server, loss):
     estimates = expect(server.http.get(f"/models/{model['model']}/summary"), 200)["estimates"]
     assert_near(theta_of(model), expected.params, 1e-9)
     assert [row["std_error"] for row in estimates] == pytest.approx(list(expected.bse), rel=1e-6)
+
+
+def test_a_feature_may_all_but_vanish_in_one_fold(server):
+    table = shops(110_000, 200)
+    table["year"] = np.exp(-table.index / 300)
+
+    model = expect(fit(server, table.to_dict("list"), "arrow", cv=3, split="last"), 201)
+
+    assert model["coefficients"][0] == pytest.approx(line_by_demeaning(table)[0], rel=1e-10)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-9])
+def test_rounding_decides_no_test(server, noise):
+    table = shops(5000, 20)
+    table["y"] = 2.0 * table.shop.str[1:].astype(int) + noise * table.y
+    path = f"/models/{expect(fit(server, table.to_dict('list'), 'arrow'), 201)['model']}"
+
+    summary = expect(server.http.get(f"{path}/summary"), 200)
+    test = expect(server.http.post(f"{path}/test", json={"hypotheses": ["year = 0"]}), 200)
+
+    rows = [*summary["estimates"], *summary["feature_tests"], *test["estimates"], test]
+    p_values = [summary["f_p_value"], *(row["p_value"] for row in rows)]
+    assert {each is None for each in p_values} == {not noise}
+    assert codes(summary) == ["exact_fit"] * (not noise)

@@ -42,6 +42,10 @@ def test_a_key_given_twice_in_json(server, name, rows):
     for members in (f'"records": [{records}{{"x0": 1, "x0": 2}}]', '"X": [[1]], "X": [[2]]'):
         refusal(post("/predict", f'"model": "{name}", {members}'), 422, "conflicting_option")
     refusal(post("/predict", '"x0": 1, "x0": 2', media.NDJSON, model=name), 422)
+    for colon in (r"\u003a", r"\u003A"):
+        members = f'"model": "{name}", "records": [{records}{{"x0": 1, "t": "{colon}"'
+        expect(post("/predict", members + "}]"), 200)
+        refusal(post("/predict", members + ', "x0": 2}]'), 422, "conflicting_option")
 
 
 def test_the_client_does_not_pair_a_reordered_target_by_position(server):

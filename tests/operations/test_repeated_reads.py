@@ -9,6 +9,7 @@ from tests.operations.helpers import (
     metric,
     random_rows,
     set_alias,
+    slope_served,
     sql,
     together,
 )
@@ -85,3 +86,13 @@ def test_a_request_that_differs_gets_its_own_reply(launch):
         refusal(server.http.request("GET", summary, content=body), 422, "unexpected_body")
     assert get(summary, params={"level": 0.5}).json()["level"] == 0.5
     assert get(summary, headers={"Accept": "text/plain"}).headers["content-type"].startswith("text")
+
+
+def test_a_server_that_reaches_the_store_by_a_link_sees_changes_at_once(launch, tmp_path):
+    one = launch(database_url=f"sqlite:///{tmp_path}/real.db")
+    (tmp_path / "link.db").symlink_to("real.db")
+    other = launch(database_url=f"sqlite:///{tmp_path}/link.db")
+
+    for slope in (1, 2):
+        one.fit(name="m", **line(slope))
+        assert (versions_shown(other, "m"), slope_served(other, "m")) == ({f"m@{slope}"}, slope)

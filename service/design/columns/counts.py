@@ -21,6 +21,7 @@ from service.tables.cells.columns import (
     distinct,
     first_true,
     floats_of,
+    is_extension,
     is_nested,
     is_number,
     is_text,
@@ -215,7 +216,7 @@ class ColumnCounts:
         self.rows += len(column)
         try:
             for part in one_type_parts(column):
-                if is_nested(part):
+                if is_nested(part) or is_extension(part):
                     raise unusable_type(part, self.name, "a number or a category")
                 dated = self.role == "chosen" and holds_digit_dates(part, self._style)
                 if dated or (is_date(part) and part.null_count < len(part)):
@@ -274,7 +275,7 @@ class ColumnCounts:
         try:
             text = without_gaps(values, self._style)
         except pa.ArrowException:
-            raise unusable_type(positions, self.name, "text") from None
+            raise unusable_type(values.take(positions), self.name, "text") from None
         if is_text(values) and text.null_count:
             gaps = pc.indices_nonzero(text.is_null())
             for word, index in zip(values.take(gaps).to_pylist(), gaps.to_pylist(), strict=True):

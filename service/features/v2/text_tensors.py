@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from service.tables.cells.zones import DAY, from_local
+from service.tables.cells.zones import DAY, SECOND_DAY, from_local
 from solvers.linalg.arrays import Floats
 
 # Each text follows its length, which takes this many bytes.
@@ -44,7 +44,9 @@ def iso_days(data: bytes, rows: int, zone: tzinfo) -> Floats | None:
     texts = np.ndarray(rows, f"S{width - in_utc}", data, _PREFIX, (_PREFIX + width,))
     if (seconds := _seconds_reader(rows, texts.itemsize)(texts.tobytes())) is None:
         return None
-    return seconds / DAY if in_utc else from_local(seconds / DAY, zone)
+    if (days := seconds / DAY).item(days.argmin()) <= SECOND_DAY:
+        return None
+    return days if in_utc else from_local(days, zone)
 
 
 @lru_cache(maxsize=16)

@@ -1,5 +1,6 @@
 """Small operations on Arrow columns, shared by the readers of numbers, levels and dates."""
 
+import binascii
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, reduce
@@ -31,9 +32,13 @@ def is_number(column: Column) -> bool:
     return column.type.id in NUMBER_TYPES or bool(pa.types.is_decimal(column.type))
 
 
+def is_extension(column: Column) -> bool:
+    return isinstance(column.type, pa.BaseExtensionType)
+
+
 def is_nested(column: Column) -> bool:
     values = column.dictionary if pa.types.is_dictionary(column.type) else column
-    return bool(pa.types.is_nested(values.type))
+    return bool(pa.types.is_nested(getattr(values.type, "storage_type", values.type)))
 
 
 def first_true(mask: Any) -> int:
@@ -42,6 +47,8 @@ def first_true(mask: Any) -> int:
 
 def unusable_type(column: Column, name: str, wanted: str) -> RowError:
     held = "a list or an object" if is_nested(column) else f"{column.type} data"
+    if column.type in BINARY_TYPES:
+        held = "bytes that are not UTF-8"
     return RowError(
         "unusable_value",
         max(0, first_true(column.is_valid())),
@@ -69,7 +76,7 @@ def check_flat(column: Column, name: str) -> None:
 
 def one_type_parts(column: Column) -> list[Column]:
     """For each type that its cells have, the column with null in place of the other cells."""
-    parts = [column]
+    parts = [_as_standard(column)]
     if isinstance(column.type, pa.SparseUnionType):
         codes = np.frombuffer(column.buffers()[1], np.int8)[column.offset :][: len(column)]
         rows = np.arange(len(column))
@@ -78,6 +85,20 @@ def one_type_parts(column: Column) -> list[Column]:
             for index, code in enumerate(column.type.type_codes)
         ]
     return [part for part in parts if part.null_count < len(part)]
+
+
+def _as_standard(column: Column) -> Column:
+    """What one of Arrow's own extension types stands for. Any other's meaning is unknown."""
+    if isinstance(column.type, pa.Bool8Type):
+        return column.storage.cast(pa.bool_())
+    if isinstance(column.type, pa.JsonType):
+        return column.storage
+    if not isinstance(column.type, pa.UuidType):
+        return column
+    octets = column.storage.buffers()[1].slice(16 * column.offset, 16 * len(column))
+    digits = np.frombuffer(binascii.hexlify(octets), "S1").reshape(-1, 32)
+    texts = np.insert(digits, [8, 12, 16, 20], b"-", axis=1).view("S36").ravel()
+    return pa.array(texts, mask=np.asarray(column.is_null())).cast(pa.string())
 
 
 def as_one_type(column: Column) -> Column:
@@ -92,7 +113,7 @@ def as_written(column: Column) -> Column:
     if pa.types.is_duration(column.type):
         spans = column.cast(pa.duration("us")).to_pylist()
         return pa.array([None if each is None else str(each) for each in spans], pa.string())
-    text = as_string(column)
+    text = as_string(_as_standard(column))
     if pa.types.is_temporal(column.type) and pc.starts_with(text, "<").true_count:
         raise pa.ArrowInvalid("Arrow wrote <value out of range> for a date.")
     return text
@@ -195,10 +216,13 @@ def distinct(column: Column) -> tuple[Column, Column]:
     """The values that occur, and each row's position among them."""
     if not pa.types.is_dictionary(column.type):
         encoded = pc.dictionary_encode(column)
-        return encoded.dictionary, encoded.indices
-    encoded, values = pc.dictionary_encode(column.indices), column.dictionary
-    values = values.cast(_UNVIEWED[values.type]) if values.type in _UNVIEWED else values
-    return values.take(encoded.dictionary), encoded.indices
+        return _unviewed(encoded.dictionary), encoded.indices
+    encoded = pc.dictionary_encode(column.indices)
+    return _unviewed(column.dictionary).take(encoded.dictionary), encoded.indices
+
+
+def _unviewed(values: Column) -> Column:
+    return values.cast(_UNVIEWED[values.type]) if values.type in _UNVIEWED else values
 
 
 def decoded(column: Column) -> Column:

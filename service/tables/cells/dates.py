@@ -15,7 +15,7 @@ from service.runtime.errors import RowError, quote, setting
 from service.tables.cells.columns import as_string, by_distinct, by_type, is_text, try_cast
 from service.tables.cells.numbers import NumberReader, days_of, without_gaps
 from service.tables.cells.style import Style
-from service.tables.cells.zones import days_at, from_local
+from service.tables.cells.zones import SECOND_DAY, days_at, from_local
 from service.tables.table import Column
 from solvers.linalg.arrays import Floats
 
@@ -150,10 +150,11 @@ def _days_of_one_type(
 
 def _iso_days(text: Column, zone: tzinfo, spellings: list[_Respell]) -> Floats | None:
     for respell in spellings:
-        if (moments := try_cast(text, pa.timestamp("us"), respell)) is not None:
-            return from_local(days_of(moments), zone)
-        if (moments := try_cast(text, pa.timestamp("us", "UTC"), respell)) is not None:
-            return days_of(moments)
+        for named in (None, "UTC"):
+            if (moments := try_cast(text, pa.timestamp("us", named), respell)) is not None:
+                if ((days := days_of(moments)) <= SECOND_DAY).any():
+                    return None
+                return days if named else from_local(days, zone)
     return None
 
 

@@ -15,6 +15,8 @@ DAY = 86_400
 _EPOCH, _UTC_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 # Python's dates run from the year 1 to 9999.
 _EARLIEST, _LATEST = -62_135_000_000, 253_402_000_000
+# Of the year 1. Arrow reads the year 0 too, so it is trusted only with later days.
+SECOND_DAY = -719_161
 _FEW_ROWS = 64
 # Dividing by a day may have left a whole second this much short.
 _ROUNDING = 2.3e-16

@@ -80,7 +80,8 @@ def checked_for_repeats(data: bytes, value: Any) -> Any:
     except TypeError:  # Only flat objects, and lists of them, are counted that quickly.
         pass
     try:
-        if colons and colons != count_byte(orjson.dumps(value), b":"):
+        escaped = data.count(b"\\u003a") + data.count(b"\\u003A") if b"\\" in data else 0
+        if colons and colons + escaped != count_byte(orjson.dumps(value), b":"):
             json.loads(data, object_pairs_hook=_without_repeats)
     except orjson.JSONEncodeError:  # Nested too deeply to be of any use.
         pass

@@ -1,0 +1,79 @@
+"""Arrow's less usual types are read as what they stand for, or refused by name."""
+
+import io
+from uuid import UUID
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from fitline import media
+from tests.oracles import theta_of
+from tests.servers import expect, refusal
+from tests.tables import parquet, predictions
+
+IDS = [UUID(int=0), UUID("12345678-9abc-def0-1234-56789abcde00")]
+
+
+def extension(kind, cells):
+    return pa.ExtensionArray.from_storage(kind, pa.array(cells, kind.storage_type))
+
+
+def fit(server, column, **options):
+    table = pa.table({"t": column, "y": [1.0, 5, 99, 1, 5]})
+    with pa.ipc.new_stream(body := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table, 2)
+    return server.send("/fit", body.getvalue(), media.ARROW_STREAM, target="y", **options)
+
+
+def cells(first, second, gap=None):
+    return [first, second, gap, first, second]
+
+
+@pytest.mark.parametrize("gap", ["NA", "", " "])
+def test_polars_text_with_a_gap_written_in_it(server, gap):
+    body = pl.DataFrame({"t": cells("a", "b", gap), "y": [1.0, 5, 99, 1, 5]}).write_ipc(None)
+
+    model = expect(server.send("/fit", body.getvalue(), media.ARROW_FILE, target="y"), 201)
+
+    assert (model["terms"], theta_of(model).tolist()) == (["t[b]"], [1, 4])
+
+
+@pytest.mark.parametrize(
+    ("column", "term"),
+    [
+        (extension(pa.uuid(), cells(*(each.bytes for each in IDS))), f"t[{IDS[1]}]"),
+        (extension(pa.json_(), cells("[]", "{}")), "t[{}]"),
+        (extension(pa.bool8(), cells(0, 7)), "t"),
+    ],
+)
+def test_arrows_own_extension_types(server, column, term):
+    model = expect(fit(server, column), 201)
+
+    assert (model["terms"], theta_of(model).tolist()) == ([term], [1, 4])
+
+
+def test_a_uuid_is_the_same_as_its_text(server, name):
+    ids = extension(pa.uuid(), cells(*(each.bytes for each in IDS)))
+    expect(fit(server, ids, name=name), 201)
+    rows = parquet(pa.table({"t": ids[3:]}))
+
+    reply = server.send(
+        "/predict", rows, media.PARQUET, {"Accept": media.CSV}, model=name, keep="t"
+    )
+
+    assert list(predictions(server, name, {"t": list(map(str, IDS))})) == [1, 5]
+    assert all(str(each) in reply.text for each in IDS)
+
+
+@pytest.mark.parametrize(
+    ("column", "cause"),
+    [
+        (pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((5, 2))), "a list"),
+        (extension(pa.opaque(pa.int64(), "point", "maps"), cells(1, 2)), "point"),
+        (pa.array(cells(b"\xff", b"a")), "not UTF-8"),
+    ],
+)
+def test_other_types_are_refused_by_name(server, column, cause):
+    refusal(fit(server, column), 422, "unusable_value", cause)
