@@ -153,9 +153,9 @@ def test_a_fallback_that_would_pass_the_budget_is_refused():
         http.headers["Content-Type"] = media.CSV
         _, content, _, query = levels(40_000, 600)
         expect(await http.post("/fit", content=content, params=query), 201)
-        # These folds are collinear, and so are made dense for QR.
-        response = await http.post("/fit", content=content, params=query | {"cv": 2})
-        refusal(response, 413, "memory_limit")
+        # These folds are collinear and faded, and so are made dense for QR.
+        faded = query | {"cv": 2, "half_life": 1e6}
+        refusal(await http.post("/fit", content=content, params=faded), 413, "memory_limit", "QR")
 
     serve(use, memory_bytes="110MiB")
 
