@@ -8,7 +8,7 @@ from fitline.options import HypothesisOptions
 from service.model.hypotheses import read_hypothesis
 from service.model.model import Model
 from service.model.scoring import defined
-from service.model.summary import as_rows, error_type, estimate_columns, sandwich_notices
+from service.model.summary import EXACT_FIT, as_rows, error_type, estimate_columns, sandwich_notices
 from service.runtime.errors import ConflictError, UnusableError, quote
 from solvers.inference.estimates import CANCELLED
 from solvers.inference.intervals import Inference
@@ -49,7 +49,7 @@ def check_hypotheses(
         "df": joint.df,
         "f_statistic": defined(joint.f_statistic),
         "p_value": defined(joint.p_value),
-        "warnings": sandwich_notices(model, inference, joint),
+        "warnings": [EXACT_FIT] * inference.is_exact + sandwich_notices(model, inference, joint),
     }
 
 

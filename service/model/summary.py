@@ -21,6 +21,11 @@ from solvers.linalg.threads import blas_threads, factoring_threads
 _FEW_CLUSTERS = 30
 # Its JSON takes about 20 MB.
 MAX_COVARIANCE_TERMS = 1000
+EXACT_FIT = notice(
+    "exact_fit",
+    "The residuals are zero, or no larger than the rounding of the target's largest values, so "
+    "the tests and the likelihood are null.",
+)
 
 
 def summarize_model(
@@ -180,9 +185,7 @@ def _reasons(
     if causes:
         reasons["not_identifiable"] = " ".join(causes)
     if obstacle is None and inference.is_exact:
-        reasons["exact_fit"] = (
-            "Every residual is zero but for rounding, so the tests and the likelihood are null."
-        )
+        reasons[EXACT_FIT["code"]] = EXACT_FIT["message"]
     if obstacle is None and (lack := model.why_no_sandwich()):
         reasons[lack.code] = f"The errors and tests are null. {lack.reason}"
     if model.spec.half_life is not None:

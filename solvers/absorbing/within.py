@@ -27,6 +27,9 @@ _Tables = list[tuple[int, Floats]]
 
 # The shares of a column's spread that rounding, and solving for several factors, may leave of it.
 _ROUNDING_NOISE, _SOLVED_NOISE = 1e-11, 1e-8
+# A target that passed for rounding would give every term a slope of 0. So where the effects leave
+# it under the first share, they are refined, which leaves less rounding than the second.
+_FAINT_TARGET, _TARGET_NOISE = 1e-8, 16 * EPSILON
 # If the effects leave less than this share, the solver's error could matter.
 _TRUSTED = 1e-4
 # Past this ratio of weights, the effects are refined until no row's moves by this share.
@@ -58,7 +61,8 @@ class Within:
         """Two passes over the rows, or more if the terms are ill-conditioned or nearly absorbed."""
         within = Within._once(rows, factors, probing=True)
         left = column_norms(within.summary.factor)
-        if not (within.stiff or (left < _TRUSTED * within.solved_lengths).any()):
+        faint = left[-1] < _FAINT_TARGET * within.squares[-1] ** 0.5
+        if not (within.stiff or faint or (left < _TRUSTED * within.solved_lengths).any()):
             return within
         for _ in range(_MOST_REFINEMENTS):
             # The solver's error is a share of what it was given, so give it what is left.
@@ -120,7 +124,8 @@ class Within:
         centre = self.summary.centre
         solved = _SOLVED_NOISE * self.solved_lengths
         stored = 4 * EPSILON * centre.weight**0.5 * abs(centre.mean.high)
-        return np.asarray(_ROUNDING_NOISE * np.sqrt(self.squares) + solved + stored)
+        shares = np.append(np.full(self.summary.terms, _ROUNDING_NOISE), _TARGET_NOISE)
+        return np.asarray(shares * np.sqrt(self.squares) + solved + stored)
 
     def without_noise(self) -> Summary:
         """What the effects leave of a collinear term looks like any other column. Make it exact."""

@@ -16,8 +16,8 @@ from solvers.rows.source import SLICE_CELLS
 from solvers.summary.summary import Summary
 from solvers.summary.system import System
 
-# The residuals that rounding leaves of an exact fit, as a share of the target's spread.
-_ROUNDING = 200 * EPSILON
+# In epsilons of the target's length: the most that solving leaves in an exact fit's residuals.
+_MOST_ROUNDING = 200
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,14 @@ def whitened(system: System, rows: Summary) -> Floats:
     return factor
 
 
+def _rounding(system: System) -> float:
+    """Residuals this short are the target's last digit, or so short that solving moves each t."""
+    centre = system.summary.centre
+    stored = centre.weight**0.5 * abs(centre.mean.high[-1])
+    solved = min(2 + centre.rows**0.5 / 4, _MOST_ROUNDING) * system.null_error**0.5
+    return float(EPSILON * (stored + solved))
+
+
 class Inference:
     """All that intervals need: about 4 bytes times the rank squared, and not the system.
 
@@ -136,7 +144,7 @@ class Inference:
         # Whether no residual is more than rounding, which would then decide every test.
         self.is_exact = sigma == 0
         if sigma is None:
-            self.is_exact = bool(spare) and squared_error <= _ROUNDING**2 * system.null_error
+            self.is_exact = bool(spare) and squared_error**0.5 <= _rounding(system)
             sigma = math.sqrt(squared_error / spare) if spare else math.nan
         self.sigma = sigma
         self.root, self._relations = (

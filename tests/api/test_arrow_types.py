@@ -20,6 +20,10 @@ def extension(kind, cells):
     return pa.ExtensionArray.from_storage(kind, pa.array(cells, kind.storage_type))
 
 
+def union_of(column):
+    return pa.UnionArray.from_sparse(pa.array([0] * 5, pa.int8()), [column, pa.array([0.0] * 5)])
+
+
 def fit(server, column, **options):
     table = pa.table({"t": column, "y": [1.0, 5, 99, 1, 5]})
     with pa.ipc.new_stream(body := io.BytesIO(), table.schema) as writer:
@@ -46,9 +50,11 @@ def test_polars_text_with_a_gap_written_in_it(server, gap):
         (extension(pa.uuid(), cells(*(each.bytes for each in IDS))), f"t[{IDS[1]}]"),
         (extension(pa.json_(), cells("[]", "{}")), "t[{}]"),
         (extension(pa.bool8(), cells(0, 7)), "t"),
+        (union_of(pa.array(cells("a", "b"), pa.string_view())), "t[b]"),
+        (union_of(extension(pa.bool8(), cells(0, 7))), "t"),
     ],
 )
-def test_arrows_own_extension_types(server, column, term):
+def test_arrows_own_extension_types_and_unions(server, column, term):
     model = expect(fit(server, column), 201)
 
     assert (model["terms"], theta_of(model).tolist()) == ([term], [1, 4])

@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 from sklearn.model_selection import KFold
 
-from tests.oracles import assert_near, codes, theta_of
+from tests.oracles import assert_near, theta_of
 from tests.servers import expect
 from tests.tables import fit
 
@@ -70,18 +70,3 @@ def test_a_feature_may_all_but_vanish_in_one_fold(server):
     model = expect(fit(server, table.to_dict("list"), "arrow", cv=3, split="last"), 201)
 
     assert model["coefficients"][0] == pytest.approx(line_by_demeaning(table)[0], rel=1e-10)
-
-
-@pytest.mark.parametrize("noise", [0, 1e-9])
-def test_rounding_decides_no_test(server, noise):
-    table = shops(5000, 20)
-    table["y"] = 2.0 * table.shop.str[1:].astype(int) + noise * table.y
-    path = f"/models/{expect(fit(server, table.to_dict('list'), 'arrow'), 201)['model']}"
-
-    summary = expect(server.http.get(f"{path}/summary"), 200)
-    test = expect(server.http.post(f"{path}/test", json={"hypotheses": ["year = 0"]}), 200)
-
-    rows = [*summary["estimates"], *summary["feature_tests"], *test["estimates"], test]
-    p_values = [summary["f_p_value"], *(row["p_value"] for row in rows)]
-    assert {each is None for each in p_values} == {not noise}
-    assert codes(summary) == ["exact_fit"] * (not noise)

@@ -76,15 +76,15 @@ def check_flat(column: Column, name: str) -> None:
 
 def one_type_parts(column: Column) -> list[Column]:
     """For each type that its cells have, the column with null in place of the other cells."""
-    parts = [_as_standard(column)]
+    parts = [column]
     if isinstance(column.type, pa.SparseUnionType):
         codes = np.frombuffer(column.buffers()[1], np.int8)[column.offset :][: len(column)]
         rows = np.arange(len(column))
         parts = [
-            column.field(index).take(pa.array(rows, mask=codes != code))
+            _unviewed(column.field(index)).take(pa.array(rows, mask=codes != code))
             for index, code in enumerate(column.type.type_codes)
         ]
-    return [part for part in parts if part.null_count < len(part)]
+    return [_as_standard(part) for part in parts if part.null_count < len(part)]
 
 
 def _as_standard(column: Column) -> Column:
@@ -92,7 +92,7 @@ def _as_standard(column: Column) -> Column:
     if isinstance(column.type, pa.Bool8Type):
         return column.storage.cast(pa.bool_())
     if isinstance(column.type, pa.JsonType):
-        return column.storage
+        return _unviewed(column.storage)
     if not isinstance(column.type, pa.UuidType):
         return column
     octets = column.storage.buffers()[1].slice(16 * column.offset, 16 * len(column))
