@@ -98,7 +98,7 @@ class Model:
                 None if squared is None else squared.summary(),
                 robust,
                 falls_back=robust is None and self.spec.robust,
-                absorbed=0 if effects is None else effects.count,
+                effects=[each.effects for each in effects.columns] if effects else (),
                 sigma=sigma,
                 df=df,
             )

@@ -19,11 +19,6 @@ class Effects(Stored):
     null: Packed | None = None
     slack: float = 0.0
 
-    @property
-    def count(self) -> int:
-        """Of parameters besides the intercept, as fixest counts them."""
-        return sum(len(column.labels) - 1 for column in self.columns)
-
 
 class LevelMeans(Stored):
     """What an append needs of one absorbed column."""

@@ -107,8 +107,8 @@ def panel_meat(
     """
     system, theta = solution.system, solution.working
     assert system is not None
-    absorbed, summary = sum(factor.size - 1 for factor in factors), system.summary
-    if not (sigma := Inference(system, solution.squared_error, absorbed=absorbed).sigma) > 0:
+    effects, summary = level_effects(within, solution) if within else (), system.summary
+    if not (sigma := Inference(system, solution.squared_error, effects=effects).sigma) > 0:
         return None
     scored = rows
     if within:

@@ -79,12 +79,12 @@ def fit_panel(
             ) from None
         system, error_sum = solution.system, solution.squared_error
         assert system is not None
-        absorbed = sum(factor.size - 1 for factor in factors)
+        effects = level_effects(within, solution) if within else []
         meat = None
         if sandwiches:
             meat = panel_meat(solution, rows, within, factors, clusters, hac_lags)
         df = min(each.size for each in clusters) - 1 if clusters else None
-        inference = Inference(system, error_sum, robust=meat, absorbed=absorbed, df=df)
+        inference = Inference(system, error_sum, robust=meat, effects=effects, df=df)
         wald = Wald(system, inference, meat, solution.working)
         known = np.where(identifiable(system)[1:], 1.0, np.nan)
         has_errors = known * np.nan if sandwiches and meat is None else known
@@ -98,7 +98,7 @@ def fit_panel(
             r2=solution.r2,
             within_r2=within_r2(system, error_sum) if within else None,
             levels=[coded[factor.position][0] for factor in factors],
-            effects=level_effects(within, solution) if within else [],
+            effects=effects,
         )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from solvers.absorbing.levels import Levels, not_converged
 from solvers.absorbing.totals import DenseRows, Totals
+from solvers.errors import InvalidDataError
 from solvers.linalg import triangular
 from solvers.linalg.arrays import EPSILON, Floats, Indices, Matrix, column_norms
 from solvers.linalg.compensated import Pair
@@ -27,15 +28,21 @@ _Tables = list[tuple[int, Floats]]
 
 # The shares of a column's spread that rounding, and solving for several factors, may leave of it.
 _ROUNDING_NOISE, _SOLVED_NOISE = 1e-11, 1e-8
-# A target that passed for rounding would give every term a slope of 0. So where the effects leave
-# it under the first share, they are refined, which leaves less rounding than the second.
-_FAINT_TARGET, _TARGET_NOISE = 1e-8, 16 * EPSILON
+# Where the residuals are under the first share of the target's spread, the effects are refined.
+# That leaves less rounding than the second: a target that passed for it would give slopes of 0.
+_FAINT_RESIDUALS, _TARGET_NOISE = 1e-8, 2 * EPSILON
 # If the effects leave less than this share, the solver's error could matter.
 _TRUSTED = 1e-4
 # Past this ratio of weights, the effects are refined until no row's moves by this share.
 _STIFF, _SETTLED, _MOST_REFINEMENTS = 1e5, 1e-7, 4
 # How nearly every row must get back known effects of about size 1.
 _RECOVERED = 1e-6
+# A value under this many times the rounding has next to no digits left.
+_FEW_DIGITS = 1e3
+_DROWNED = (
+    "Some levels' targets are so large that rounding would lose the other rows'. If they are "
+    "placeholders, list them in missing_values. Otherwise fit those levels apart."
+)
 # Below this, random effects that cancel in every training row cancel in another too.
 DISCONNECTED = 1e-6
 
@@ -60,22 +67,37 @@ class Within:
     def of(rows: Rows, factors: Sequence[KeyColumn]) -> "Within":
         """Two passes over the rows, or more if the terms are ill-conditioned or nearly absorbed."""
         within = Within._once(rows, factors, probing=True)
-        left = column_norms(within.summary.factor)
-        faint = left[-1] < _FAINT_TARGET * within.squares[-1] ** 0.5
+        left = column_norms(factor := within.summary.factor)
+        faint = abs(factor[-1, -1]) < _FAINT_RESIDUALS * within.squares[-1] ** 0.5
         if not (within.stiff or faint or (left < _TRUSTED * within.solved_lengths).any()):
             return within
         for _ in range(_MOST_REFINEMENTS):
             # The solver's error is a share of what it was given, so give it what is left.
             again = Within._once(within.rows(rows, factors), factors)
+            # The rows lost only the mean's high part. Their own mean is what was missed.
+            centre = within.summary.centre
+            centre = replace(centre, mean=again.summary.centre.mean + centre.mean.high)
             within = replace(
                 within,
-                summary=replace(again.summary, centre=within.summary.centre),
+                summary=replace(again.summary, centre=centre),
                 effects=list(map(np.add, within.effects, again.effects)),
                 solved_lengths=again.solved_lengths,
             )
             if not within.stiff or within._is_settled(rows, factors, again.effects):
+                within._check_target(rows)
                 return within
         raise not_converged()
+
+    @property
+    def _target_is_noise(self) -> bool:
+        return bool(column_norms(self.summary.factor)[-1] <= self.noise[-1])
+
+    def _check_target(self, rows: Rows) -> None:
+        """Nothing may be left of the target because a few huge values have drowned the rest."""
+        if self._target_is_noise:
+            least = _FEW_DIGITS * self.noise[-1] / self.summary.centre.weight**0.5
+            if 2 * rows.reduce(partial(_count_under, least), operator.add) > rows.count:
+                raise InvalidDataError(_DROWNED)
 
     def _is_settled(self, rows: Rows, factors: Sequence[KeyColumn], steps: list[Floats]) -> bool:
         """Whether the steps moved no row. A light one's move does not show in the weighted sums."""
@@ -154,7 +176,11 @@ class Within:
         moves = gaps[both] * np.sqrt(mine * shares)[both, None]
         factor = triangular.stack(self.summary.factor, np.vstack([other.summary.factor, moves]))
         offsets += gaps * shares[:, None]
-        return Within.of_means(Summary(centre, factor), mine + theirs, offsets)
+        merged = Within.of_means(Summary(centre, factor), mine + theirs, offsets)
+        swamped = merged.noise[-1] > _FEW_DIGITS * self.noise[-1]
+        if swamped and merged._target_is_noise and not self._target_is_noise:
+            raise InvalidDataError(_DROWNED)
+        return merged
 
     def widened(self, positions: Indices, terms: int) -> "Within":
         """As `Summary.widened`, for one factor."""
@@ -167,6 +193,10 @@ class Within:
         offsets = self.effects[0].copy()
         offsets[:, :-1] = offsets[:, :-1] @ matrix[1:, 1:]
         return Within.of_means(self.summary.transformed(matrix), self.weights[0], offsets)
+
+
+def _count_under(limit: float, block: Block) -> int:
+    return int(np.count_nonzero((block.y != 0) & (abs(block.y) < limit)))
 
 
 def _probe(levels: Levels, totals: Totals) -> None:

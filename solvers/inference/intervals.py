@@ -1,6 +1,7 @@
 """How uncertain a fitted value is, under ordinary and weighted least squares."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -94,12 +95,16 @@ def whitened(system: System, rows: Summary) -> Floats:
     return factor
 
 
-def _rounding(system: System) -> float:
-    """Residuals this short are the target's last digit, or so short that solving moves each t."""
-    centre = system.summary.centre
-    stored = centre.weight**0.5 * abs(centre.mean.high[-1])
-    solved = min(2 + centre.rows**0.5 / 4, _MOST_ROUNDING) * system.null_error**0.5
-    return float(EPSILON * (stored + solved))
+def _rounding(system: System, effects: Sequence[Floats]) -> float:
+    """Residuals this short are the data's last digits, or so short that solving moves each t."""
+    centre, length = system.summary.centre, system.summary.centre.weight**0.5
+    slopes = system.placed(triangular.solve(system.triangle, system.target))
+    stored = math.hypot(length * centre.mean.high[-1], *(slopes * system.raw_norms))
+    # By the median, since one huge effect may belong to a single row.
+    absorbed = length * sum(np.median(abs(each)) for each in effects)
+    spread = math.hypot(absorbed, *system.summary.factor[:, -1])
+    share = min(centre.rows**0.5 / 4, _MOST_ROUNDING)
+    return float(EPSILON * (stored + 2 * (system.null_error**0.5 + absorbed) + share * spread))
 
 
 class Inference:
@@ -108,7 +113,7 @@ class Inference:
     Under fading, `squared` summarises the rows with the squares of the fading weights: those
     weights say how much a row counts, not how noisy it is, so the variance is a sandwich of the
     two. `robust` is the sandwich's meat if given, and `falls_back` records that it was wanted but
-    is missing. `absorbed` counts the parameters that are not in the system. `sigma` and `df`
+    is missing. `effects` are each absorbed factor's, which are not in the system. `sigma` and `df`
     replace least squares' noise and its tests' degrees of freedom; infinitely many give z tests.
     """
 
@@ -121,13 +126,13 @@ class Inference:
         robust: Summary | None = None,
         *,
         falls_back: bool = False,
-        absorbed: int = 0,
+        effects: Sequence[Floats] = (),
         sigma: float | None = None,
         df: float | None = None,
     ) -> None:
         self.falls_back = falls_back
         count = system.summary.centre.rows
-        self.parameters = system.rank + system.fit_intercept + absorbed
+        self.parameters = system.rank + system.fit_intercept + sum(len(e) - 1 for e in effects)
         self.rows = count if fading is None else fading.effective_rows(count)
         # The expected SSE in units of the noise variance, and what it would be with no terms.
         spare, total = float(max(count - self.parameters, 0)), float(count)
@@ -144,7 +149,7 @@ class Inference:
         # Whether no residual is more than rounding, which would then decide every test.
         self.is_exact = sigma == 0
         if sigma is None:
-            self.is_exact = bool(spare) and squared_error**0.5 <= _rounding(system)
+            self.is_exact = bool(spare) and squared_error**0.5 <= _rounding(system, effects)
             sigma = math.sqrt(squared_error / spare) if spare else math.nan
         self.sigma = sigma
         self.root, self._relations = (

@@ -50,6 +50,7 @@ def test_polars_text_with_a_gap_written_in_it(server, gap):
         (extension(pa.uuid(), cells(*(each.bytes for each in IDS))), f"t[{IDS[1]}]"),
         (extension(pa.json_(), cells("[]", "{}")), "t[{}]"),
         (extension(pa.bool8(), cells(0, 7)), "t"),
+        (union_of(extension(pa.json_(pa.string_view()), cells("[]", "{}"))), "t[{}]"),
         (union_of(pa.array(cells("a", "b"), pa.string_view())), "t[b]"),
         (union_of(extension(pa.bool8(), cells(0, 7))), "t"),
     ],
@@ -79,7 +80,17 @@ def test_a_uuid_is_the_same_as_its_text(server, name):
         (pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((5, 2))), "a list"),
         (extension(pa.opaque(pa.int64(), "point", "maps"), cells(1, 2)), "point"),
         (pa.array(cells(b"\xff", b"a")), "not UTF-8"),
+        (union_of(pa.array([["a"]] * 5, pa.list_(pa.string_view()))), "a list"),
     ],
 )
 def test_other_types_are_refused_by_name(server, column, cause):
     refusal(fit(server, column), 422, "unusable_value", cause)
+
+
+def test_kept_bytes_of_one_length_are_text(server, name):
+    expect(fit(server, cells(0, 1), name=name), 201)
+    rows = parquet(pa.table({"t": [0, 1], "id": pa.array([b"ab", b"cd"], pa.binary(2))}))
+
+    reply = server.send("/predict", rows, media.PARQUET, model=name, keep="id")
+
+    assert expect(reply, 200)["kept"] == {"id": ["ab", "cd"]}

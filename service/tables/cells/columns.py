@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from fitline.cells import MARK
 from service.runtime.errors import RowError
 from service.tables.table import Column
-from solvers.linalg.arrays import Floats, Indices
+from solvers.linalg.arrays import Floats, Indices, Mask
 
 # Arrow cannot take from views.
 _UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -76,15 +76,22 @@ def check_flat(column: Column, name: str) -> None:
 
 def one_type_parts(column: Column) -> list[Column]:
     """For each type that its cells have, the column with null in place of the other cells."""
-    parts = [column]
-    if isinstance(column.type, pa.SparseUnionType):
-        codes = np.frombuffer(column.buffers()[1], np.int8)[column.offset :][: len(column)]
-        rows = np.arange(len(column))
-        parts = [
-            _unviewed(column.field(index)).take(pa.array(rows, mask=codes != code))
-            for index, code in enumerate(column.type.type_codes)
-        ]
-    return [_as_standard(part) for part in parts if part.null_count < len(part)]
+    if not isinstance(column.type, pa.SparseUnionType):
+        return [_as_standard(column)] if column.null_count < len(column) else []
+    codes = np.frombuffer(column.buffers()[1], np.int8)[column.offset :][: len(column)]
+    parts = (
+        _masked(_as_standard(_unviewed(column.field(index))), others)
+        for index, code in enumerate(column.type.type_codes)
+        if not (others := codes != code).all()
+    )
+    return [part for part in parts if part.null_count < len(part)]
+
+
+def _masked(column: Column, mask: Mask) -> Column:
+    try:
+        return column.take(pa.array(np.arange(len(column)), mask=mask))
+    except pa.ArrowNotImplementedError:
+        return column  # Nothing reads such a type either, so it will be refused by name.
 
 
 def _as_standard(column: Column) -> Column:

@@ -90,7 +90,7 @@ def _to_list(name: str, column: Any) -> list[Any]:
         raise cannot_keep([name])
     try:
         # These casts refuse what JSON cannot hold. Python would write b'..', or cut nanoseconds.
-        if column.type in BINARY_TYPES:
+        if column.type in BINARY_TYPES or pa.types.is_fixed_size_binary(column.type):
             column = column.cast(pa.string())
         elif pa.types.is_time64(column.type):
             column = column.cast(pa.time64("us"))
