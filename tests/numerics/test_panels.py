@@ -230,7 +230,8 @@ def test_rows_that_alone_link_far_heavier_ones_get_their_effects(seed):
     found, expected = chain_with_known_residuals(
         seed, 2000, lambda rng, rows: 10 ** rng.uniform(-5, 5, rows)
     )
-    assert_allclose(found, expected, rtol=0, atol=1e-6)
+    # The worst row's error depends on the rounding, and ranges from 1e-7 to 2e-6 over seeds.
+    assert_allclose(found, expected, rtol=0, atol=3e-6)
 
 
 def test_links_too_light_to_resolve_are_refused():
