@@ -27,7 +27,7 @@ class Trial:
         response = self.sender.fit(self.server, self.name)
         if response.status_code == 202:
             job = wait_until(lambda: self._finished(response.headers["location"]))
-            reply = job["result"] or job["error"]
+            reply = job["result" if job["status"] == "succeeded" else "error"]
         else:
             reply = response.json()
         if expected := conflicts(self.options):
