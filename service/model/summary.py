@@ -23,7 +23,7 @@ _FEW_CLUSTERS = 30
 MAX_COVARIANCE_TERMS = 1000
 EXACT_FIT = notice(
     "exact_fit",
-    "The residuals are zero, or no larger than the rounding of the target's largest values, so "
+    "The residuals are zero, or no larger than the rounding of the data's largest values, so "
     "the tests and the likelihood are null.",
 )
 

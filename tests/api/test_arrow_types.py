@@ -24,11 +24,15 @@ def union_of(column):
     return pa.UnionArray.from_sparse(pa.array([0] * 5, pa.int8()), [column, pa.array([0.0] * 5)])
 
 
-def fit(server, column, **options):
-    table = pa.table({"t": column, "y": [1.0, 5, 99, 1, 5]})
+def send(server, path, columns, headers=None, **options):
+    table = pa.table(columns)
     with pa.ipc.new_stream(body := io.BytesIO(), table.schema) as writer:
         writer.write_table(table, 2)
-    return server.send("/fit", body.getvalue(), media.ARROW_STREAM, target="y", **options)
+    return server.send(path, body.getvalue(), media.ARROW_STREAM, headers, **options)
+
+
+def fit(server, column, **options):
+    return send(server, "/fit", {"t": column, "y": [1.0, 5, 99, 1, 5]}, target="y", **options)
 
 
 def cells(first, second, gap=None):
@@ -94,3 +98,32 @@ def test_kept_bytes_of_one_length_are_text(server, name):
     reply = server.send("/predict", rows, media.PARQUET, model=name, keep="id")
 
     assert expect(reply, 200)["kept"] == {"id": ["ab", "cd"]}
+
+
+def then_eight(column):
+    return pa.UnionArray.from_sparse(pa.array([0, 1], pa.int8()), [column, pa.array([7, 8])])
+
+
+def keeping(server, name, column, accept=media.JSON):
+    expect(fit(server, cells(0, 1), name=name), 201)
+    rows = {"t": [0, 1], "id": column}
+    return send(server, "/predict", rows, {"Accept": accept}, model=name, keep="id")
+
+
+@pytest.mark.parametrize(
+    ("column", "kept"),
+    [
+        (then_eight(pa.array([b"a", b"b"])), ["a", 8]),
+        (extension(pa.opaque(pa.binary(), "tag", "maps"), [b"a", None]), ["a", None]),
+        (pa.array([{"tags": [b"a"]}, None]), [{"tags": ["a"]}, None]),
+    ],
+)
+def test_kept_bytes_within_other_types_are_text(server, name, column, kept):
+    assert expect(keeping(server, name, column), 200)["kept"] == {"id": kept}
+
+
+@pytest.mark.parametrize("accept", [media.CSV, media.PARQUET])
+def test_a_kept_union_never_shows_the_wrong_childs_cell(server, name, accept):
+    column = then_eight(extension(pa.opaque(pa.string_view(), "tag", "maps"), ["a", "b"]))
+
+    refusal(keeping(server, name, column, accept), 422, "unusable_value", "id")

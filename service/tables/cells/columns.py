@@ -91,7 +91,9 @@ def _masked(column: Column, mask: Mask) -> Column:
     try:
         return column.take(pa.array(np.arange(len(column)), mask=mask))
     except pa.ArrowNotImplementedError:
-        return column  # Nothing reads such a type either, so it will be refused by name.
+        # Empty lists stand in for such cells, so that whatever reads one refuses it.
+        starts = np.zeros(len(column) + 1, np.int32)
+        return pa.ListArray.from_arrays(starts, pa.nulls(0), mask=pa.array(mask))
 
 
 def _as_standard(column: Column) -> Column:

@@ -84,16 +84,22 @@ def _to_list(name: str, column: Any) -> list[Any]:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from service.tables.cells.columns import BINARY_TYPES
-
     if column.type in (pa.float32(), pa.float64()) and pc.is_inf(column).true_count:
         raise cannot_keep([name])
     try:
-        # These casts refuse what JSON cannot hold. Python would write b'..', or cut nanoseconds.
-        if column.type in BINARY_TYPES or pa.types.is_fixed_size_binary(column.type):
-            column = column.cast(pa.string())
-        elif pa.types.is_time64(column.type):
+        if pa.types.is_time64(column.type):  # The cast refuses nanoseconds, which Python would cut.
             column = column.cast(pa.time64("us"))
-        return list(column.to_pylist())
+        cells = column.to_pylist()
+        # A type's name includes those of all the types within it.
+        return list(_bytes_as_text(cells) if "binary" in str(column.type) else cells)
     except (ValueError, OverflowError, KeyError):
         raise cannot_keep([name]) from None
+
+
+def _bytes_as_text(value: Any) -> Any:
+    """JSON has no bytes, and Python would write b'..'."""
+    if isinstance(value, list | tuple):
+        return list(map(_bytes_as_text, value))
+    if isinstance(value, dict):
+        return {key: _bytes_as_text(each) for key, each in value.items()}
+    return value.decode() if isinstance(value, bytes) else value
