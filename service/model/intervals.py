@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from fitline.options import PredictOptions
+from service.design.matrix import Design
 from service.design.terms.term import Codes
 from service.model.predictor import Predictor
 from service.runtime.notices import Notice, notice
+from service.runtime.workspace import Workspace
 from solvers.inference.intervals import Inference
 from solvers.linalg.arrays import Floats, Matrix, densify
 
@@ -20,6 +22,14 @@ class Intervals(ABC):
 
     def check(self, options: PredictOptions) -> None:  # noqa: B027
         """Refuse a kind of interval, or a level, that it cannot give."""
+
+    def for_request(self, workspace: Workspace) -> "Intervals":
+        """The same intervals, free to keep what one batch of rows works out for the next."""
+        return self
+
+    def row_cells(self, design: Design) -> int:
+        """How many numbers `half_widths` builds for each row, for all its rows at once."""
+        return design.width
 
     def least_half_width(self, options: PredictOptions) -> float:
         """No row's interval is narrower."""

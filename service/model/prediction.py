@@ -21,10 +21,11 @@ from service.model.predictor import (
     imputed_notices,
     inestimable_notices,
 )
-from service.runtime.errors import RowError, UnusableError
+from service.runtime.errors import RowError, UnusableError, quote
 from service.runtime.notices import Notice, counted, notice
 from service.runtime.settings import Settings
 from service.runtime.timing import Stopwatch
+from service.runtime.workspace import Workspace
 from service.tables.limits import check_size
 from service.tables.table import BATCH_CELLS, Batch, Column, Table
 from solvers.linalg.arrays import Mask, densify, is_sparse
@@ -83,11 +84,12 @@ class Prediction:
             return None
         return float(self.predictor.in_target_units(np.array(self.predictor.baseline)))
 
-    def outputs(self, settings: Settings, watch: Stopwatch) -> Iterator[Output]:
+    def outputs(self, workspace: Workspace, watch: Stopwatch) -> Iterator[Output]:
         """Batches are read and computed only a little before they are asked for."""
+        self._intervals = self._intervals and self._intervals.for_request(workspace)
         threaded = self._table.parallel and not self._as_given
-        results = (ordered_map if threaded else map)(self._output, self._pieces(settings, watch))
-        for output, counts in results:
+        pieces = self._pieces(workspace.settings, watch)
+        for output, counts in (ordered_map if threaded else map)(self._output, pieces):
             self._counts.update(counts)
             watch.lap("compute_ms")
             yield output
@@ -96,7 +98,7 @@ class Prediction:
         """The batches, cut where their terms would be too large to build at once."""
         table, reader, design, rows = self._table, self._reader, self.predictor.design, 0
         others = {*reader.others, *self.kept.values()} if self.kept else reader.others
-        width = design.width if self._options.interval else design.entries
+        width = self._intervals.row_cells(design) if self._intervals else design.entries
         for before, (chunk, kept, blank) in table.scan(
             partial(self._read, reader.start()), reader.numbers, others
         ):
@@ -260,6 +262,9 @@ class Prediction:
 def _kept_column(table: Table, batch: Batch, index: int, name: str) -> Column:
     from service.tables.cells.columns import check_exact, check_flat, decoded
 
+    if index in table.period_columns:
+        detail = f"{quote(name)} holds pandas periods, which would come back as bare counts."
+        raise UnusableError("unusable_value", f"{detail} To keep it, send it as text.")
     column = decoded(batch.column(index))
     check_flat(column, name)
     if batch.matrix is not None:

@@ -32,7 +32,8 @@ class Coverage:
         # Most rows are inside even the narrowest interval, and need not have their own.
         widths = np.full(len(chunk), self._intervals.least_half_width(options))
         doubtful = np.flatnonzero(~(misses < widths))
-        for span in spans(len(doubtful), max(1, BATCH_CELLS // max(predictor.design.width, 1))):
+        cells = self._intervals.row_cells(predictor.design)
+        for span in spans(len(doubtful), max(1, BATCH_CELLS // max(cells, 1))):
             rows = doubtful[span]
             codes = {position: each[rows] for position, each in fitted.codes.items()}
             widths[rows] = self._intervals.half_widths(

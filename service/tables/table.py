@@ -117,6 +117,8 @@ class Table(ABC):
     # The columns that the writer marked as categories, and those that hold a pandas index.
     category_columns: Collection[int] = ()
     index_columns: Collection[str] = ()
+    # Those that hold pandas' periods, as counts from 1970.
+    period_columns: Collection[int] = ()
     # Columns after the file's own, each with one value: the keys of its partition.
     constants: Mapping[int, str | None] = {}
     # The name of its file, for a table among several.

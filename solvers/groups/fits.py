@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from solvers.inference import student
 from solvers.linalg.arrays import Floats, Indices, Matrix, densify
 from solvers.linalg.threads import spans
 from solvers.summary.basis import PowerBasis
+
+# Copying so many numbers takes as long as the Python for one product.
+_RUN_CELLS = 4000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,15 +71,27 @@ class GroupFits:
 
     def half_widths(self, at: Indices, X: Matrix, level: float, new_observation: bool) -> Floats:
         """Of the intervals at the rows of X, whose groups are at those positions."""
-        variances = np.empty(len(at))
-        for span in spans(len(at), stacks.STACK_CELLS // self.root[:1].size):
-            root, shifted = self.root[at[span]], densify(X[span]) - self.origin[at[span]]
-            variances[span] = stacks.squares(root[:, 0] + stacks.applied(root[:, 1:].mT, shifted))
+        variances = self._variances(at, densify(X) - self.origin[at])
         variances[self.relations.broken(at, X)] = np.nan
         # Quantiles are slow, and many groups share one.
         distinct, which = np.unique(self.df_residual[at], return_inverse=True)
         critical = student.critical_value(distinct, level)[which]
         return np.asarray(critical * self.sigma[at] * np.sqrt(variances + new_observation))
+
+    def _variances(self, at: Indices, shifted: Floats) -> Floats:
+        """Long runs of one group's rows are multiplied by its root. Other rows each get a copy."""
+        variances, cells = np.empty(len(at)), self.root[:1].size
+        ends = [0, *(np.flatnonzero(at[1:] != at[:-1]) + 1).tolist(), len(at)]
+        if len(at) * cells > _RUN_CELLS * (len(ends) - 1):
+            for first, end in pairwise(ends):
+                parts = shifted[first:end] @ (root := self.root[at[first]])[1:] + root[0]
+                variances[first:end] = np.vecdot(parts, parts)
+            return variances
+        for span in spans(len(at), stacks.STACK_CELLS // cells):
+            root = self.root[at[span]]
+            parts = root[:, 0] + stacks.applied(root[:, 1:].mT, shifted[span])
+            variances[span] = stacks.squares(parts)
+        return variances
 
 
 def caller_matrix(basis: PowerBasis | None, terms: int) -> Floats | None:

@@ -129,7 +129,7 @@ def answer_for(
         spool.write(dumps(body | {"interval": interval, "check_range": has_range}))
         request = decode(Payload(spool), PredictOptions, call.workspace)
         prediction = prepare_prediction(request, predictor, stale, call.services)
-        [output] = prediction.outputs(call.services.settings, Stopwatch())
+        [output] = prediction.outputs(call.workspace, Stopwatch())
         found = {name: float(column[0]) for (_, name), column in output.items()}
         return found, prediction.notices()
 

@@ -166,7 +166,8 @@ def _watchers(
         if (spread := _SPREADS[predictor]) is not None:
             shift = Shift(predictor, spread)
         with suppress(ConflictError, UnusableError):  # It has no prediction intervals.
-            coverage = Coverage(predictor, services.cache.intervals(predictor))
+            intervals = services.cache.intervals(predictor)
+            coverage = Coverage(predictor, intervals.for_request(workspace))
     except ServiceError as error:
         missing = "coverage is" if shift else "coverage and shift are"
         return None, shift, [notice("statistics_unavailable", f"{missing} null. {error}")]

@@ -22,7 +22,7 @@ def write_tensors(
     request: dict[str, Any], prediction: Prediction, workspace: Workspace, watch: Stopwatch
 ) -> Reply:
     pieces: dict[str, list[Any]] = {}
-    for output in prediction.outputs(workspace.settings, watch):
+    for output in prediction.outputs(workspace, watch):
         for (_, name), column in output.items():
             workspace.reserve(6 * column.nbytes, "The reply")
             pieces.setdefault(name, []).append(column)

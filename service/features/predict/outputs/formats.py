@@ -58,7 +58,7 @@ def claimed_outputs(
     prediction: Prediction, media_type: str, workspace: Workspace, watch: Stopwatch
 ) -> Iterator[Output]:
     column = _COLUMN_BYTES.get(media_type, _ARROW_COLUMN_BYTES)
-    for output in prediction.outputs(workspace.settings, watch):
+    for output in prediction.outputs(workspace, watch):
         checkpoint.get()()
         column += _PARQUET_NOTE_BYTES if media_type == media.PARQUET else 0
         needed = len(output) * (column + _CELL_BYTES * len(output[PREDICTIONS]))

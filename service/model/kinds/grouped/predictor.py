@@ -180,10 +180,14 @@ class GroupedPredictor(Predictor):
             terms = shifted_terms(self.design.basis, terms, self._shifts(self.groups(codes)))
         return densify(terms)
 
+    def _cut(self, values: Matrix, codes: Codes) -> Iterator[tuple[slice, Codes]]:
+        """Into stretches so short that each row may have a number for every term."""
+        for span in spans(len(values), self._piece_rows):
+            yield span, {position: each[span] for position, each in codes.items()}
+
     def pieces(self, values: Matrix, codes: Codes) -> Iterator[tuple[slice, Floats, Indices]]:
         """Stretches of the rows, with their terms and their groups."""
-        for span in spans(len(values), self._piece_rows):
-            some = {position: each[span] for position, each in codes.items()}
+        for span, some in self._cut(values, codes):
             yield span, self._own_terms(values[span], some), self.groups(some)
 
     def fitted(self, values: Matrix, codes: Codes) -> Floats:
@@ -201,6 +205,10 @@ class GroupedPredictor(Predictor):
         return fitted
 
     def contributions(self, values: Floats, codes: Codes) -> Floats:
+        pieces = self._cut(values, codes)
+        return np.concatenate([self._contributions(values[span], some) for span, some in pieces])
+
+    def _contributions(self, values: Floats, codes: Codes) -> Floats:
         """The key columns share how far the group's line lies from the overall one."""
         design, means = self.design, self.parameters.means
         theta = self._theta(self.groups(codes))
