@@ -132,14 +132,21 @@ def _coefficients(reply: replies.Coefficients) -> View:
 @view_of.register
 def _prediction(reply: Prediction) -> View:
     rows = len(reply.predictions)
-    columns: list[tuple[str, Any]] = [*(reply.kept or {"row": [*range(1, rows + 1)]}).items()]
-    columns.append(("prediction", reply.predictions))
+    columns: list[tuple[str, Any]] = [("prediction", reply.predictions)]
     columns += [
         (key, getattr(reply, key)) for key in _known([reply], ("lower", "upper", "extrapolated"))
     ]
     if reply.contributions is not None:
-        columns += [("baseline", [reply.baseline] * rows), *reply.contributions.items()]
+        columns.append(("baseline", [reply.baseline] * rows))
+    columns[:0] = _apart(reply.kept or {"row": [*range(1, rows + 1)]}, columns, "kept")
+    columns += _apart(reply.contributions or {}, columns, "contribution")
     return View("", [Table(columns, digits=10)], _messages(reply))
+
+
+def _apart(new: dict[str, Any], columns: list[tuple[str, Any]], role: str) -> list[tuple[str, Any]]:
+    """The new columns, renamed as in `kept[lower]` where their names are taken."""
+    taken = {name for name, _ in columns}
+    return [(f"{role}[{name}]" if name in taken else name, each) for name, each in new.items()]
 
 
 @view_of.register

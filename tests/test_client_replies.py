@@ -51,7 +51,7 @@ def test_replies_print_and_convert_to_frames(client, name):
     assert model.to_frame()["coefficient"].tolist() == [model.intercept, *model.coefficients]
     assert repr(model).splitlines()[2].split() == ["term", "coefficient"]
     frame = prediction.to_frame()
-    assert list(frame) == ["a", "prediction", "lower", "upper", "baseline", "a", "b", "c"]
+    assert " ".join(frame) == "a prediction lower upper baseline contribution[a] b c"
     np.testing.assert_array_equal(frame["upper"], prediction.upper)
     assert str(prediction).splitlines()[-1] == "... 240 more"
     summary = client.summary(model)

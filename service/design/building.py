@@ -1,6 +1,7 @@
 """From a bound formula to its terms, with the knots and centres that its training rows give."""
 
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -47,12 +48,13 @@ def new_formula(options: DesignOptions, dataset: Dataset, *, raw_powers: bool) -
         raise UnusableError("too_many_gaps", detail)
     if options.formula is None:
         formula = formula_for(options, schema, profile, raw_powers=raw_powers)
+        if options.degree > 1 or options.interactions or schema.kinds:
+            _check_names(formula, dataset, partial(UnusableError, "duplicate_columns"))
     else:
         bound = BoundFormula(parse(options.formula), schema)
         terms = _in_runs(_Builder(bound, dataset, raw_powers).terms())
         formula = Formula(reading=schema, terms=terms, intercept=bound.intercept)
-        if not trial:
-            _check_names(formula, dataset)
+        _check_names(formula, dataset, partial(invalid, None))
         formula = formula.with_baselines(bound.baselines, profile, required=not trial)
     return with_fills(_with_a_column(formula, dataset) if trial else formula, dataset)
 
@@ -66,16 +68,16 @@ def _with_a_column(formula: Formula, dataset: Dataset) -> Formula:
     return formula
 
 
-def _check_names(formula: Formula, dataset: Dataset) -> None:
+def _check_names(formula: Formula, dataset: Dataset, refusal: Callable[[str], Exception]) -> None:
     """A column may be called `log(b)` or `town[Oban]`, as a term is."""
-    if set("([^:").isdisjoint("".join(formula.reading.features)):
+    if dataset.trial or set("([^:").isdisjoint("".join(formula.reading.features)):
         return
     design = Design(formula.with_levels(dataset.profile))
     design.check_width(dataset.workspace.settings)
     for name, count in Counter(design.names).items():
         if count > 1:
-            detail = f"two terms would be named {quote(name)}. Rename that column, or leave it out."
-            raise invalid(None, detail)
+            detail = f"{quote(name)} would name two terms. Rename that column, or leave it out."
+            raise refusal(detail)
 
 
 def term_notices(design: Design) -> list[Notice]:

@@ -27,6 +27,8 @@ class Formula(Stored):
     # Each category's levels, and each derived category's by its position. The baseline is first.
     levels: dict[str, list[str]] = Field(default_factory=dict)
     derived_levels: dict[int, list[str]] = Field(default_factory=dict)
+    # For categories of numbers: how training text wrote each level that has a fraction.
+    spellings: dict[str, dict[str, str]] = Field(default_factory=dict)
     # For the schema's `only_multiplied`: the weight of each level's rows.
     level_weights: dict[int, dict[str, NonNegativeFloat]] = Field(default_factory=dict)
     terms: list[AnyTerm]
@@ -46,7 +48,7 @@ class Formula(Stored):
         if not (profile.levels or self.reading.imputes):
             return self
         schema, not_missing = self.reading, dict(self.reading.not_missing)
-        levels, derived_levels = {}, {}
+        levels, derived_levels, spellings = {}, {}, dict(self.spellings)
         for position, seen in profile.levels.items():
             if position >= len(schema.features):
                 old = self.derived_levels.get(position, [])
@@ -57,6 +59,10 @@ class Formula(Stored):
             gaps, guessed = seen & {MISSING_LEVEL}, name not in schema.declared
             new = LevelIndex(old, coded=coded).added(seen - gaps, keep_zeros=guessed)
             levels[name] = _ordered(old, new | gaps.difference(old), coded=coded)
+            if coded:
+                index = LevelIndex(levels[name], coded=True)
+                if found := index.spellings(seen, spellings.get(name, {})):
+                    spellings[name] = found
             if guessed:
                 check_look_alikes(name, old, new)
             if words := new.intersection(NUMBER_GAPS if coded else TEXT_GAPS):
@@ -66,7 +72,7 @@ class Formula(Stored):
         if (gappy := sorted({*self.gappy, *profile.gappy})) != self.gappy:
             terms = with_gap_terms(self.terms, gap_marks(schema, gappy))
             changes |= {"gappy": gappy, "terms": terms}
-        formula = self.model_copy(update=changes | {"reading": reading})
+        formula = self.model_copy(update=changes | {"reading": reading, "spellings": spellings})
         return formula._with_level_weights(profile) if schema.only_multiplied else formula
 
     def _with_level_weights(self, profile: Profile) -> Self:
@@ -179,16 +185,17 @@ def centre_near(mean: float, spread: float) -> float:
 
 
 def _pair(text: str, schema: Schema) -> tuple[int, int]:
-    names = Names(schema.features)
+    names, pairs = Names(schema.features), []
     for at in (index for index, letter in enumerate(text[:1000]) if letter == ":"):
         left, right = names.find(text[:at]), names.find(text[at + 1 :])
         if left is not None and right is not None and left != right:
-            return left, right
-    raise UnusableError(
-        "invalid_option",
-        f"The interaction {quote(text)} must be two different features joined by a colon, "
-        "such as bmi:smoker.",
-    )
+            pairs.append((left, right))
+    if len(set(map(frozenset, pairs))) == 1:
+        return pairs[0]
+    fault = "must be two different features joined by a colon, such as bmi:smoker."
+    if pairs:
+        fault = "could mean several pairs of features. Write a formula, with names in backticks."
+    raise UnusableError("invalid_option", f"The interaction {quote(text)} {fault}")
 
 
 def _numeric_order(label: str) -> tuple[int, Decimal, str]:

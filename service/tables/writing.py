@@ -36,7 +36,10 @@ def write_batches(batches: Iterable[Named], media_type: str, workspace: Workspac
     for named in batches:
         batch = _record_batch(named, for_spreadsheet=media_type == media.CSV)
         if writer is None:
-            writer = open_writer(sink, batch.schema)
+            try:
+                writer = open_writer(sink, batch.schema)
+            except OSError as error:  # Parquet's way to refuse a type.
+                raise pa.ArrowInvalid(error) from None
         writer.write_batch(batch)
         _drain(sink, spool)
     assert writer is not None

@@ -1,9 +1,11 @@
 """Arrow's less usual types are read as what they stand for, or refused by name."""
 
 import io
+from decimal import Decimal
 from uuid import UUID
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -127,3 +129,36 @@ def test_a_kept_union_never_shows_the_wrong_childs_cell(server, name, accept):
     column = then_eight(extension(pa.opaque(pa.string_view(), "tag", "maps"), ["a", "b"]))
 
     refusal(keeping(server, name, column, accept), 422, "unusable_value", "id")
+
+
+@pytest.mark.parametrize(
+    ("column", "accept"),
+    [
+        (pa.array([[1.0, np.inf], None]), media.JSON),
+        (pa.array([[("a", np.inf)], None], pa.map_(pa.string(), pa.float32())), media.JSON),
+        (pa.array(np.array([np.inf, 0], "f2")), media.JSON),
+        (pa.array([{"t": 1}, None], pa.struct([("t", pa.time64("ns"))])), media.JSON),
+        (pa.array([pa.MonthDayNano([1, 2, 3]), None]), media.JSON),
+        (pa.array([Decimal(100), None], pa.decimal128(5, -2)), media.PARQUET),
+        (pa.array(pd.Series(pd.period_range("2024-01", periods=2, freq="M"))), media.JSON),
+        (pa.array(pd.Series(pd.period_range("2024-01", periods=2, freq="M"))), media.CSV),
+    ],
+)
+def test_a_kept_value_that_would_change_is_refused(server, name, column, accept):
+    refusal(keeping(server, name, column, accept), 422, "unusable_value", "'id'", "as text")
+
+
+@pytest.mark.parametrize("accept", [media.CSV, media.ARROW_STREAM, media.PARQUET])
+def test_a_kept_column_may_not_pass_for_the_prediction(server, name, accept):
+    expect(fit(server, cells(0, 1), name=name), 201)
+    rows = {"t": [0], "prediction": [111]}
+
+    reply = send(server, "/predict", rows, {"Accept": accept}, model=name, keep="prediction")
+
+    refusal(reply, 422, "conflicting_option", "'prediction'")
+
+
+def test_bytes_of_one_length_are_read_as_text(server):
+    column = pa.array(cells(b"ab", b"cd"), pa.binary(2))
+
+    assert expect(fit(server, column), 201)["terms"] == ["t[cd]"]

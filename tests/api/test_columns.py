@@ -31,7 +31,8 @@ def test_later_codes_match_by_text_and_then_by_number(server, name):
     later = {"v": ["3.10", 3.1, "2.500", "2.500", "3.100"]}
 
     found = predictions(server, name, later, invalid_rows="return_null")
-    appended = send(server, f"/models/{name}/append", later | {"y": [10, 1, 5, 5, 7]}, "records")
+    more = {"v": ["3.10", 3.1, 2.5, 2.5, "3.100"], "y": [10, 1, 5, 5, 7]}
+    appended = send(server, f"/models/{name}/append", more, "records")
 
     assert found == [10, 1, 5, 5, None]
     assert expect(appended, 201)["terms"] == ["v[3.1]", "v[3.10]", "v[3.100]"]
@@ -150,6 +151,55 @@ def test_an_append_does_not_merge_versions_that_a_fit_would_keep_apart(server, n
     reply = send(server, f"/models/{name}/append", {"v": ["3.10", "3.1"], "y": [1, 5]}, "csv")
 
     refusal(reply, 422, None, "'3.1' and '3.10'")
+
+
+@pytest.mark.parametrize("form", ["csv", "records", "parquet"])
+@pytest.mark.parametrize(("first", "later"), [("3.1", "3.10"), ("3.10", "3.1")])
+def test_an_append_does_not_merge_a_new_version_with_an_old_one(server, name, form, first, later):
+    table, path = {"v": [first, "3.9"], "y": [1, 2]}, f"/models/{name}/append"
+    expect(fit(server, table, form, categorical="v", name=name), 201)
+    expect(send(server, path, {"v": [first, "4.20"], "y": [1, 3]}, form), 201)
+
+    for text, twin in (later, first), ("4.2", "4.20"):
+        reply = send(server, path, {"v": [text], "y": [100]}, form)
+        refusal(reply, 422, "level_case", f"'{text}'", f"'{twin}'")
+
+
+@pytest.mark.parametrize(("first", "later"), [("0.50", 0.5), (0.5, "0.50"), ("0.5", ".5")])
+def test_a_code_that_comes_as_a_number_has_no_spelling(server, name, first, later):
+    table = {"v": [first, 2], "y": [1, 2]}
+    expect(fit(server, table, "records", categorical="v", name=name), 201)
+
+    expect(send(server, f"/models/{name}/append", {"v": [later], "y": [5]}, "records"), 201)
+
+    assert predictions(server, name, {"v": [first]}) == pytest.approx([3])
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("options", [{}, {"missing": "impute"}])
+def test_an_append_reads_na_among_capitals_as_a_fit_would(server, name, form, options):
+    first = {"region": ["EU", "APAC", None], "y": [1, 2, 4]}
+    later, path = {"region": ["NA", "EU"], "y": [7, 1]}, f"/models/{name}/append"
+    expect(fit(server, first, "records", name=name, **options), 201)
+
+    reply = send(server, path, later, form)
+
+    if form in ("csv", "tsv", "xlsx"):
+        refusal(reply, 422, "ambiguous_gap", "not_missing=NA", "missing_values=NA")
+        as_gap = expect(send(server, path, later, form, missing_values="NA"), 201)
+        assert "region[NA]" not in as_gap["terms"]
+        reply = send(server, path, later, form, not_missing="NA")
+    assert "region[NA]" in expect(reply, 201)["terms"]
+    assert predictions(server, name, {"region": ["NA"]}, "csv") == pytest.approx([7])
+
+
+def test_appended_na_among_words_is_a_gap_or_a_question(server, name):
+    later, path = {"g": ["NA", "Asia"], "y": [7, 1]}, f"/models/{name}/append"
+
+    expect(fit(server, {"g": ["EU", "Asia"], "y": [1, 2]}, name=name), 201)
+    assert expect(send(server, path, later, "records"), 201)["rows_dropped"] == 1
+    expect(fit(server, {"g": ["EU", "US"], "y": [1, 2]}, name=name), 201)
+    refusal(send(server, path, later, "records"), 422, "ambiguous_gap")
 
 
 @pytest.mark.parametrize("form", FORMATS)

@@ -33,17 +33,35 @@ def test_a_formula_may_not_give_two_terms_one_name(server, column, terms):
     assert fit(server, rows, formula=f"y ~ `{column}` + b")["terms"] == [column, "b"]
 
 
-def test_a_name_that_two_terms_have_is_refused_in_a_hypothesis_or_a_bound(server):
-    rows = ROWS.rename(columns={"a": "intercept", "store": "b^2"})
-    options = {"target": "y", "degree": 2}
-    model = fit(server, rows, **options)
+@pytest.mark.parametrize(
+    ("column", "options"),
+    [("b^2", {"degree": 2}), ("a:b", {"interactions": "a:b"}), ("kind[q]", {})],
+)
+def test_options_may_not_give_two_terms_one_name(server, column, options):
+    reply = post(server, "/fit", ROWS.rename(columns={"store": column}), target="y", **options)
 
-    for name in "intercept", "b^2":
-        refusal(ask(server, model, f"`{name}` = 0"), 422, "invalid_hypothesis", "two terms")
+    refusal(reply, 422, "duplicate_columns", column)
+
+
+def test_an_interaction_that_could_mean_two_pairs_is_refused(server):
+    rows = ROWS.assign(**{"a:kind": ROWS.store, "kind:b": ROWS.store**2})
+
+    reply = post(server, "/fit", rows, target="y", interactions="a:kind:b")
+
+    refusal(reply, 422, "invalid_option", "several pairs")
+
+
+def test_a_name_that_an_append_gives_two_terms_is_refused_in_a_hypothesis_or_a_bound(server, name):
+    rows = ROWS.rename(columns={"a": "intercept", "store": "kind[z]"})
+    later, path = rows.assign(kind="z"), f"/models/{name}/append"
+    fit(server, rows, target="y", name=name)
+    model = expect(post(server, path, later), 201)
+
+    for term in "intercept", "kind[z]":
+        refusal(ask(server, model, f"`{term}` = 0"), 422, "invalid_hypothesis", "two terms")
     expect(ask(server, model, "b = 0"), 200)
-    refusal(
-        post(server, "/fit", rows, bounds="b^2>=0", **options), 422, "invalid_option", "two terms"
-    )
+    fit(server, rows, target="y", name=name, bounds="kind[z]>=0")
+    refusal(post(server, path, later), 422, "invalid_option", "two terms")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Refusing columns that cannot be categories, or whose levels look like mistakes."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Mapping
 
@@ -11,10 +12,19 @@ from service.runtime.settings import Settings
 from service.tables.formats.header import NUMBER
 
 MOSTLY_DIFFERENT = 0.7
+# Among codes like these, NA could well be North America or Namibia.
+CAPITALS = re.compile("[A-Z]{2,4}")
 
 
 def is_free_text(different: int, rows: int) -> bool:
     return rows >= 20 and different > MOSTLY_DIFFERENT * rows
+
+
+def na_among_codes(names: list[str], example: str) -> str:
+    return (
+        f"In {listing(names)}, NA stands among codes such as {quote(example)}. Give not_missing=NA "
+        "if it is a code too, or else missing_values=NA if it marks a gap."
+    )
 
 
 def confirm_categories(schema: Schema, profile: Profile, guessed: Mapping[str, bool]) -> None:

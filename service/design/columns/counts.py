@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from service.design.columns.categories import MOSTLY_DIFFERENT, is_free_text
+from service.design.columns.categories import CAPITALS, MOSTLY_DIFFERENT, is_free_text
 from service.design.columns.matching import Names
 from service.design.columns.schema import Kind
 from service.runtime.errors import RowError
@@ -47,7 +47,6 @@ Role = Literal["default", "chosen", "categorical", "dictionary", "numeric", "lab
 _TEXT_SAMPLE = 200_000
 _MOST_SPELLINGS, _MOST_EXAMPLES, _LONGEST_CELL = 5000, 1000, 200
 _ORDINAL = re.compile("st|nd|rd|th", re.IGNORECASE)
-_CAPITALS = re.compile("[A-Z]{2,4}")
 _DOTTED = (Marks(".", None), Marks(",", "."))
 _SHORTEST_CODE = 4
 _FEW_NUMBERS = 10
@@ -293,7 +292,7 @@ class ColumnCounts:
             count, spelling = int(counts[members].sum()), spelled(cell)
             held = self._holding(cell, spelling)
             self.counts[held] += count
-            self._only_capitals = self._only_capitals and bool(_CAPITALS.fullmatch(cell))
+            self._only_capitals = self._only_capitals and bool(CAPITALS.fullmatch(cell))
             if held == "date":
                 spelling = None
             example = Cell(start.origin, start.row, cell)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from fitline.options import DesignOptions
+from service.design.columns.categories import na_among_codes
 from service.design.columns.choosing import Choice, takes_defaults
 from service.design.rows.profile import Profile
 from service.runtime.errors import RowError, UnusableError, listing, quote, setting
@@ -177,12 +178,8 @@ def _check_marks(problems: Problems, columns: list["ColumnCounts"], style: Style
 
 def _ask_about_na(problems: Problems, columns: list["ColumnCounts"]) -> None:
     if columns:
-        problems.add(
-            "ambiguous_gap",
-            f"In {listing([column.name for column in columns])}, NA stands among codes such as "
-            f"{quote(next(iter(columns[0].words)))}. Give not_missing=NA if it is a code too, "
-            "or else missing_values=NA if it marks a gap.",
-        )
+        names, example = [column.name for column in columns], next(iter(columns[0].words))
+        problems.add("ambiguous_gap", na_among_codes(names, example))
 
 
 def too_many_gaps(

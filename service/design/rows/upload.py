@@ -23,6 +23,10 @@ class Upload:
         self._options, self._lists, self._workspace = request.options, request.lists, workspace
         self._table = request.table(expected)
 
+    @property
+    def spreadsheet(self) -> bool:
+        return self._table.spreadsheet
+
     def infer(self, whole: Collection[str] | None) -> InferredSchema:
         return infer_schema(self._table, self._options, self._lists, self._workspace, whole=whole)
 

@@ -1,8 +1,8 @@
 """Adding rows to a model without its old rows: summarise the new ones, merge, and solve."""
 
 from fitline.options import AppendOptions
+from service.design.rows.appended import appended_rows, appended_schema
 from service.design.rows.dataset import Dataset
-from service.design.rows.upload import Upload
 from service.features.fit.saving import Saved, Write
 from service.model.describing import described
 from service.model.history import after, remember
@@ -34,12 +34,10 @@ def append(name: str, payload: Payload, write: Write) -> Saved:
         nonlocal rows
         kind = kind_named(parent.spec.kind)
         kind.check_append(parent.spec)
-        schema = parent.spec.formula.reading
-        if rows is None or rows.schema != schema:
-            expected = [*schema.inputs, request.options.target or schema.target]
+        formula = parent.spec.formula
+        if rows is None or rows.schema != appended_schema(formula):
             keep_sample = bool(parent.options.get("keep_sample"))
-            upload = Upload(request, expected, write.workspace)
-            rows = upload.read(schema, keep_sample=keep_sample, training=False)
+            rows = appended_rows(request, formula, write.workspace, keep_sample=keep_sample)
         write.watch.lap("parse_ms")
         if not rows.count:
             return None

@@ -17,7 +17,7 @@ from solvers.linalg.arrays import Floats, Indices, Mask
 
 # Arrow cannot take from views.
 _UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
+_BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 # By id, since comparing types is slow. NumPy takes these as they are.
 NUMBER_TYPES = {pa.from_numpy_dtype(np.dtype(code)).id for code in "bhiqBHIQefd"}
@@ -26,6 +26,10 @@ _TRIED_CELLS = 32
 
 def is_text(column: Column) -> bool:
     return column.type in TEXT_TYPES
+
+
+def _is_bytes(column: Column) -> bool:
+    return column.type in _BINARY_TYPES or pa.types.is_fixed_size_binary(column.type)
 
 
 def is_number(column: Column) -> bool:
@@ -41,13 +45,25 @@ def is_nested(column: Column) -> bool:
     return bool(pa.types.is_nested(getattr(values.type, "storage_type", values.type)))
 
 
+def innermost(column: Column) -> list[Column]:
+    """The plain columns that it is built from. They may hold other rows' cells too."""
+    kind = column.type
+    if is_extension(column):
+        return innermost(column.storage)
+    if pa.types.is_dictionary(kind):
+        return innermost(column.dictionary)
+    if pa.types.is_struct(kind) or pa.types.is_union(kind):
+        return [part for j in range(kind.num_fields) for part in innermost(column.field(j))]
+    return innermost(column.values) if kind.num_fields else [column]
+
+
 def first_true(mask: Any) -> int:
     return int(pc.index(mask, True).as_py())
 
 
 def unusable_type(column: Column, name: str, wanted: str) -> RowError:
     held = "a list or an object" if is_nested(column) else f"{column.type} data"
-    if column.type in BINARY_TYPES:
+    if _is_bytes(column):
         held = "bytes that are not UTF-8"
     return RowError(
         "unusable_value",
@@ -148,7 +164,7 @@ def by_type(column: Column, convert: Callable[[Column], Floats]) -> Floats:
 
 def as_text(column: Column) -> Column:
     """Bytes as text, if they are UTF-8; any other column as it is."""
-    if column.type in BINARY_TYPES:
+    if _is_bytes(column):
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.string())
     return column

@@ -1,7 +1,7 @@
 """When two spellings are one level of a category."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from decimal import Context, Decimal
@@ -15,6 +15,10 @@ _NUMBER = re.compile(r"[-+]?(\d{1,60}\.?\d{0,60}|\.\d{1,60})([eE][-+]?\d{1,2})?"
 _WHOLE = re.compile(r"[-+]?\d+(\.0*)?")
 _PADDED = re.compile(r"0\d{3,}")
 _EXACT = Context(prec=130)
+
+
+class Unspelled(str):
+    """The label of a cell that came as a number, which cannot tell 3.10 from 3.1."""
 
 
 def plain_number(label: str) -> str | None:
@@ -87,6 +91,25 @@ class LevelIndex:
         # 3.100, where 3.1 and 3.10 are both levels, can only be a third.
         doubtful = {label for label in unseen if _meaning(label, self._coded) in self._by_meaning}
         return doubtful | _new_levels(unseen - doubtful, coded=self._coded, keep_zeros=keep_zeros)
+
+    def spellings(self, labels: Iterable[str], earlier: Mapping[str, str]) -> dict[str, str]:
+        """How training text wrote each level that has a fraction. These labels all have a level.
+
+        A fit of all the rows would keep 3.10 apart from 3.1, so later rows may not mix the two.
+        """
+        dotted = (label for label in labels if "." in label and not isinstance(label, Unspelled))
+        texts = sorted(text for text in dotted if "." in (plain_number(text) or ""))
+        found = dict(earlier)
+        for text, code in zip(texts, self.codes(texts), strict=True):
+            twin = found.setdefault(self.labels[code], text)
+            if twin != text and twin.rstrip("0") == text.rstrip("0"):
+                raise UnusableError(
+                    "level_case",
+                    f"The new rows hold {quote(text)}, which the model cannot tell from its "
+                    f"{quote(twin)}. Write it that way or, if they differ, fit afresh on all the "
+                    "rows.",
+                )
+        return found
 
     def _near(self, label: str) -> int:
         meaning = _meaning(label, self._coded)

@@ -23,7 +23,7 @@ from service.tables.cells.columns import (
     unusable_type,
 )
 from service.tables.cells.dates import is_date, to_days
-from service.tables.cells.level_names import plain_number
+from service.tables.cells.level_names import Unspelled, plain_number
 from service.tables.cells.style import NUMBER_GAPS, TEXT_GAPS, Style
 from service.tables.names import clean_name
 from service.tables.table import Column
@@ -109,7 +109,7 @@ class LevelReader:
             dotted = label.replace(",", ".") if commas else label
             if (self._coded or typed) and (number := plain_number(dotted)) is not None:
                 gap = gap or float(number) in self._missing_numbers
-                label = number if typed else dotted
+                label = Unspelled(number) if typed else dotted
             codes.append(math.nan if gap else labels.setdefault(label, len(labels)))
         return np.array(codes, np.float64), list(labels)
 

@@ -71,6 +71,8 @@ class _TypedTable(Table):
             for index, kind in enumerate(self._types)
             if pa.types.is_dictionary(kind) or self._names[index] in categories
         }
+        extensions = ((each.metadata or {}).get(b"ARROW:extension:name") for each in schema)
+        self.period_columns = {j for j, name in enumerate(extensions) if name == b"pandas.period"}
 
     def plain_columns(self) -> Collection[int]:
         return {index for index, kind in enumerate(self._types) if kind.id in NUMBER_TYPES}

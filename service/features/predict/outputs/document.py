@@ -84,11 +84,16 @@ def _to_list(name: str, column: Any) -> list[Any]:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    if column.type in (pa.float32(), pa.float64()) and pc.is_inf(column).true_count:
-        raise cannot_keep([name])
+    from service.tables.cells.columns import innermost
+
     try:
-        if pa.types.is_time64(column.type):  # The cast refuses nanoseconds, which Python would cut.
-            column = column.cast(pa.time64("us"))
+        for part in innermost(column):
+            kind = part.type
+            infinite = pa.types.is_floating(kind) and pc.is_inf(part.cast(pa.float64())).true_count
+            if infinite or pa.types.is_interval(kind):
+                raise cannot_keep([name])
+            if pa.types.is_time64(kind):  # The cast refuses nanoseconds, which Python would cut.
+                part.cast(pa.time64("us"))
         cells = column.to_pylist()
         # A type's name includes those of all the types within it.
         return list(_bytes_as_text(cells) if "binary" in str(column.type) else cells)

@@ -33,12 +33,12 @@ def _flat_columns(prediction: Prediction, output: Output) -> Named:
 
 
 def _with_distinct_names(columns: Named) -> Named:
-    """Readers refuse a Parquet file in which two columns share a name."""
+    """Of two columns with one name, a reader would take the kept one, or refuse both."""
     counts = Counter(name for name, _ in columns)
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise UnusableError(
             "conflicting_option",
-            f"The reply has its own column {listing(repeated)}, and Parquet cannot hold two. "
+            f"The reply has its own column {listing(repeated)}, and cannot hold two. "
             "Rename the kept column, or accept JSON.",
         )
     return columns
@@ -68,7 +68,7 @@ def write_table(
     import pyarrow as pa
 
     batches: Iterator[Named] = (_flat_columns(prediction, output) for output in outputs)
-    if prediction.kept and media_type == media.PARQUET:
+    if prediction.kept:
         batches = map(_with_distinct_names, batches)
     if prediction.kept and media_type != media.CSV:
         batches = with_common_types(batches, workspace)
