@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from solvers.linalg.arrays import Floats, is_sparse
-from solvers.linalg.threads import ordered_map, spans
+from solvers.linalg.threads import ordered_map, spans, thread_count
 from solvers.rows.source import Block, Merge, Rows
 
 Result = TypeVar("Result", bound=Sized)
@@ -38,12 +38,12 @@ class _Progress(Generic[Result]):
             self.settle()
             self._include(later.result)
         self.waiting += later.waiting
-        if sum(len(block) for block in self.waiting) >= self._room():
+        if sum(map(_dense_rows, self.waiting)) >= self._room():
             self.settle()
         return self
 
     def _room(self) -> int:
-        """In rows."""
+        """In dense rows."""
         terms = self.waiting[0].X.shape[1] if self.waiting else 0
         groups = 0 if self.result is None else len(self.result)
         return max(WAITING_CELLS // (terms + OTHER_CELLS), 2 * (terms + 1) * max(groups, 2))
@@ -55,14 +55,22 @@ class _Progress(Generic[Result]):
         if self.waiting:
             room, block = self._room(), _joined(self.waiting)
             self.waiting = []
-            # Sparse rows are made dense a group at a time, and one group may have them all.
-            for piece in block.slices(2 * room) if is_sparse(block.X) else [block]:
+            # Each thread makes sparse rows dense a group at a time, and one may have them all.
+            most = np.bincount(block.keys[0]).max(initial=0) if is_sparse(block.X) else 0
+            for piece in block.slices(2 * room) if most * thread_count() > 2 * room else [block]:
                 self._include(self.task(piece))
 
     def __getstate__(self) -> dict[str, Any]:
         """Between machines, send results rather than rows."""
         self.settle()
         return vars(self)
+
+
+def _dense_rows(block: Block) -> float:
+    """How many would take as much memory. A sparse entry is a number and its column."""
+    if not is_sparse(block.X):
+        return len(block)
+    return float(2 * block.X.nnz + OTHER_CELLS * len(block)) / int(block.X.shape[1] + OTHER_CELLS)
 
 
 def reduce_groups(rows: Rows, task: Callable[[Block], Result], merge: Merge[Result]) -> Result:

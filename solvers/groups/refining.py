@@ -39,7 +39,8 @@ def refine_groups(
         """The slopes, the inverse of their triangle, and whether they need refining."""
         systems = Systems.of(some, fit_intercept, basis)
         triangle, target = systems.with_ridge(ridge, caller_matrices(basis, some))
-        inverse, lengths = stacks.inverses(triangle), np.sqrt(stacks.squares(triangle))
+        inverse = stacks.inverses(triangle) if ridge else systems.inverse
+        lengths = np.sqrt(stacks.squares(triangle))
         condition = np.sqrt(stacks.squares(inverse * lengths[:, :, None]).sum(axis=1))
         unexplained = np.sqrt(systems.floor / systems.null_error)
         inexact = condition * (1 + condition * unexplained) > _WORST_ERROR

@@ -1,8 +1,9 @@
 """Linear algebra on stacks of small matrices, one for each group along the first axis.
 
 LAPACK would spend longer entering each small matrix than working on it, and one singular matrix
-would fail the rest. So these loop over columns, and each step covers the whole stack. A zero on
-a triangle's diagonal marks a column with no row of its own, which the solutions leave at zero.
+would fail the rest. So these loop over columns, and each step covers the whole stack; only wide
+matrices go one by one. A zero on a triangle's diagonal marks a column with no row of its own,
+which the solutions leave at zero.
 """
 
 from collections.abc import Callable
@@ -18,7 +19,9 @@ from solvers.summary.summarize import SMALLEST_SQUARE
 
 # Few enough to stay in cache, and enough to outweigh the cost of NumPy's calls.
 STACK_CELLS = 1 << 17
-_SMALL_COLUMNS = 12
+_SMALL_COLUMNS, _WIDE_COLUMNS = 12, 25
+# From here on, BLAS repays a call for each matrix.
+_BLAS_CELLS = 300
 # Multiplications in one matrix that make a call to LAPACK worth its overhead.
 _LAPACK_WORK = 50_000
 _GRAM_CONDITION = 50.0
@@ -26,7 +29,7 @@ _GRAM_CONDITION = 50.0
 
 def _order(count: int, rows: int, columns: int) -> Literal["C", "F"]:
     """NumPy's inner loop follows memory, so the longest axis should be the contiguous one."""
-    return "F" if count > max(rows, columns) and columns <= 2 * _SMALL_COLUMNS else "C"
+    return "F" if count > max(rows, columns) and columns < _WIDE_COLUMNS else "C"
 
 
 def zeros(count: int, rows: int, columns: int) -> Floats:
@@ -58,6 +61,8 @@ def times(left: Floats, right: Floats) -> Floats:
 
 
 def applied(stack: Floats, vectors: Floats) -> Floats:
+    if stack.shape[1] * stack.shape[2] >= _BLAS_CELLS and stack.itemsize in stack.strides[1:]:
+        return np.asarray(np.matvec(stack, vectors))
     return np.asarray(np.einsum("gij,gj->gi", stack, vectors))
 
 
@@ -117,6 +122,21 @@ def joint_triangle(rows: Floats) -> Floats:
 
 def cholesky(grams: Floats) -> Floats:
     """R with RᵀR = gram, from the upper half. A column with no positive pivot gets a zero row."""
+    if grams.shape[1] < _WIDE_COLUMNS:
+        return _cholesky_by_columns(grams)
+    triangle, failed = np.triu(grams), np.zeros(len(grams), bool)
+    constant = ~(triangle.any(axis=1) | triangle.any(axis=2))
+    diagonals(triangle)[constant] = 1.0
+    for index, gram in enumerate(triangle):
+        found = triangular.cholesky(gram)
+        gram[...], failed[index] = (0.0, True) if found is None else (found, False)
+    triangle[constant] = 0.0
+    if failed.any():
+        triangle[failed] = _cholesky_by_columns(grams[failed])
+    return triangle
+
+
+def _cholesky_by_columns(grams: Floats) -> Floats:
     triangle = zeros(*grams.shape)
     for j in range(grams.shape[1]):
         row = grams[:, j, j:] - applied(triangle[:, :j, j:].mT, triangle[:, :j, j])
@@ -126,6 +146,11 @@ def cholesky(grams: Floats) -> Floats:
 
 def inverses(triangle: Floats) -> Floats:
     inverse, pivots = zeros(*triangle.shape), reciprocal(diagonals(triangle))
+    if triangle.shape[1] >= _WIDE_COLUMNS:
+        for found, matrix, kept in zip(inverse, triangle, pivots != 0, strict=True):
+            part = np.s_[:, :] if kept.all() else np.ix_(kept, kept)
+            found[part] = triangular.solve(matrix[part], np.eye(int(kept.sum())))
+        return inverse
     for j in range(triangle.shape[1]):
         inverse[:, :j, j] = applied(inverse[:, :j, :j], triangle[:, :j, j]) * -pivots[:, j, None]
         inverse[:, j, j] = pivots[:, j]

@@ -16,7 +16,7 @@ from solvers.inference.lasso_path import lasso_path
 from solvers.linalg.arrays import Floats, Indices, Mask, Matrix, product
 from solvers.linalg.threads import blas_threads, checkpoint
 from solvers.rows.fading import Fading
-from solvers.rows.source import Block, ChosenRows, Rows
+from solvers.rows.source import AgedRows, Block, ChosenRows, Rows
 from solvers.rows.splits import Folds
 from solvers.solution import Options, Solution
 from solvers.summary.moments import Moments, block_moments
@@ -112,26 +112,30 @@ def summarize_folds(
 ) -> FoldSummaries:
     """`rows` have not been faded. Forward folds are scored so, or early ones would not count."""
     require_summary_fits(rows.count, rows.terms)
-    ahead, changes = fading if folds.forward else None, changes or {}
+    ahead = fading if folds.forward else None
     scored = rows if ahead or not fading else fading.apply(rows)
-    quick = _parts_by_gram(scored, folds)
-    if not (quick or fading) and too_large_for_qr(rows):
-        # One part alone may be out of range, as where a feature has decayed. QR judges the whole.
-        with blas_threads(1), suppress(OutOfRangeError):
-            parts, together = _parts_apart(rows, folds), summarize(rows)
-            return FoldSummaries(parts, "qr", folds, changes, together=together)
-    parts = quick or _parts_by_qr(scored, folds)
+    found = replace(_summarize_parts(scored, folds, together=not ahead), changes=changes or {})
     if ahead is None:
-        return FoldSummaries(parts, "cholesky" if quick else "qr", folds, changes)
-    ends = np.cumsum([part.centre.rows for part in parts])
+        return found
+    ends = np.cumsum([part.centre.rows for part in found.folds])
 
-    def weights(block: Block) -> Floats:
-        later = ends[_labels(folds, block)] - 1 - np.arange(block.start, block.start + len(block))
+    def weights(start: int, stop: int) -> Floats:
+        later = ends[folds.labels(start, stop)] - 1 - np.arange(start, stop)
         return np.asarray(np.exp2(-later / ahead.half_life))
 
-    each_faded = rows.reweighted(weights)
-    faded = _parts_by_gram(each_faded, folds) or _parts_by_qr(each_faded, folds)
-    return FoldSummaries(parts, "qr", folds, changes, ahead, faded)
+    faded = _summarize_parts(AgedRows(rows, weights), folds, together=False).folds
+    return replace(found, method="qr", fading=ahead, faded=faded)
+
+
+def _summarize_parts(rows: Rows, folds: Folds, *, together: bool) -> FoldSummaries:
+    if quick := _parts_by_gram(rows, folds):
+        return FoldSummaries(quick, "cholesky", folds)
+    if too_large_for_qr(rows):
+        # One part alone may be out of range, as where a feature has decayed. QR judges the whole.
+        with blas_threads(1), suppress(OutOfRangeError):
+            parts, whole = _parts_apart(rows, folds), summarize(rows) if together else None
+            return FoldSummaries(parts, "qr", folds, together=whole)
+    return FoldSummaries(_parts_by_qr(rows, folds), "qr", folds)
 
 
 def _labels(folds: Folds, block: Block) -> Indices:
@@ -143,7 +147,8 @@ def _parts_by_gram(rows: Rows, folds: Folds) -> list[Summary] | None:
     if rows.count <= 2 * folds.parts * rows.terms:
         return None
     with blas_threads(1):
-        moments = rows.reduce_by(partial(_labels, folds), block_moments, Moments.merge).values()
+        by_part = rows.coded().reduce_by(partial(_labels, folds), block_moments, Moments.merge)
+        moments = by_part.values()
         diagonals = (Moments(part.centre, part.squares.copy()) for part in moments)
         whole = reduce(Moments.merge, diagonals)
         check_range(rows, whole.centre, whole.squares)
@@ -163,7 +168,7 @@ def _parts_by_qr(rows: Rows, folds: Folds) -> list[Summary]:
 
 def _parts_apart(rows: Rows, folds: Folds) -> list[Summary]:
     """Each as a fit of its own would be, which takes more passes but keeps the rows sparse."""
-    counts = rows.reduce_by(partial(_labels, folds), len, operator.add)
+    counts = rows.coded().reduce_by(partial(_labels, folds), len, operator.add)
     return [
         summarize(ChosenRows(rows, partial(_in_part, folds, part), count))[0]
         for part, count in counts.items()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.linalg.arrays import Floats, Indices, Matrix, crossed
+from solvers.linalg.arrays import Floats, Indices, Matrix, crossed, take_rows
 from solvers.linalg.threads import checkpoint
 
 
@@ -32,6 +32,14 @@ class CodedMatrix:
     dense: Floats
     places: Indices
     indicated: list[Indicated]
+
+    def __getitem__(self, rows: Indices | slice) -> "CodedMatrix":
+        dense = take_rows(self.dense.T, rows).T
+        indicated = [
+            Indicated(columns, codes[rows], None if values is None else values[rows])
+            for columns, codes, values in self.indicated
+        ]
+        return CodedMatrix((dense.shape[1], self.shape[1]), dense, self.places, indicated)
 
     def tocsr(self) -> Matrix:
         """It keeps zeros, since searching for them takes longer than keeping them."""

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from solvers.linalg.arrays import Floats
-from solvers.rows.source import Rows
+from solvers.rows.source import AgedRows, Rows
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,7 @@ class Fading:
         return float(0.5 ** (later_rows / self.half_life))
 
     def apply(self, rows: Rows) -> Rows:
-        count = rows.count
-        return rows.reweighted(lambda b: self.weights(count, b.start, b.start + len(b)))
+        return AgedRows(rows, partial(self.weights, rows.count))
 
     def weights(self, rows: int, start: int, stop: int) -> Floats:
         """Of the rows from `start` to `stop`, among so many."""

@@ -110,9 +110,9 @@ class Rows(Shape, ABC):
         """`reduce`, for tasks that only multiply and so could run on a GPU."""
         return self.reduce(task, merge)
 
-    def reduce_coded(self, task: Task[Result], merge: Merge[Result]) -> Result:
-        """`reduce_products`, for tasks that can take a `CodedMatrix` too."""
-        return self.reduce_products(task, merge)
+    def coded(self) -> "Rows":
+        """The same rows, for tasks that need no keys and can take a `CodedMatrix` too."""
+        return self
 
     def reduce_by(
         self, key: Callable[[Block], Indices], task: Task[Result], merge: Merge[Result]
@@ -145,12 +145,27 @@ class MappedRows(Rows):
         return self._rows.reduce(lambda block: task(change(block)), merge)
 
 
+class AgedRows(MappedRows):
+    """Other rows, whose weights are multiplied by factors that depend on their positions alone."""
+
+    def __init__(self, rows: Rows, factors: Callable[[int, int], Floats]) -> None:
+        """`factors` gives those of the rows from one position up to another."""
+        super().__init__(rows, lambda b: b.scaled(factors(b.start, b.start + len(b))))
+        self._factors = factors
+
+    def coded(self) -> Rows:
+        return AgedRows(self._rows.coded(), self._factors)
+
+
 class ChosenRows(Rows):
-    """The `count` rows that `choose` marks among other rows. They lose their `start`."""
+    """The `count` rows that `choose` marks by their positions. They lose their `start`."""
 
     def __init__(self, rows: Rows, choose: Callable[[Block], Mask], count: int) -> None:
         super().__init__(*(getattr(rows, field.name) for field in fields(Shape)))
         self._rows, self._choose, self.count = rows, choose, count
+
+    def coded(self) -> Rows:
+        return ChosenRows(self._rows.coded(), self._choose, self.count)
 
     def reduce(self, task: Task[Result], merge: Merge[Result]) -> Result:
         choose = self._choose  # The task may travel to another machine; `self` must not.

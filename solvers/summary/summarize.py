@@ -71,7 +71,7 @@ def summarize(rows: Rows) -> tuple[Summary, Method]:
 
 
 def _by_gram(rows: Rows) -> tuple[Summary, Method] | None:
-    moments = rows.reduce_coded(block_moments, Moments.merge)
+    moments = rows.coded().reduce_products(block_moments, Moments.merge)
     check_range(rows, moments.centre, moments.squares)
     factor = GramFactor(moments, _SUSPECT_SHARE if rows.terms > MANY_TERMS else 0.0)
     if len(factor.mixed) and not factor.confirm_mixture(rows):

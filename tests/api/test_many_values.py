@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, TimeSeriesSplit
 
 from tests.oracles import assert_near, theta_of
 from tests.servers import expect
-from tests.tables import fit
+from tests.tables import fit, send
 
 
 def shops(rows, count):
@@ -23,11 +23,12 @@ def shops(rows, count):
     return pd.DataFrame({"year": year, "shop": names[chosen], "y": line + rng.normal(size=rows)})
 
 
-def line_by_demeaning(table):
+def line_by_demeaning(table, weights=1.0):
     """The slope, and each shop's intercept."""
-    means = table.groupby("shop").mean()
+    sums = table[["year", "y"]].assign(w=1.0).mul(weights, axis=0).groupby(table.shop).sum()
+    means = sums[["year", "y"]].div(sums.w, axis=0)
     within = table[["year", "y"]] - means.loc[table.shop].to_numpy()
-    slope = (within.year @ within.y) / (within.year @ within.year)
+    slope = (within.year * weights) @ within.y / ((within.year * weights) @ within.year)
     return slope, means.y - slope * means.year
 
 
@@ -44,6 +45,40 @@ def test_folds_of_sparse_rows_are_each_fitted_accurately(server):
         misses = rows.y - slope * rows.year - levels[rows.shop].to_numpy()
         errors.append(np.sqrt(np.mean(misses**2)))
     assert model["metrics"]["cv"]["folds"] == pytest.approx(errors, rel=1e-10)
+
+
+@pytest.mark.parametrize("half_life", [8000, 100_000])
+@pytest.mark.parametrize(("split", "folds"), [("last", KFold(3)), ("forward", TimeSeriesSplit(3))])
+def test_folds_of_fading_sparse_rows(server, half_life, split, folds):
+    table = shops(110_000, 200)
+    weights, options = np.exp2(table.index.to_numpy() / half_life), {"half_life": half_life}
+
+    model = expect(fit(server, table.to_dict("list"), "arrow", cv=3, split=split, **options), 201)
+
+    slope, levels = line_by_demeaning(table, weights)
+    assert_near(theta_of(model), [levels.iloc[0], slope, *(levels - levels.iloc[0])[1:]], 1e-9)
+    errors = []
+    for training, held in folds.split(table):
+        slope, levels = line_by_demeaning(table.loc[training], weights[training])
+        rows = table.loc[held]
+        misses = rows.y - slope * rows.year - levels[rows.shop].to_numpy()
+        errors.append(np.average(misses**2, weights=weights[held] if split == "last" else None))
+    assert model["metrics"]["cv"]["folds"] == pytest.approx(np.sqrt(errors), rel=1e-9)
+
+
+def test_each_group_may_have_many_values_of_its_own(server):
+    table = shops(30_000, 200)
+    # The last region lacks half the shops, the reference among them.
+    table["region"] = np.where(table.shop > "s100", table.index % 3, table.index % 2)
+    rows = table.to_dict("list")
+
+    model = expect(fit(server, rows, "arrow", group_by="region"), 201)["model"]
+
+    reply = expect(send(server, "/predict", rows, "arrow", model=model, interval="confidence"), 200)
+    for _, part in table.groupby("region"):
+        X = pd.get_dummies(part[["year", "shop"]], dtype=float).assign(year=part.year - 2010)
+        expected = sm.OLS(part.y, X).fit().get_prediction().conf_int()
+        assert_near(np.array([reply["lower"], reply["upper"]]).T[part.index], expected, 1e-9)
 
 
 @pytest.mark.parametrize("loss", ["squared", "poisson"])

@@ -153,8 +153,8 @@ def test_a_fallback_that_would_pass_the_budget_is_refused():
         http.headers["Content-Type"] = media.CSV
         _, content, _, query = levels(40_000, 600)
         expect(await http.post("/fit", content=content, params=query), 201)
-        # These folds are collinear and faded, and so are made dense for QR.
-        faded = query | {"cv": 2, "half_life": 1e6}
+        # The first fold has all but faded away, and so the rows are made dense for QR.
+        faded = query | {"cv": 2, "half_life": 25, "split": "last"}
         refusal(await http.post("/fit", content=content, params=faded), 413, "memory_limit", "QR")
 
     serve(use, memory_bytes="110MiB")

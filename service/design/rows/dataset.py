@@ -191,15 +191,13 @@ class Dataset(Rows):
         )
         return reduce(merge, ordered_map(task, self._blocks))
 
-    def reduce_coded(
-        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
-        design = self.design
-        if not design.mostly_indicators:
-            return self.reduce(task, merge)
-        most = block_rows(design.width, design.entries)
-        sizes = min(self._sizes[0], most), most
-        return self.reduce_chunks(lambda *at: task(_coded_block(design, *at)), merge, sizes)
+    def coded(self) -> Self:
+        if not (design := self.design).mostly_indicators:
+            return self
+        rows, most = copy(self), block_rows(design.width, design.entries)
+        rows._block, rows._keeps_blocks = partial(_coded_block, design), False
+        rows._sizes = min(self._sizes[0], most), most
+        return rows
 
     def reduce_chunks(
         self,

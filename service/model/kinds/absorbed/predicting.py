@@ -5,7 +5,7 @@ import numpy as np
 from fitline.options import PredictOptions
 from service.design.rows.keys import KeyIndex
 from service.design.terms.term import Codes
-from service.model.intervals import Intervals
+from service.model.intervals import LinearIntervals
 from service.model.predictor import Predictor
 from service.model.stored import Parameters
 from service.model.stored_effects import LevelMeans
@@ -61,20 +61,21 @@ class AbsorbedPredictor(Predictor):
         return found if found.any() else None
 
 
-class AbsorbedIntervals(Intervals):
+class AbsorbedIntervals(LinearIntervals):
     """For one absorbed column, whose levels' means are independent of the coefficients."""
 
     def __init__(self, inference: Inference, means: LevelMeans) -> None:
-        self._inference, weights = inference, means.weights
+        super().__init__(inference)
+        weights = means.weights
         # The last line is for the average level, which the inference's own centre stands for.
         self._offsets = np.pad(means.offsets.reshape(len(weights), -1)[:, :-1], ((0, 1), (0, 0)))
         self._variances = np.append(1 / weights - 1 / weights.sum(), 0.0)
-        self.nbytes = inference.nbytes + self._offsets.nbytes + self._variances.nbytes
+        self.nbytes += self._offsets.nbytes + self._variances.nbytes
 
     def half_widths(
         self, predictor: Predictor, values: Matrix, codes: Codes, options: PredictOptions
     ) -> Floats:
-        inference, [position] = self._inference, predictor.schema.positions("absorb")
+        inference, [position] = self.inference, predictor.schema.positions("absorb")
         terms = densify(predictor.design.matrix(values, codes)) - self._offsets[codes[position]]
         variances = inference.root.variances(terms) + self._variances[codes[position]]
         spread = np.sqrt(variances + (options.interval == "prediction"))
