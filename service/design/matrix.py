@@ -1,7 +1,7 @@
 """A formula made ready for rows: its design matrix, and that matrix times coefficients."""
 
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -18,6 +18,7 @@ from service.design.terms.category import DENSE_LEVELS, Indicators
 from service.design.terms.term import Codes, Effect, Key, Levels
 from service.runtime.errors import TooLargeError, UnusableError
 from service.runtime.settings import Settings
+from service.tables.cells.labels import looked_up_once
 from service.tables.cells.level_names import LevelIndex
 from solvers.linalg.arrays import Floats, Indices, Mask, Matrix, densify, dot
 from solvers.linalg.coded import CodedMatrix, Indicated
@@ -285,6 +286,10 @@ def codes_among(known: Mapping[int, LevelIndex], chunk: Chunk) -> Codes:
     for j, index in known.items():
         codes[j] = chunk.values[:, j].astype(np.intp)
         if chunk.levels[j] is not index.labels:
-            lookup = [*index.codes(chunk.levels[j]), len(index.labels)]
-            codes[j] = np.array(lookup, np.intp)[codes[j]]
+            codes[j] = looked_up_once(chunk.levels[j], index, partial(_codes_in, index))[codes[j]]
     return codes
+
+
+def _codes_in(index: LevelIndex, labels: Sequence[str]) -> Indices:
+    """With a spare at the end, for the gaps in a column that has no labels."""
+    return np.array([*index.codes(labels), len(index.labels)], np.intp)

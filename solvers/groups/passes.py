@@ -92,11 +92,10 @@ class _PackedBlock(Block):
     cells: Floats
 
     def take(self, index: Any, start: int = 0) -> Block:
-        rows, weights = self.cells.take(index, axis=0), self.weights
+        rows, terms = self.cells.take(index, axis=0), self.X.shape[1]
+        weights = None if self.weights is None else self.weights[index]
         keys = tuple(key[index] for key in self.keys)
-        return Block(
-            rows[:, :-1], rows[:, -1], None if weights is None else weights[index], start, keys
-        )
+        return Block(rows[:, :terms], rows[:, terms], weights, start, keys)
 
 
 def _joined(blocks: list[Block]) -> Block:
@@ -110,13 +109,16 @@ def _joined(blocks: list[Block]) -> Block:
 
         X = sparse.vstack([sparse.csr_array(block.X) for block in blocks], format="csr")
         return Block(X, np.concatenate([block.y for block in blocks]), weights, keys=keys)
-    cells = np.empty((len(keys[0]), blocks[0].X.shape[1] + 1))
+    terms = blocks[0].X.shape[1]
+    # NumPy has a loop of its own for rows of four numbers, which gathers twice as fast as three.
+    cells = np.empty((len(keys[0]), 4 if terms == 2 else terms + 1))
     parts = np.split(cells, np.cumsum([len(block) for block in blocks[:-1]]))
     deque(ordered_map(_pack, zip(blocks, parts, strict=True)), 0)
-    return _PackedBlock(cells[:, :-1], cells[:, -1], weights, keys=keys, cells=cells)
+    return _PackedBlock(cells[:, :terms], cells[:, terms], weights, keys=keys, cells=cells)
 
 
 def _pack(pair: tuple[Block, Floats]) -> None:
     block, cells = pair
+    terms = block.X.shape[1]
     for span in spans(len(block), _CACHED_CELLS // cells.shape[1]):
-        cells[span, :-1], cells[span, -1] = block.X[span], block.y[span]
+        cells[span, :terms], cells[span, terms] = block.X[span], block.y[span]

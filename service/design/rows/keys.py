@@ -88,12 +88,12 @@ def codes_in(numbering: dict[str, int], keys: Sequence[str], absent: int) -> Ind
     return np.fromiter(map(numbering.get, keys, repeat(absent)), np.intp, len(keys))
 
 
-def keys_of(chunk: Chunk, positions: Sequence[int]) -> tuple[list[str], Indices]:
+def keys_of(chunk: Chunk, positions: Sequence[int]) -> tuple[Sequence[str], Indices]:
     """The keys that those columns make together, and each row's index among them."""
     columns = [chunk.values[:, j].astype(np.intp) for j in positions]
     if len(positions) == 1:
         if len(keys := chunk.levels[positions[0]]) <= len(chunk):
-            return list(keys), columns[0]
+            return keys, columns[0]
         found, codes = np.unique(columns[0], return_inverse=True)
         return list(labels_at(keys, found)), codes
     codes = columns[0]

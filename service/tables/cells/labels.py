@@ -1,7 +1,8 @@
 """The labels of a key column, which stay in Arrow if a Python string for each would be slow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -25,6 +26,20 @@ class ArrowLabels(Sequence[str]):
     def __iter__(self) -> Iterator[str]:
         labels: list[str] = self.texts.to_pylist()
         return iter(labels)
+
+
+# By the labels, and then by whose codes they are. An entry goes when either of those does.
+_codes: WeakKeyDictionary[ArrowLabels, WeakKeyDictionary[object, Indices]] = WeakKeyDictionary()
+
+
+def looked_up_once(
+    labels: Sequence[str], owner: object, look_up: Callable[[Sequence[str]], Indices]
+) -> Indices:
+    """The owner's codes for the labels. Batches often share one long list."""
+    if not isinstance(labels, ArrowLabels):
+        return look_up(labels)
+    known = _codes.setdefault(labels, WeakKeyDictionary())
+    return known[owner] if owner in known else known.setdefault(owner, look_up(labels))
 
 
 def labels_at(labels: Sequence[str], codes: Indices) -> Sequence[str]:

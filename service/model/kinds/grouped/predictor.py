@@ -17,6 +17,7 @@ from service.model.layers import Layer
 from service.model.predictor import Predictor, Texts
 from service.model.stored import Parameters
 from service.runtime.errors import RowError, listing, quote
+from service.tables.cells.labels import looked_up_once
 from service.tables.table import BATCH_CELLS
 from solvers.groups import shifted_terms, unshifted_lines
 from solvers.linalg.arrays import Floats, Indices, Mask, Matrix, densify
@@ -74,12 +75,14 @@ class GroupedPredictor(Predictor):
 
     def codes(self, chunk: Chunk) -> Codes:
         keys, rows = keys_of(chunk, self.positions)
-        return super().codes(chunk) | {self.positions[0]: self._codes_of(keys).take(rows)}
+        groups = looked_up_once(keys, self, self._codes_of).take(rows)
+        return super().codes(chunk) | {self.positions[0]: groups}
 
-    def _codes_of(self, keys: list[str]) -> Indices:
+    def _codes_of(self, keys: Sequence[str]) -> Indices:
         """With a spare at the end, for the gaps in a column that has no keys."""
         if self._only:
             return np.append(codes_in(self._only.lines.rows, keys, -1) + 1, UNSEEN)
+        keys = list(keys)
         found, left = np.full(len(keys) + 1, UNSEEN), np.arange(len(keys))
         for each in reversed(self.loaded):
             if 4 * each.layer.groups < len(keys) and each.lines.rows.keys().isdisjoint(keys):
