@@ -22,7 +22,14 @@ from service.model.layers import Layer, Part, give_pages
 from service.model.model import Model
 from service.model.residual_quantiles import check_quantiles
 from service.model.spec import Spec
-from service.model.stored import FORMAT, Parameters, Sample, Statistics, StoredSummary
+from service.model.stored import (
+    FORMAT,
+    OLDEST_UNCONVERTED,
+    Parameters,
+    Sample,
+    Statistics,
+    StoredSummary,
+)
 from service.model.upgrading import converted, with_relations
 from service.runtime.errors import ServiceError, UnusableError, quote
 from service.runtime.settings import Settings
@@ -70,7 +77,7 @@ def read_export(
         replies.Model.model_validate_json(orjson.dumps(description), strict=True)
         require(export.format >= 1, "its format number is unknown")
         options = _checked_options(export.description.options)
-        if export.format < FORMAT:
+        if export.format < OLDEST_UNCONVERTED:
             model = converted(description, export.parameters, export.statistics)
         else:
             model = Model(
@@ -92,7 +99,7 @@ def read_export(
         require(grouped == (model.spec.kind == "grouped"), "its options do not match its contents")
         give_pages(model.parameters.layers, export.layers, earlier or {})
         kind_named(model.spec.kind).check_import(model)
-    return model if export.format == FORMAT else with_relations(model)
+    return with_relations(model) if export.format < OLDEST_UNCONVERTED else model
 
 
 def _checked_options(echoed: dict[str, Any]) -> FitOptions:

@@ -21,7 +21,9 @@ from solvers.summary.moments import Centre
 from solvers.summary.relations import Relations
 from solvers.summary.summary import Summary
 
-FORMAT = 2
+FORMAT = 3
+# From this format on, later ones only add fields that have defaults, so none needs converting.
+OLDEST_UNCONVERTED = 2
 
 # Base64 holds the GIL, so a long factor is converted in pieces: 768 KiB of values, 1 MiB of text.
 _PIECE_VALUES, _PIECE_TEXT = 3 << 15, 1 << 20

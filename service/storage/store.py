@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from service.model.brief import brief_of
 from service.model.layers import exported
 from service.model.model import Model
-from service.model.stored import FORMAT, Parameters, Statistics
+from service.model.stored import FORMAT, OLDEST_UNCONVERTED, Parameters, Statistics
 from service.model.upgrading import converted, with_relations
 from service.runtime.errors import ConflictError, NotFoundError, UnavailableError, quote
 from service.runtime.workspace import Workspace
@@ -74,7 +74,7 @@ class _StoredVersion(NamedTuple):
             )
         description = orjson.loads(self.description)
         statistics = Statistics.model_validate_json(self.statistics)
-        if self.format < FORMAT:
+        if self.format < OLDEST_UNCONVERTED:
             return with_relations(converted(description, orjson.loads(self.parameters), statistics))
         return Model(description, Parameters.model_validate_json(self.parameters), statistics)
 
@@ -115,7 +115,7 @@ def load_whole(
     It needs a snapshot. It leaves out the layers in `sent`, and adds the others to those.
     """
     stored, sent = _load(connection, reference, workspace), set() if sent is None else sent
-    if stored.format != FORMAT:
+    if not OLDEST_UNCONVERTED <= stored.format <= FORMAT:
         model = stored.model()
         return orjson.dumps(model.description), *model.contents(), b""
     layers = Parameters.model_validate_json(stored.parameters).layers
@@ -133,7 +133,7 @@ def load_parameters(
     """With their stored size; None if just deleted. Their layers read on this connection."""
     query = f"SELECT format, parameters FROM {_VERSION}"
     for stored_format, data in run(connection, query, name=name, version=version):
-        if stored_format == FORMAT:
+        if OLDEST_UNCONVERTED <= stored_format <= FORMAT:
             parameters = Parameters.model_validate_json(data)
             layer_pages.attach(parameters.layers, name, connection)
             return parameters, len(data)
