@@ -145,8 +145,14 @@ def _prediction(reply: Prediction) -> View:
 
 def _apart(new: dict[str, Any], columns: list[tuple[str, Any]], role: str) -> list[tuple[str, Any]]:
     """The new columns, renamed as in `kept[lower]` where their names are taken."""
-    taken = {name for name, _ in columns}
-    return [(f"{role}[{name}]" if name in taken else name, each) for name, each in new.items()]
+    taken, renamed = {name for name, _ in columns}, []
+    for name, column in new.items():
+        title = name
+        while title in taken or (title != name and title in new):
+            title = f"{role}[{title}]"
+        taken.add(title)
+        renamed.append((title, column))
+    return renamed
 
 
 @view_of.register

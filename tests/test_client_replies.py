@@ -53,6 +53,8 @@ def test_replies_print_and_convert_to_frames(client, name):
     frame = prediction.to_frame()
     assert " ".join(frame) == "a prediction lower upper baseline contribution[a] b c"
     np.testing.assert_array_equal(frame["upper"], prediction.upper)
+    again = client.predict(model, frame.assign(b=1, c=1), keep=list(frame), explain=True)
+    assert again.to_frame().columns.is_unique
     assert str(prediction).splitlines()[-1] == "... 240 more"
     summary = client.summary(model)
     assert summary.to_frame()["std_error"].tolist() == [e.std_error for e in summary.estimates]

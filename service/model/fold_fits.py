@@ -11,6 +11,7 @@ from service.design.matrix import Design
 from service.design.recentring import fold_changes
 from service.design.rows.chunks import Chunk
 from service.design.rows.dataset import Dataset
+from service.design.terms import Category
 from service.design.terms.term import Codes
 from service.model.fold_terms import fold_formula, has_knots
 from service.model.scoring import row_weights
@@ -21,9 +22,12 @@ from solvers.rows.fading import Fading
 from solvers.rows.source import block_rows
 from solvers.rows.splits import Folds
 from solvers.solution import Options, Solution
+from solvers.summary.system import FADED_NORM
 
-# A level with a smaller share of the weight than this is absent, up to rounding.
-_NO_SHARE = 1e-13
+# A reference level's share of the weight is what the others leave, so under this it is rounding.
+_NO_SHARE_LEFT = 1e-13
+# Any other's is exact, and counts until it has faded so far that a fit would give the level up.
+_NO_SHARE = FADED_NORM**2
 
 
 class FoldDesign:
@@ -32,6 +36,9 @@ class FoldDesign:
     def __init__(self, design: Design) -> None:
         self.design = design
         absent = {j: shares < _NO_SHARE for j, shares in design.levels.shares.items()}
+        for term in design.formula.terms:
+            if isinstance(term, Category) and not term.complete:
+                absent[term.feature][0] = design.levels.shares[term.feature][0] < _NO_SHARE_LEFT
         self.absent = {j: levels for j, levels in absent.items() if levels.any()}
 
     def codes(self, chunk: Chunk) -> Codes:

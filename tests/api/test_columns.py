@@ -224,3 +224,26 @@ def test_a_number_column_that_only_starts_with_gaps_is_used(server, form):
     model = expect(send(server, "/fit", table, form, target="y"), 201)
 
     assert (model["features"], model["rows"]) == (["v", "x"], 4)
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("codes", [("0,50", "0,75"), ("1", "1,000"), ("500", "2,500")])
+@pytest.mark.parametrize("use", ["categorical", "absorb", "group_by"])
+def test_codes_with_commas_mean_the_same_in_every_request(server, name, form, codes, use):
+    rows = {"c": [*codes] * 2, "x": [0, 0, 1, 1]}
+    expect(fit(server, rows | {"y": [10, 20, 11, 21]}, form, name=name, **{use: "c"}), 201)
+
+    for later in form, "records":
+        expect(send(server, f"/models/{name}/append", rows | {"y": [40, 50, 41, 51]}, later), 201)
+
+    for later in form, "records":
+        assert predictions(server, name, rows, later) == pytest.approx([30, 40, 31, 41])
+
+
+def test_codes_with_decimal_commas_stay_so_after_a_semicolon_file(server, name):
+    text = b"c;x;y\n1,125;0,5;1\n2,5;0,5;2\n1,125;1,5;3\n"
+    expect(server.send("/fit", text, media.CSV, target="y", categorical="c", name=name), 201)
+
+    found = predictions(server, name, {"c": ["1,125", 1.125, "2,5", "2.5"], "x": [0.5] * 4})
+
+    assert found == pytest.approx([1, 1, 2, 2])

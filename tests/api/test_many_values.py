@@ -105,3 +105,22 @@ def test_a_feature_may_all_but_vanish_in_one_fold(server):
     model = expect(fit(server, table.to_dict("list"), "arrow", cv=3, split="last"), 201)
 
     assert model["coefficients"][0] == pytest.approx(line_by_demeaning(table)[0], rel=1e-10)
+
+
+@pytest.mark.parametrize("half_life", [3, 6])
+def test_a_fold_knows_a_value_that_last_came_many_half_lives_ago(server, half_life):
+    """Each season lasts 30 rows and comes round every 360. The reference value is always there."""
+    rng, at = np.random.default_rng(0), np.arange(1800)
+    season = np.where(at % 3, 1 + at // 30 % 12, 0)
+    table = pd.DataFrame({"year": rng.normal(size=1800), "shop": [f"s{k:02}" for k in season]})
+    table["y"] = 10 * season + table.year + rng.normal(size=1800)
+    options = {"cv": 4, "split": "forward", "half_life": half_life}
+
+    model = expect(fit(server, table.to_dict("list"), "arrow", **options), 201)
+
+    errors = []
+    for training, held in TimeSeriesSplit(4).split(table):
+        weights = np.exp2((training - training[-1]) / half_life)
+        (slope, levels), rows = line_by_demeaning(table.loc[training], weights), table.loc[held]
+        errors.append(np.mean((rows.y - slope * rows.year - levels[rows.shop].to_numpy()) ** 2))
+    assert model["metrics"]["cv"]["folds"] == pytest.approx(np.sqrt(errors), rel=1e-8)

@@ -51,6 +51,7 @@ def style_for(schema: Schema, options: ReadOptions, table: Table, *, training: b
         missing=(*schema.missing_values, *style.missing),
         suffixes=(*schema.ignore_suffixes, *style.suffixes),
         training=training,
+        code_decimal="," if style.decimal == "," else schema.decimal,
     )
 
 

@@ -57,6 +57,11 @@ def _escaped(part: str) -> str:
     return part.replace(_ESCAPE, _ESCAPE + "e").replace(_BETWEEN, _ESCAPE + "b")
 
 
+def _all_escaped(parts: list[str]) -> list[str]:
+    letters = "".join(parts)
+    return list(map(_escaped, parts)) if _ESCAPE in letters or _BETWEEN in letters else parts
+
+
 def _unescaped(part: str) -> str:
     return part.replace(_ESCAPE + "b", _BETWEEN).replace(_ESCAPE + "e", _ESCAPE)
 
@@ -104,7 +109,7 @@ def keys_of(chunk: Chunk, positions: Sequence[int]) -> tuple[Sequence[str], Indi
     # A prediction reads a gap as the first label, of which there may be none.
     labels = (chunk.levels[j] or [""] for j in positions)
     parts = [
-        map(_escaped, labels_at(each, column[examples]))
+        _all_escaped(list(labels_at(each, column[examples])))
         for each, column in zip(labels, columns, strict=True)
     ]
     return list(map(_BETWEEN.join, zip(*parts, strict=True))), codes

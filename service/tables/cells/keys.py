@@ -12,13 +12,13 @@ from service.tables.cells.columns import among, as_string, is_number, is_text, t
 from service.tables.cells.key_names import key_name
 from service.tables.cells.labels import ArrowLabels, texts_of
 from service.tables.cells.level_names import plain_number
-from service.tables.cells.levels import LevelReader
+from service.tables.cells.levels import LevelReader, to_clean
 from service.tables.cells.style import TEXT_GAPS, Style
 from service.tables.table import Column
 from solvers.linalg.arrays import Floats, Mask
 
-# Every text that `key_name` would change matches this, and few others do.
-_TO_RESPELL = r"[^ -~]|^ | $|[.,]0+$|\de[-+]\d+$|^-?\d*,\d+$|(?i)^(true|false)$"
+# Every clean text that `key_name` would change matches this, and few others do.
+_TO_RESPELL = r"[.,]0+$|\de[-+]\d+$|^-?\d*,\d+$|(?i)^(true|false)$"
 # Labels for each row, beyond which a short batch does not share a long list.
 _MOST_UNUSED = 16
 _SHORT_RUN = 30_000
@@ -78,13 +78,13 @@ class KeyReader(LevelReader):
         if pa.types.is_integer(values.type):
             return np.zeros(len(texts), bool)
         gaps = among(texts, (*self._gaps, "nan", "-0"))
-        return np.asarray(pc.or_(gaps, pc.match_substring_regex(texts, _TO_RESPELL)))
+        changed = pc.match_substring_regex(texts, f"{to_clean(texts)}|{_TO_RESPELL}")
+        return np.asarray(pc.or_(gaps, changed))
 
     def _respelled(self, text: str, values: Column) -> str:
         if is_number(values):
             return plain_number(text) or text
-        commas = is_text(values) and (self._style.decimal or self._style.usual_decimal) != "."
-        if self._coded and commas and plain_number(dotted := text.strip().replace(",", ".")):
+        if self._coded and plain_number(dotted := self._style.dotted(text.strip())):
             text = dotted
         return key_name(text, coded=self._coded)
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from service.runtime.errors import UnusableError, quote
-from service.tables.cells.spelling import BOOLEANS
+from service.tables.cells.spelling import BOOLEANS, with_decimal_dot
 
 _NUMBER = re.compile(r"[-+]?(\d{1,60}\.?\d{0,60}|\.\d{1,60})([eE][-+]?\d{1,2})?", re.ASCII)
 _WHOLE = re.compile(r"[-+]?\d+(\.0*)?")
@@ -34,7 +34,7 @@ def _meaning(label: str, coded: bool) -> Any:
             return datetime.fromisoformat(label)
     if label.lower() in BOOLEANS:
         return label.lower()
-    return plain_number(label) if coded else None
+    return plain_number(with_decimal_dot(label)) if coded else None
 
 
 def _new_levels(labels: Iterable[str], *, coded: bool, keep_zeros: bool) -> set[str]:

@@ -1,6 +1,7 @@
 """Reading a column as categories."""
 
 import math
+import unicodedata
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,6 @@ from service.tables.cells.columns import (
     first_true,
     is_nested,
     is_number,
-    is_text,
     one_type_parts,
     spread,
     unusable_type,
@@ -33,6 +33,7 @@ MAX_LEVEL_LENGTH = 1000
 _SHORT_DICTIONARY = 256
 # For so few, Python is quicker than a call to Arrow.
 _FEW_LABELS = 64
+_OUTER_SPACE = r"^[\pZ\p{Cc}]|[\pZ\p{Cc}]$"
 
 
 class _Dictionary(NamedTuple):
@@ -100,13 +101,12 @@ class LevelReader:
         style, typed = self._style, is_number(values)
         if not (self._coded or typed) and _already_clean(texts, self._gaps):
             return np.arange(float(len(texts))), texts.to_pylist()
-        commas = is_text(values) and (style.decimal or style.usual_decimal) != "."
         labels: dict[str, int] = {}
         codes = []
         for text in texts.to_pylist():
             label = clean_name(text or "")
             gap = label in self._gaps or (typed and label == "nan")
-            dotted = label.replace(",", ".") if commas else label
+            dotted = style.dotted(label)
             if (self._coded or typed) and (number := plain_number(dotted)) is not None:
                 gap = gap or float(number) in self._missing_numbers
                 label = Unspelled(number) if typed else dotted
@@ -126,5 +126,12 @@ def _already_clean(texts: Column, gaps: set[str]) -> bool:
     """Cleaning tens of thousands of labels one by one would take longer than the fit."""
     if len(texts) <= _FEW_LABELS:
         return False
-    plain = pc.match_substring_regex(texts, r"^[!-~]([ -~]*[!-~])?$").true_count == len(texts)
-    return bool(plain and not among(texts, tuple(gaps)).true_count)
+    unusual = texts.null_count or pc.match_substring_regex(texts, to_clean(texts)).true_count
+    return not (unusual or among(texts, tuple(gaps)).true_count)
+
+
+def to_clean(texts: Column) -> str:
+    """A pattern that matches each of the texts that `clean_name` would change, and few others."""
+    # Every part of a composed text is composed, so one look at all the letters will do.
+    letters = str(texts.buffers()[2] or b"", errors="replace")
+    return _OUTER_SPACE if unicodedata.is_normalized("NFC", letters) else f"{_OUTER_SPACE}|[^ -~]"

@@ -81,6 +81,12 @@ def _readings(digits: str) -> list[Marks]:
     return readings
 
 
+def with_decimal_dot(cell: str) -> str:
+    """1,5 as 1.5. The comma in 1,500 may not be a decimal one, and stays."""
+    spelling = spelled(cell) if "," in cell else None
+    return cell.replace(",", ".") if spelling and spelling.readings == [Marks(",", None)] else cell
+
+
 def decimal_votes(spellings: Iterable[tuple[Spelling | None, int]]) -> Counter[str]:
     """How many cells can only be using each decimal mark: 1,5 and 1.200.000, but not 1,500."""
     votes: Counter[str] = Counter()

@@ -7,7 +7,7 @@ import numpy as np
 
 from fitline.options import ReadOptions
 from service.runtime.errors import UnusableError, quote
-from service.tables.cells.spelling import OTHER_MARK, spelled
+from service.tables.cells.spelling import OTHER_MARK, spelled, with_decimal_dot
 from service.tables.names import clean_name
 from service.tables.table import Table
 from solvers.linalg.arrays import Matrix, is_sparse
@@ -39,6 +39,8 @@ class Style(NamedTuple):
     spreadsheet: bool = False
     # A new fit must learn every mark, so a cell that its first rows did not foretell is refused.
     training: bool = False
+    # The mark in codes and keys. The model's holds for every request, or their texts would differ.
+    code_decimal: str | None = None
 
     @staticmethod
     def of(options: ReadOptions, table: Table) -> "Style":
@@ -51,7 +53,7 @@ class Style(NamedTuple):
                 "conflicting_option", f"{quote(value)} is in missing_values and in not_missing."
             )
         return Style(
-            given_decimal(options) or table.decimal,
+            decimal := given_decimal(options) or table.decimal,
             table.usual_decimal,
             options.thousands,
             missing,
@@ -59,7 +61,14 @@ class Style(NamedTuple):
             suffixes,
             options.date_format,
             table.spreadsheet,
+            code_decimal=decimal,
         )
+
+    def dotted(self, code: str) -> str:
+        """With a dot for its comma, if it has a decimal one."""
+        if "," not in code or self.code_decimal == ".":
+            return code
+        return code.replace(",", ".") if self.code_decimal else with_decimal_dot(code)
 
     @property
     def missing_numbers(self) -> list[float]:

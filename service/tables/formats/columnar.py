@@ -1,7 +1,8 @@
 """Parquet and Arrow IPC. Their readers trust the file, so every batch is validated."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
@@ -13,7 +14,7 @@ from fitline.options import ReadOptions
 from service.runtime.errors import MalformedError, TooLargeError
 from service.runtime.settings import MIB
 from service.runtime.workspace import Workspace
-from service.tables.cells.columns import NUMBER_TYPES, TEXT_TYPES
+from service.tables.cells.columns import NUMBER_TYPES, TEXT_TYPES, is_extension, is_nested
 from service.tables.formats.ipc_sizes import decompressed_sizes
 from service.tables.limits import check_size, claim_reading
 from service.tables.table import BATCH_CELLS, ArrowBatch, Load, Source, Table
@@ -22,6 +23,7 @@ from service.tables.table import BATCH_CELLS, ArrowBatch, Load, Source, Table
 _MAX_INFLATED_BYTES, _MAX_INFLATION = 256 * MIB, 50
 # With fewer rows, the work for each batch outweighs that for its values.
 _LONG_BATCH_ROWS = 10_000
+_JOINED_BYTES = 8 * MIB
 _FOOTER_INFLATION, _COLUMN_BYTES = 10, 12_000
 # In nanoseconds, which is the default, the years after 2262 wrap round.
 _INT96_UNIT = "us"
@@ -44,17 +46,46 @@ def _batch_rows(columns: int) -> int:
     return 1 << min(max(0, round(math.log2(BATCH_CELLS / max(columns, 1)))), 17)
 
 
-def _validated(name: str, columns: dict[int, Any], rows: int) -> ArrowBatch:
+def _validated(name: str, batch: ArrowBatch) -> ArrowBatch:
     with _reading(name):
-        for column in columns.values():
+        for column in batch.columns.values():
             column.validate(full=True)
-    return ArrowBatch(columns, rows)
+    return batch
+
+
+def _loads(name: str, pieces: Iterable[ArrowBatch], most_rows: int) -> Iterator[Load]:
+    """Short pieces are joined, since the work for each batch would outweigh that for its values."""
+    waiting: list[ArrowBatch] = []
+    rows = size = 0
+    for piece in pieces:
+        columns = piece.columns.values()
+        short = piece.rows < min(_LONG_BATCH_ROWS, most_rows // 2)
+        if joins := short and not any(is_nested(c) or is_extension(c) for c in columns):
+            # Joining trusts the offsets.
+            waiting.append(_validated(name, piece))
+            rows, size = rows + piece.rows, size + sum(c.get_total_buffer_size() for c in columns)
+        if not joins or 2 * rows >= most_rows or size >= _JOINED_BYTES:
+            yield from _joined(waiting)
+            waiting, rows, size = [], 0, 0
+        if not joins:
+            yield partial(_validated, name, piece)
+    yield from _joined(waiting)
+
+
+def _joined(pieces: list[ArrowBatch]) -> list[ArrowBatch]:
+    if len(pieces) > 1:
+        with suppress(pa.ArrowException):  # As when dictionaries outgrow their type of index.
+            parts = {j: [each.columns[j] for each in pieces] for j in pieces[0].columns}
+            columns = {j: pa.concat_arrays(each) for j, each in parts.items()}
+            return [ArrowBatch(columns, sum(each.rows for each in pieces))]
+    return pieces
 
 
 class _TypedTable(Table):
     """A table whose Arrow schema gives each column's type."""
 
     parallel = True
+    _format: str
 
     def _describe(self, schema: Any) -> None:
         self._names, self._types = schema.names, schema.types
@@ -74,11 +105,22 @@ class _TypedTable(Table):
         extensions = ((each.metadata or {}).get(b"ARROW:extension:name") for each in schema)
         self.period_columns = {j for j, name in enumerate(extensions) if name == b"pandas.period"}
 
+    def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
+        wanted = {*numbers, *others}
+        most = _batch_rows(len(wanted))
+        return _loads(self._format, self._pieces(wanted, most, plain=not others), most)
+
+    @abstractmethod
+    def _pieces(self, wanted: set[int], most_rows: int, *, plain: bool) -> Iterator[ArrowBatch]:
+        """Not yet validated. `plain` says that only numbers are wanted."""
+
     def plain_columns(self) -> Collection[int]:
         return {index for index, kind in enumerate(self._types) if kind.id in NUMBER_TYPES}
 
 
 class ParquetTable(_TypedTable):
+    _format = "Parquet"
+
     def __init__(
         self, source: Source, options: ReadOptions, expected: Sequence[str], workspace: Workspace
     ) -> None:
@@ -124,13 +166,13 @@ class ParquetTable(_TypedTable):
         file = self._file
         return self._open(metadata=file.metadata, read_dictionary=texts) if texts else file
 
-    def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        names = {index: self._names[index] for index in {*numbers, *others}}
+    def _pieces(self, wanted: set[int], most_rows: int, *, plain: bool) -> Iterator[ArrowBatch]:
+        names = {index: self._names[index] for index in wanted}
         done, total = 0, sum(self.group_rows[group] for group in self.groups)
-        self.passes_unkept = 0 if others else 2
+        self.passes_unkept = 2 if plain else 0
         with _reading("Parquet"):
             for batch in self._reader.iter_batches(
-                _batch_rows(len(names)),
+                most_rows,
                 list(self.groups),
                 list(names.values()),
                 use_threads=total >= _LONG_BATCH_ROWS,
@@ -139,11 +181,13 @@ class ParquetTable(_TypedTable):
                 done += batch.num_rows
                 self.progress = done / max(total, done, 1)
                 self._source.drop_pages()
-                yield partial(_validated, "Parquet", columns, batch.num_rows)
+                yield ArrowBatch(columns, batch.num_rows)
 
 
 class IpcTable(_TypedTable):
     """Reads in place, so one uncompressed record batch may be larger than memory."""
+
+    _format = "Arrow"
 
     def __init__(
         self, source: Source, options: ReadOptions, expected: Sequence[str], workspace: Workspace
@@ -163,9 +207,8 @@ class IpcTable(_TypedTable):
             self._source.arrow_file()
         )
 
-    def loads(self, numbers: Collection[int], others: Collection[int]) -> Iterator[Load]:
-        wanted, rows = {*numbers, *others}, 0
-        step = _batch_rows(len(wanted))
+    def _pieces(self, wanted: set[int], most_rows: int, *, plain: bool) -> Iterator[ArrowBatch]:
+        rows = 0
         with _reading("Arrow"):
             batches = reader = self._open()
             if self._is_file:
@@ -174,13 +217,11 @@ class IpcTable(_TypedTable):
                 batch.validate()
                 if not rows:
                     long = batch.num_rows >= _LONG_BATCH_ROWS
-                    self.passes_unkept = (
-                        math.inf if long and not (others or self._compressed) else 0
-                    )
+                    self.passes_unkept = math.inf if long and plain and not self._compressed else 0
                 rows += batch.num_rows
                 check_size(rows, self.width, self._settings)
-                for first in range(0, batch.num_rows, step):
-                    piece = batch.slice(first, step)
+                for first in range(0, batch.num_rows, most_rows):
+                    piece = batch.slice(first, most_rows)
                     self._source.drop_pages()
                     columns = {index: piece.column(index) for index in wanted}
-                    yield partial(_validated, "Arrow", columns, piece.num_rows)
+                    yield ArrowBatch(columns, piece.num_rows)

@@ -11,7 +11,7 @@ from service.tables.text import undecodable
 from solvers.linalg.arrays import Indices
 
 MAX_LINE_BYTES = 8 * MIB
-_QUOTE, _SPACE = b'" '
+_QUOTE, _SPACE, _LINE_FEED, _RETURN = b'" \n\r'
 csv.field_size_limit(MAX_LINE_BYTES)
 
 
@@ -36,6 +36,19 @@ def split_rows(lines: Iterable[bytes], separator: str) -> Iterator[tuple[list[st
         if "field limit" in str(error):
             raise row_too_long() from None
         raise MalformedError("malformed_csv", f"The text is not CSV: {error}.") from None
+
+
+def single_spaced(data: memoryview) -> memoryview | None:
+    """The lines with one space between their fields, and none outside. None if they have quotes."""
+    text = np.frombuffer(bytes(data).replace(b"\t", b" "), np.uint8)
+    if (text == _QUOTE).any():
+        return None
+    spaces = text == _SPACE
+    in_field = ~(spaces | (text == _LINE_FEED) | (text == _RETURN))
+    # The first of each run stays if a field comes before it, and then if one comes after it.
+    kept = ~spaces | np.append(False, in_field[:-1])
+    text, spaces, in_field = text[kept], spaces[kept], in_field[kept]
+    return memoryview(text[~spaces | np.append(in_field[1:], False)])
 
 
 def unclosed_quote(position: int) -> MalformedError:

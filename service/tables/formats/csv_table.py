@@ -25,6 +25,7 @@ from service.tables.formats.csv_records import (
     MAX_LINE_BYTES,
     last_record_end,
     row_too_long,
+    single_spaced,
     split_rows,
 )
 from service.tables.formats.header import check_ends, mentions_total, used_width
@@ -108,17 +109,24 @@ class CsvTable(Table):
 
     def _parse(self, data: memoryview, numbers: Collection[int], others: Collection[int]) -> Batch:
         """Three readings, each slower and more forgiving than the one before."""
-        if not self._dialect.irregular and self._dialect.width <= _WIDE_COLUMNS:
+        for regular in self._for_arrow(data) if self._dialect.width <= _WIDE_COLUMNS else ():
             with suppress(pa.ArrowInvalid):
-                if typed := self._parse_typed(data, numbers, others):
+                if typed := self._parse_typed(regular, numbers, others):
                     return typed
             with suppress(pa.ArrowInvalid):
-                if text := self._parse_text(data):
+                if text := self._parse_text(regular):
                     return text
         batch = self._parse_uneven(data)
         if not others:
             batch.parse_numbers(sorted(numbers), self.parsed_decimal)
         return batch
+
+    def _for_arrow(self, data: memoryview) -> Iterator[memoryview]:
+        """Two spaces may hold a gap, as pandas writes it, so they count as one only on a retry."""
+        if not self._dialect.irregular:
+            yield data
+        if self._dialect.separator == " " and (single := single_spaced(data)):
+            yield single
 
     def _read(self, data: memoryview, types: dict[int, Any], **convert: Any) -> dict[int, Any]:
         keys = [self._keys[index] for index in types]
