@@ -1,4 +1,4 @@
-"""Grouped models over HTTP: a stored fit, one-row predictions and one-row appends."""
+"""Grouped models over HTTP: a stored fit, predictions, intervals and one-row appends."""
 
 import sqlite3
 from contextlib import closing
@@ -6,24 +6,28 @@ from functools import partial
 from statistics import fmean
 
 import numpy as np
+import pyarrow as pa
+from scipy import stats
 
 from benchmarks.groups import groups
-from benchmarks.harness import answers, formats, interfaces
+from benchmarks.harness import answers, data, formats, interfaces, servers
 from benchmarks.harness.bench import shared
 from benchmarks.harness.cells import OURS, Cell, Figure
 from benchmarks.harness.processes import SERVER_CORE
 from benchmarks.harness.timing import timed
+from fitline import media
 
 TITLE = "Groups over HTTP"
 METHOD = """
 The fit is timed from the first byte sent until the model is on disk, and every group's line is then
 checked. polars-ds gets the same upload and stores its lines too. Predictions are set beside those
-of a model without groups, on a server pinned to one core. An append's figures are means over 200
+of a model without groups, on a server pinned to one core. Intervals are for the training rows, in
+random order, as Parquet in and Arrow out. An append's figures are means over 200
 appends to different groups, with every version kept, and its time includes the first prediction
 after it.
 """
 
-_FEWER = "1,000 groups"
+_FEWER, _PLAIN = "1,000 groups", "predictions alone"
 _APPENDS, _QUICK_APPENDS = 200, 5
 
 
@@ -38,6 +42,36 @@ def _many_groups(bench):
 
 def _predict(bench):
     return interfaces.beside_linear(bench, _many_groups(bench))
+
+
+def _upper_limits(problem):
+    (X, y, keys), limits = problem.arrays, problem.fitted.copy()
+    for rows in np.split(keys.argsort(), np.bincount(keys).cumsum()[:-1]):
+        basis = np.linalg.qr(np.column_stack([np.ones(len(rows)), X[rows]])).Q
+        spare = len(rows) - basis.shape[1]
+        noise = np.sum((y[rows] - problem.fitted[rows]) ** 2) / spare
+        limits[rows] += stats.t.ppf(0.975, spare) * np.sqrt(noise * (1 + np.vecdot(basis, basis)))
+    return limits
+
+
+def _intervals(bench):
+    problem, server = groups.problem(bench, 1000, 1_000_000, 20), servers.running(bench, OURS)
+    file = data.file(bench, problem, "Parquet")
+    server.upload("/fit", file, name="bounded-groups", **problem.options)
+
+    def measure(column, expected, **query):
+        send = partial(server.upload, "/predict", file, media.ARROW_STREAM, model="bounded-groups")
+        check = answers.close_to(expected, answers.PREDICTION_TOLERANCE)
+        return bench.time(
+            partial(send, **query),
+            lambda reply: check(pa.ipc.open_stream(reply).read_all()[column].to_numpy()),
+        )
+
+    figures = {
+        OURS: measure("upper", _upper_limits(problem), interval="prediction"),
+        _PLAIN: measure("prediction", problem.fitted),
+    }
+    return Cell("s", figures).expect_cost(3, _PLAIN)
 
 
 def _record(key, x):
@@ -93,4 +127,5 @@ def _append(bench):
 def plans(bench):
     yield "/fit 10,000 groups, 1,000,000 x 5, Parquet", partial(_fit, bench)
     yield "/predict 1 named record, 100,000 groups", partial(_predict, bench)
+    yield "prediction intervals, 1,000 groups, 1,000,000 x 20", partial(_intervals, bench)
     yield "append 1 row and predict, 100,000 groups", partial(_append, bench)

@@ -104,7 +104,10 @@ def triangles(stack: Floats) -> Floats:
         return orthogonalize(stack, columns)
     found = zeros(count, columns, columns)
     for triangle, matrix in zip(found, stack, strict=True):
-        triangle[:rows] = triangular.pivoted_triangle_of(matrix)
+        # A group often has only a few of a category's values.
+        if len(used := np.flatnonzero(matrix.any(axis=0))):
+            part = matrix if len(used) == columns else matrix[:, used]
+            triangle[np.ix_(used[:rows], used)] = triangular.pivoted_triangle_of(part)
     return found
 
 

@@ -34,6 +34,10 @@ class Trial:
             assert reply.get("status") == 422, f"{expected} was not refused"
             assert any(all(name in reply["detail"] for name in names) for names in expected), reply
             return False
+        # Where the terms predict nothing, the best ridge is too large for any drawn step.
+        if self.options.get("tune_ridge") and reply.get("code") == "diverged":
+            assert "learning_rate" in reply["detail"]
+            return False
         assert "model" in reply, reply
         self.ridge, self.lasso = reply["options"]["ridge"], reply["options"].get("lasso", 0)
         for name in ("ridge", "lasso"):
