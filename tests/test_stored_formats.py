@@ -193,13 +193,13 @@ def test_a_migrated_database_leaves_alembics_own_table_to_others(postgres, tmp_p
 
 
 def test_format_3_keeps_how_a_category_of_numbers_was_written(server, name):
-    """`releases.json` was fitted to the text 3.9 and 3.10."""
+    """`releases.json` was fitted to the text 3,9 and 3,10."""
     export = json.loads((FORMATS[2] / "releases.json").read_text())
     expect(server.http.post("/import", json=export, params={"name": name}), 201)
 
     replies = [
         server.http.post(f"/models/{name}/append", json={"records": [{"release": text, "y": 1}]})
-        for text in ("3.10", "3.1")
+        for text in ("3,10", "3.10", "3,1")
     ]
 
-    assert [reply.status_code for reply in replies] == [201, 422]
+    assert [reply.status_code for reply in replies] == [201, 201, 422]

@@ -247,3 +247,53 @@ def test_codes_with_decimal_commas_stay_so_after_a_semicolon_file(server, name):
     found = predictions(server, name, {"c": ["1,125", 1.125, "2,5", "2.5"], "x": [0.5] * 4})
 
     assert found == pytest.approx([1, 1, 2, 2])
+
+
+def coded_csv(codes, separator, x):
+    """y is 10 for the first code, 20 for the second, and so on."""
+    rows = [(f'"{code}"', x, 10 * k) for k, code in enumerate(codes, 1)]
+    rows += [(code, 3, y) for code, _, y in rows]
+    return "\n".join(separator.join(map(str, row)) for row in ["cxy", *rows]).encode()
+
+
+STYLES = [(",", "1"), (",", "1.5"), (";", "1"), (";", "1,5")]
+
+
+@pytest.mark.parametrize("use", ["categorical", "group_by"])
+@pytest.mark.parametrize("first", STYLES)
+@pytest.mark.parametrize("codes", [("1,125", "1,250"), ("3,1", "3,10"), ("0,25", "1,125")])
+def test_a_code_is_read_as_in_training_whatever_marks_other_columns_show(
+    server, name, use, first, codes
+):
+    options = {"target": "y", "name": name, use: "c"}
+    expect(server.send("/fit", coded_csv(codes, *first), media.CSV, **options), 201)
+
+    for later in STYLES:
+        reply = server.send("/predict", coded_csv(codes, *later), media.CSV, model=name)
+        assert expect(reply, 200)["predictions"] == pytest.approx([10, 20, 10, 20])
+    if use == "group_by":
+        found = server.http.get(f"/models/{name}/coefficients", params={"group": codes[1]})
+        assert expect(found, 200)["rows"][0]["estimate"] == pytest.approx(20)
+
+
+@pytest.mark.parametrize("use", ["categorical", "group_by"])
+@pytest.mark.parametrize("x", ["1,5", "1"])
+def test_among_semicolons_a_codes_dots_may_mark_thousands(server, name, use, x):
+    text, options = coded_csv(["1", "1.000", "2.500"], ";", x), {"name": name, use: "c"}
+    expect(server.send("/fit", text, media.CSV, target="y", **options), 201)
+
+    found = predictions(server, name, {"c": ["1", "1.000", 1000, 2500], "x": [3] * 4})
+
+    assert found == pytest.approx([10, 20, 20, 30])
+
+
+def test_a_model_that_remembers_no_marks_follows_the_requests(server, name):
+    text = coded_csv(["1,125", "1,250"], ";", "1")
+    model = expect(server.send("/fit", text, media.CSV, target="y", categorical="c"), 201)
+    export = server.http.get(f"/models/{model['model']}/export").json()
+    del export["parameters"]["spec"]["formula"]["reading"]["code_marks"]
+    expect(server.http.post("/import", json=export | {"format": 2}, params={"name": name}), 201)
+
+    reply = expect(server.send("/predict", text, media.CSV, model=name), 200)
+
+    assert reply["predictions"] == pytest.approx([10, 20, 10, 20])

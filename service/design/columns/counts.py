@@ -37,8 +37,8 @@ from service.tables.cells.dates import (
     parse_date,
 )
 from service.tables.cells.numbers import NOT_FINITE, without_gaps, without_suffixes
-from service.tables.cells.spelling import BOOLEANS, DURATION, Marks, Spelling, spelled
-from service.tables.cells.style import TEXT_GAPS, Style
+from service.tables.cells.spelling import BOOLEANS, DURATION, CodeMarks, Marks, Spelling, spelled
+from service.tables.cells.style import TEXT_GAPS, Style, code_marks_for
 from service.tables.table import Column, Table
 
 # How the request uses a column. A label is the target or the weights.
@@ -107,6 +107,20 @@ class NumberForms:
         """As in 850 beside 1.020, with no other dots: no one format of decimals writes both."""
         others = (marking[0].decimal for marking in self.markings if marking != _DOTTED)
         return self.has_whole and self._has_round_dotted and "." not in others
+
+    def code_marks(self, style: Style) -> CodeMarks | None:
+        """For a category or a key. None if it has no mark that a request could read otherwise."""
+        readings = {marks for marking in self.markings for marks in marking}
+        sure = {marking[0].decimal for marking in self.markings if len(marking) == 1}
+        semicolons = not style.decimal and style.code_marks == "decimal_comma"
+        commas = style.decimal == "," or (semicolons and self.has_grouping_dots)
+        if commas and Marks(",", ".") in readings and "." not in sure:
+            return "grouping_dots"
+        if not any("," in cell.text for _, cell in self.markings.values()):
+            return None
+        if style.decimal:
+            return code_marks_for(style.decimal)
+        return "decimal_comma" if "," in sure else style.code_marks
 
     def see_values(self, values: np.ndarray) -> None:
         self.has_fractions = self.has_fractions or bool((values != np.rint(values)).any())

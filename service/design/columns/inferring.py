@@ -140,6 +140,9 @@ def infer_schema(
     if columns or labels or times or not choice.features:
         problems = find_problems(choice, columns | times, numbers, dates, style, options, notices)
     schema = _schema(choice, columns, numbers, style, options)
+    codes = (each for each in (*columns.values(), *counted) if each.kind == "code")
+    if marks := {each.name: found for each in codes if (found := each.numbers.code_marks(style))}:
+        schema = schema.model_copy(update={"code_marks": marks})
     if loss in ("logistic", "poisson"):
         schema = schema.model_copy(update={"outcomes": outcomes, "counts": loss == "poisson"})
     if extras:

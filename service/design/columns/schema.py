@@ -5,6 +5,8 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from service.tables.cells.spelling import CodeMarks
+
 # A `code` is a category written as numbers.
 Kind = Literal["number", "boolean", "date", "category", "code"]
 # The option that names a column which is read besides the features.
@@ -61,6 +63,9 @@ class Schema(Stored):
     # The marks of the training text. They bind later text only if it had thousands marks.
     decimal: Literal[".", ","] | None = None
     thousands: Literal[",", ".", " ", "'"] | None = None
+    # For the categories and keys whose numbers had commas, or dots for thousands. One text must be
+    # one value in every request, whatever marks its other columns show.
+    code_marks: dict[str, CodeMarks] = {}
     # The currency or percent sign that a number column had, or "duration".
     signs: dict[str, str] = {}
     log_target: bool = False

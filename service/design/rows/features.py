@@ -19,7 +19,7 @@ from service.design.rows.chunks import Chunk
 from service.runtime.errors import UnusableError
 from service.tables.cells.level_names import LevelIndex
 from service.tables.cells.spelling import PERCENT
-from service.tables.cells.style import Style
+from service.tables.cells.style import Style, code_marks_for
 from service.tables.cells.zones import zone_named
 from service.tables.table import Batch, Column, Table, as_floats
 from solvers.linalg.arrays import Floats, Matrix, densify, is_sparse
@@ -51,7 +51,7 @@ def style_for(schema: Schema, options: ReadOptions, table: Table, *, training: b
         missing=(*schema.missing_values, *style.missing),
         suffixes=(*schema.ignore_suffixes, *style.suffixes),
         training=training,
-        code_decimal="," if style.decimal == "," else schema.decimal,
+        code_marks=code_marks_for(decimal) if schema.thousands and decimal else style.code_marks,
     )
 
 
@@ -183,6 +183,7 @@ class FeatureReader:
             return partial(
                 to_days, name=name, style=style, form=form, zone=zone_named(schema.timezone)
             )
+        style = style._replace(code_marks=schema.code_marks.get(name, style.code_marks))
         if kind in ("category", "code") and extra >= 0:
             from service.tables.cells.keys import KeyReader
 

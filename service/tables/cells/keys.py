@@ -78,15 +78,14 @@ class KeyReader(LevelReader):
         if pa.types.is_integer(values.type):
             return np.zeros(len(texts), bool)
         gaps = among(texts, (*self._gaps, "nan", "-0"))
-        changed = pc.match_substring_regex(texts, f"{to_clean(texts)}|{_TO_RESPELL}")
+        dots = r"|\." if self._style.code_marks == "grouping_dots" else ""
+        changed = pc.match_substring_regex(texts, f"{to_clean(texts)}|{_TO_RESPELL}{dots}")
         return np.asarray(pc.or_(gaps, changed))
 
     def _respelled(self, text: str, values: Column) -> str:
         if is_number(values):
             return plain_number(text) or text
-        if self._coded and plain_number(dotted := self._style.dotted(text.strip())):
-            text = dotted
-        return key_name(text, coded=self._coded)
+        return key_name(text, coded=self._coded, marks=self._style.code_marks)
 
     def _is_gap(self, label: str, typed: bool) -> bool:
         if label in self._gaps or (typed and label == "nan"):

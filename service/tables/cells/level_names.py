@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from service.runtime.errors import UnusableError, quote
-from service.tables.cells.spelling import BOOLEANS, with_decimal_dot
+from service.tables.cells.spelling import BOOLEANS, has_decimal_comma
 
 _NUMBER = re.compile(r"[-+]?(\d{1,60}\.?\d{0,60}|\.\d{1,60})([eE][-+]?\d{1,2})?", re.ASCII)
 _WHOLE = re.compile(r"[-+]?\d+(\.0*)?")
@@ -34,7 +34,9 @@ def _meaning(label: str, coded: bool) -> Any:
             return datetime.fromisoformat(label)
     if label.lower() in BOOLEANS:
         return label.lower()
-    return plain_number(with_decimal_dot(label)) if coded else None
+    if not coded:
+        return None
+    return plain_number(label.replace(",", ".") if has_decimal_comma(label) else label)
 
 
 def _new_levels(labels: Iterable[str], *, coded: bool, keep_zeros: bool) -> set[str]:

@@ -18,12 +18,14 @@ from service.tables.cells.columns import (
     first_true,
     is_nested,
     is_number,
+    is_text,
     one_type_parts,
     spread,
     unusable_type,
 )
 from service.tables.cells.dates import is_date, to_days
 from service.tables.cells.level_names import Unspelled, plain_number
+from service.tables.cells.spelling import respelled_code
 from service.tables.cells.style import NUMBER_GAPS, TEXT_GAPS, Style
 from service.tables.names import clean_name
 from service.tables.table import Column
@@ -101,12 +103,13 @@ class LevelReader:
         style, typed = self._style, is_number(values)
         if not (self._coded or typed) and _already_clean(texts, self._gaps):
             return np.arange(float(len(texts))), texts.to_pylist()
+        marks = style.code_marks if is_text(values) else "as_written"
         labels: dict[str, int] = {}
         codes = []
         for text in texts.to_pylist():
             label = clean_name(text or "")
             gap = label in self._gaps or (typed and label == "nan")
-            dotted = style.dotted(label)
+            dotted = respelled_code(label, marks)
             if (self._coded or typed) and (number := plain_number(dotted)) is not None:
                 gap = gap or float(number) in self._missing_numbers
                 label = Unspelled(number) if typed else dotted

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 BOOLEANS = {"false": 0.0, "true": 1.0}
 PERCENT = "%"
@@ -32,6 +32,8 @@ _GROUPED = {
 }
 THREE_PLACES = re.compile(r"\.\d{3}(?!\d)")
 OTHER_MARK = {".": ",", ",": "."}
+# How a category or a key that is written as a number uses commas and dots.
+CodeMarks: TypeAlias = Literal["as_written", "decimal_comma", "grouping_dots"]
 
 
 class Marks(NamedTuple):
@@ -81,10 +83,17 @@ def _readings(digits: str) -> list[Marks]:
     return readings
 
 
-def with_decimal_dot(cell: str) -> str:
-    """1,5 as 1.5. The comma in 1,500 may not be a decimal one, and stays."""
+def respelled_code(code: str, marks: CodeMarks) -> str:
+    """With a dot for its decimal comma, and no dots for thousands. It may be no number at all."""
+    if marks == "grouping_dots" and _GROUPED["."].fullmatch(code):
+        code = code.replace(".", "")
+    return code if marks == "as_written" else code.replace(",", ".")
+
+
+def has_decimal_comma(cell: str) -> bool:
+    """As 1,5 has. The comma in 1,500 may not be one."""
     spelling = spelled(cell) if "," in cell else None
-    return cell.replace(",", ".") if spelling and spelling.readings == [Marks(",", None)] else cell
+    return bool(spelling and spelling.readings == [Marks(",", None)])
 
 
 def decimal_votes(spellings: Iterable[tuple[Spelling | None, int]]) -> Counter[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fitline.options import ReadOptions
 from service.runtime.errors import UnusableError, quote
-from service.tables.cells.spelling import OTHER_MARK, spelled, with_decimal_dot
+from service.tables.cells.spelling import OTHER_MARK, CodeMarks, spelled
 from service.tables.names import clean_name
 from service.tables.table import Table
 from solvers.linalg.arrays import Matrix, is_sparse
@@ -26,6 +26,11 @@ def given_decimal(options: ReadOptions) -> str | None:
     return options.decimal or OTHER_MARK.get(options.thousands or "")
 
 
+def code_marks_for(decimal: str | None) -> CodeMarks:
+    """A file with no usual mark has semicolons, which come from locales with decimal commas."""
+    return "as_written" if decimal == "." else "decimal_comma"
+
+
 class Style(NamedTuple):
     # None unless an option, the model or the file has settled it.
     decimal: str | None = None
@@ -39,8 +44,8 @@ class Style(NamedTuple):
     spreadsheet: bool = False
     # A new fit must learn every mark, so a cell that its first rows did not foretell is refused.
     training: bool = False
-    # The mark in codes and keys. The model's holds for every request, or their texts would differ.
-    code_decimal: str | None = None
+    # For categories and keys, where the model does not say.
+    code_marks: CodeMarks = "as_written"
 
     @staticmethod
     def of(options: ReadOptions, table: Table) -> "Style":
@@ -61,14 +66,8 @@ class Style(NamedTuple):
             suffixes,
             options.date_format,
             table.spreadsheet,
-            code_decimal=decimal,
+            code_marks=code_marks_for(decimal or table.usual_decimal),
         )
-
-    def dotted(self, code: str) -> str:
-        """With a dot for its comma, if it has a decimal one."""
-        if "," not in code or self.code_decimal == ".":
-            return code
-        return code.replace(",", ".") if self.code_decimal else with_decimal_dot(code)
 
     @property
     def missing_numbers(self) -> list[float]:

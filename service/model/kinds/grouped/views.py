@@ -44,8 +44,12 @@ def find_group(model: Model, values: list[str]) -> tuple[str, GroupSummaries]:
             f"The model's key is {listing(columns)}, so give group {counted(len(columns), 'time')}"
             ": once for each of those columns, in that order.",
         )
-    pairs = zip(values, schema.positions("group_by"), strict=True)
-    key = joined_key([key_name(text, coded=schema.kind_at(j) == "code") for text, j in pairs])
+
+    def part(text: str, position: int) -> str:
+        marks = schema.code_marks.get(schema.name_at(position), "as_written")
+        return key_name(text, coded=schema.kind_at(position) == "code", marks=marks)
+
+    key = joined_key(list(map(part, values, schema.positions("group_by"))))
     if not len(found := GroupTable.of(model).find([key])):
         detail = f"The model has no group {quote(', '.join(values))}. /coefficients lists them."
         raise NotFoundError("group_not_found", detail)
