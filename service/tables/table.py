@@ -110,6 +110,8 @@ class Table(ABC):
     # The decimal mark of numbers written as text, if the file shows it, and the one assumed if not.
     decimal: str | None = None
     usual_decimal: str | None = "."
+    # Whether semicolons part its fields, as in locales with decimal commas.
+    semicolons = False
     # The mark by which it turns text into numbers itself. With None it takes only whole ones.
     parsed_decimal: str | None = None
     # Whether it came as JSON, whose parser turns an integer of over 64 bits into a float.

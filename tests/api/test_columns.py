@@ -297,3 +297,26 @@ def test_a_model_that_remembers_no_marks_follows_the_requests(server, name):
     reply = expect(server.send("/predict", text, media.CSV, model=name), 200)
 
     assert reply["predictions"] == pytest.approx([10, 20, 10, 20])
+
+
+@pytest.mark.parametrize("use", ["categorical", "group_by", "absorb"])
+@pytest.mark.parametrize(
+    ("style", "first", "later"),
+    [
+        ((",", "1.5"), ["3,1", "4"], ["3,10"]),
+        ((",", "1"), ["1.250", "1250"], ["7"]),
+        ((";", "1,5"), ["1,250", "1.250"], ["7"]),
+        ((";", "1,5"), ["1", "2"], ["1.000"]),
+        ((";", "1,5"), ["1", "2"], ["0,5"]),
+        ((";", "1,5"), ["1", "2"], ["1,125"]),
+    ],
+)
+def test_codes_that_differ_stay_apart_through_an_append(server, name, use, style, first, later):
+    options, path = {"target": "y", "name": name, use: "c"}, f"/models/{name}/append"
+    expect(server.send("/fit", coded_csv(first, *style), media.CSV, **options), 201)
+
+    expect(server.send(path, coded_csv(first + later, *style), media.CSV), 201)
+
+    for code, expected in zip(first + later, [10, 20, 30], strict=True):
+        reply = server.predict(model=name, records=[{"c": code, "x": 3}])
+        assert reply["predictions"] == pytest.approx([expected])

@@ -38,7 +38,7 @@ from service.tables.cells.dates import (
 )
 from service.tables.cells.numbers import NOT_FINITE, without_gaps, without_suffixes
 from service.tables.cells.spelling import BOOLEANS, DURATION, CodeMarks, Marks, Spelling, spelled
-from service.tables.cells.style import TEXT_GAPS, Style, code_marks_for
+from service.tables.cells.style import TEXT_GAPS, Style
 from service.tables.table import Column, Table
 
 # How the request uses a column. A label is the target or the weights.
@@ -108,19 +108,18 @@ class NumberForms:
         others = (marking[0].decimal for marking in self.markings if marking != _DOTTED)
         return self.has_whole and self._has_round_dotted and "." not in others
 
-    def code_marks(self, style: Style) -> CodeMarks | None:
-        """For a category or a key. None if it has no mark that a request could read otherwise."""
-        readings = {marks for marking in self.markings for marks in marking}
+    def code_marks(self, decimal: str | None, *, semicolons: bool) -> CodeMarks | None:
+        """For a category or a key, in a table with that mark. None leaves it to each request."""
         sure = {marking[0].decimal for marking in self.markings if len(marking) == 1}
-        semicolons = not style.decimal and style.code_marks == "decimal_comma"
-        commas = style.decimal == "," or (semicolons and self.has_grouping_dots)
-        if commas and Marks(",", ".") in readings and "." not in sure:
-            return "grouping_dots"
-        if not any("," in cell.text for _, cell in self.markings.values()):
+        with_commas = [marking for marking, (_, cell) in self.markings.items() if "," in cell.text]
+        if decimal == "," or (semicolons and not decimal and self.has_grouping_dots):
+            # Beside 3.1, or beside 1,125 alone, a later 1.125 is more likely a fraction too.
+            three_places = any(len(marking) == 2 for marking in with_commas)
+            fractions = "." in sure or (three_places and _DOTTED not in self.markings)
+            return "decimal_comma" if fractions else "grouping_dots"
+        if not with_commas:
             return None
-        if style.decimal:
-            return code_marks_for(style.decimal)
-        return "decimal_comma" if "," in sure else style.code_marks
+        return "decimal_comma" if not decimal and (semicolons or "," in sure) else "as_written"
 
     def see_values(self, values: np.ndarray) -> None:
         self.has_fractions = self.has_fractions or bool((values != np.rint(values)).any())

@@ -21,7 +21,7 @@ from service.design.rows.profile import Profile
 from service.runtime.errors import UnusableError, listing
 from service.runtime.notices import Notice, notice
 from service.runtime.workspace import Workspace
-from service.tables.cells.spelling import DURATION, PERCENT, likelier_decimal
+from service.tables.cells.spelling import DURATION, PERCENT, CodeMarks, likelier_decimal
 from service.tables.cells.style import Style, given_decimal
 from service.tables.names import clean_name
 from service.tables.table import Table
@@ -140,8 +140,7 @@ def infer_schema(
     if columns or labels or times or not choice.features:
         problems = find_problems(choice, columns | times, numbers, dates, style, options, notices)
     schema = _schema(choice, columns, numbers, style, options)
-    codes = (each for each in (*columns.values(), *counted) if each.kind == "code")
-    if marks := {each.name: found for each in codes if (found := each.numbers.code_marks(style))}:
+    if marks := _code_marks([*columns.values(), *counted], style, first):
         schema = schema.model_copy(update={"code_marks": marks})
     if loss in ("logistic", "poisson"):
         schema = schema.model_copy(update={"outcomes": outcomes, "counts": loss == "poisson"})
@@ -295,6 +294,15 @@ def _schema(
         outside_dot=sorted(choice.outside_dot),
         imputes=options.missing == "impute",
     )
+
+
+def _code_marks(columns: list["ColumnCounts"], style: Style, table: Table) -> dict[str, CodeMarks]:
+    return {
+        each.name: marks
+        for each in columns
+        if each.kind == "code"
+        and (marks := each.numbers.code_marks(style.decimal, semicolons=table.semicolons))
+    }
 
 
 def _conversion_notices(schema: Schema, columns: Counted) -> list[Notice]:

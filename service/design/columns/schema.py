@@ -63,8 +63,8 @@ class Schema(Stored):
     # The marks of the training text. They bind later text only if it had thousands marks.
     decimal: Literal[".", ","] | None = None
     thousands: Literal[",", ".", " ", "'"] | None = None
-    # For the categories and keys whose numbers had commas, or dots for thousands. One text must be
-    # one value in every request, whatever marks its other columns show.
+    # For the categories and keys of numbers that had commas, or stood among decimal commas. One
+    # text must be one value in every request, whatever marks its other columns show.
     code_marks: dict[str, CodeMarks] = {}
     # The currency or percent sign that a number column had, or "duration".
     signs: dict[str, str] = {}

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from service.runtime.errors import UnusableError, quote
-from service.tables.cells.spelling import BOOLEANS, has_decimal_comma
+from service.tables.cells.spelling import BOOLEANS
 
 _NUMBER = re.compile(r"[-+]?(\d{1,60}\.?\d{0,60}|\.\d{1,60})([eE][-+]?\d{1,2})?", re.ASCII)
 _WHOLE = re.compile(r"[-+]?\d+(\.0*)?")
@@ -34,9 +34,7 @@ def _meaning(label: str, coded: bool) -> Any:
             return datetime.fromisoformat(label)
     if label.lower() in BOOLEANS:
         return label.lower()
-    if not coded:
-        return None
-    return plain_number(label.replace(",", ".") if has_decimal_comma(label) else label)
+    return plain_number(label) if coded else None
 
 
 def _new_levels(labels: Iterable[str], *, coded: bool, keep_zeros: bool) -> set[str]:

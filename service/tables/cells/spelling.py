@@ -85,15 +85,13 @@ def _readings(digits: str) -> list[Marks]:
 
 def respelled_code(code: str, marks: CodeMarks) -> str:
     """With a dot for its decimal comma, and no dots for thousands. It may be no number at all."""
-    if marks == "grouping_dots" and _GROUPED["."].fullmatch(code):
-        code = code.replace(".", "")
-    return code if marks == "as_written" else code.replace(",", ".")
-
-
-def has_decimal_comma(cell: str) -> bool:
-    """As 1,5 has. The comma in 1,500 may not be one."""
-    spelling = spelled(cell) if "," in cell else None
-    return bool(spelling and spelling.readings == [Marks(",", None)])
+    dotted = code if marks == "as_written" else code.replace(",", ".")
+    if marks != "grouping_dots":
+        return dotted
+    if _GROUPED["."].fullmatch(code):
+        return code.replace(".", "").replace(",", ".")
+    # 1,250 keeps its comma, since the text 1.250 is another value here.
+    return code if _GROUPED["."].fullmatch(dotted) else dotted
 
 
 def decimal_votes(spellings: Iterable[tuple[Spelling | None, int]]) -> Counter[str]:

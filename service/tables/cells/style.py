@@ -27,7 +27,7 @@ def given_decimal(options: ReadOptions) -> str | None:
 
 
 def code_marks_for(decimal: str | None) -> CodeMarks:
-    """A file with no usual mark has semicolons, which come from locales with decimal commas."""
+    """Where a dot is in doubt, as among semicolons, a comma is a decimal one."""
     return "as_written" if decimal == "." else "decimal_comma"
 
 

@@ -59,7 +59,7 @@ class CsvTable(Table):
         check_size(0, dialect.width, workspace.settings)
         claim_reading(workspace, source.size // 4, dialect.width, _COLUMN_BYTES)
         self.names, self.width, self.decimal = dialect.names, dialect.width, dialect.decimal
-        self.usual_decimal = dialect.usual_decimal
+        self.usual_decimal, self.semicolons = dialect.usual_decimal, dialect.separator == ";"
         dotted = self.decimal is None and any("." in "".join(row) for row in dialect.first_rows)
         self.parsed_decimal = self.usual_decimal if dotted else self.decimal
         self._keys = [str(index) for index in range(dialect.fields)]
