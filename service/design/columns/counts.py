@@ -112,7 +112,9 @@ class NumberForms:
         """For a category or a key, in a table with that mark. None leaves it to each request."""
         sure = {marking[0].decimal for marking in self.markings if len(marking) == 1}
         with_commas = [marking for marking, (_, cell) in self.markings.items() if "," in cell.text]
-        if decimal == "," or (semicolons and not decimal and self.has_grouping_dots):
+        # No one format of decimals writes both 1 and 1.000.
+        twins = any(f"{each}.000" in self.examples for each in self.examples)
+        if decimal == "," or (not decimal and (twins or (semicolons and self.has_grouping_dots))):
             # Beside 3.1, or beside 1,125 alone, a later 1.125 is more likely a fraction too.
             three_places = any(len(marking) == 2 for marking in with_commas)
             fractions = "." in sure or (three_places and _DOTTED not in self.markings)
